@@ -1,0 +1,34 @@
+"""Counting and the gauge."""
+
+from pydantic import Field
+
+from ullage_protocol.base import JsonObject, Result
+from ullage_protocol.settings import SourceParams
+
+
+class CountParams(SourceParams):
+    """`text`, or exactly one of `sessionId`, `path` and `request`."""
+
+    text: str | None = Field(None, description="Plain text, counted without message framing.")
+
+    def sources(self) -> JsonObject:
+        return {"text": self.text, **super().sources()}
+
+
+class Count(Result):
+    tokens: int
+
+
+class Snapshot(Result):
+    """How full the window is. Always these ten keys, in this order."""
+
+    model_name: str
+    context_window: int | None = Field(description="Null when unknown.")
+    used_tokens: int
+    usage_percent: int | float | None = Field(description="Used, as a share of the window.")
+    compaction_enabled: bool
+    reserve_tokens: int
+    headroom_tokens: int | None = Field(description="The window less the reserve and what is used; at least 0.")
+    pressure_percent: int | float | None = Field(description="Used, as a share of the window less the reserve.")
+    compacted: bool = Field(description="Whether the active branch has been compacted.")
+    approximation_note: str | None = Field(description="Why the figures may be off. Null when they are measured.")

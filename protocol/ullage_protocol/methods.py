@@ -1,0 +1,170 @@
+"""The one table of methods. Dispatch, the typed clients, OpenRPC and the reference page all come from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+from ullage_protocol import context, daemon, guards, reminders, report, sessions
+from ullage_protocol.base import JsonObject, Params, Result
+from ullage_protocol.errors import (
+    AlreadyExists,
+    Conflict,
+    LimitReached,
+    NotFound,
+    TooLarge,
+    UllageError,
+    Unreadable,
+    Unwritable,
+)
+from ullage_protocol.settings import SessionParams, SourceParams
+
+P = ParamSpec("P")
+R = TypeVar("R", bound=Result)
+
+METHODS: dict[str, "Method[..., Any]"] = {}
+
+
+@dataclass(frozen=True)
+class Method(Generic[P, R]):
+    name: str
+    # Typed as the model's constructor, so that clients get its keyword arguments checked.
+    params: Callable[P, Params]
+    result: type[R]
+    summary: str
+    errors: tuple[type[UllageError], ...]
+    # A test sends the examples to one server, in table order.
+    example: JsonObject
+
+    def __post_init__(self) -> None:
+        METHODS[self.name] = self
+
+    @property
+    def params_model(self) -> type[Params]:
+        return cast(type[Params], self.params)
+
+
+_READ = (NotFound, Unreadable)
+_READ_SOURCE = (*_READ, TooLarge)
+_WRITE = (*_READ, LimitReached, Unwritable)
+_DEMO = {"sessionId": "demo"}
+
+SESSION_CREATE = Method(
+    "session/create",
+    sessions.CreateParams,
+    sessions.Summary,
+    "Start a session: empty, from a request or a file, or as a fork.",
+    (AlreadyExists, TooLarge, *_WRITE),
+    {**_DEMO, "model": "claude-sonnet-4-5", "system": "Be brief."},
+)
+SESSION_APPEND = Method(
+    "session/append",
+    sessions.AppendParams,
+    sessions.Appended,
+    "Add messages. They are on disk before the answer comes.",
+    (Conflict, *_WRITE),
+    {
+        **_DEMO,
+        "messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello!"}],
+        "usage": {"input_tokens": 12, "output_tokens": 6},
+    },
+)
+SESSION_GET = Method(
+    "session/get",
+    SessionParams,
+    sessions.SessionContents,
+    "The request to send next, with changed sections and due reminders appended.",
+    _WRITE,
+    _DEMO,
+)
+SESSION_UPDATE = Method(
+    "session/update",
+    sessions.UpdateParams,
+    sessions.Summary,
+    "Change a session's settings, system prompt, tools or custom values.",
+    _WRITE,
+    {**_DEMO, "contextWindow": 100000, "custom": {"ticket": 17}},
+)
+SESSION_SAVE = Method(
+    "session/save",
+    SessionParams,
+    sessions.Saved,
+    "Write a snapshot: a second copy, in one file. Durability does not depend on it.",
+    _WRITE,
+    _DEMO,
+)
+SESSION_LOAD = Method(
+    "session/load", SessionParams, sessions.Summary, "Read a session afresh from the store, and check it.", _READ, _DEMO
+)
+SESSION_LIST = Method(
+    "session/list", Params, sessions.SessionList, "Every session, and every one that is damaged.", (Unreadable,), {}
+)
+CONTEXT_COUNT = Method(
+    "context/count",
+    context.CountParams,
+    context.Count,
+    "Count a text or a conversation. A counter other than `auto` ignores reported usage.",
+    _READ_SOURCE,
+    {"text": "Hello, world!", "model": "gpt-5"},
+)
+CONTEXT_SNAPSHOT = Method(
+    "context/snapshot", SourceParams, context.Snapshot, "How full the window is.", _READ_SOURCE, _DEMO
+)
+CONTEXT_REPORT = Method(
+    "context/report", report.ReportParams, report.Report, "What fills the window.", _READ_SOURCE, _DEMO
+)
+SECTION_SET = Method(
+    "section/set",
+    reminders.SectionParams,
+    sessions.Summary,
+    "Add or replace a section of the system prompt.",
+    _WRITE,
+    {**_DEMO, "label": "Rules", "content": "Never push to main."},
+)
+SECTION_RENDER = Method(
+    "section/render", SessionParams, reminders.Rendered, "The sections as they stand now, as text.", _READ, _DEMO
+)
+SECTION_REMOVE = Method(
+    "section/remove",
+    reminders.SectionLabelParams,
+    sessions.Summary,
+    "Remove a section.",
+    _WRITE,
+    {**_DEMO, "label": "Rules"},
+)
+INJECT_ADD = Method(
+    "inject/add",
+    reminders.AddRuleParams,
+    reminders.RuleId,
+    "Add a reminder rule to a session.",
+    _WRITE,
+    {**_DEMO, "rule": {"trigger": "everyNTurns", "value": 5, "content": "Run the tests."}},
+)
+INJECT_CHECK = Method(
+    "inject/check",
+    reminders.CheckRulesParams,
+    reminders.Reminders,
+    "The reminders that came due since a session's last check, or those of `rules` that match.",
+    _WRITE,
+    {"rules": [{"trigger": "tokenThreshold", "value": 50000, "content": "Wrap up."}], "turn": 6, "tokenCount": 50000},
+)
+INJECT_REMOVE = Method(
+    "inject/remove",
+    reminders.RemoveRuleParams,
+    reminders.RuleId,
+    "Remove a reminder rule.",
+    _WRITE,
+    {**_DEMO, "ruleId": "rule-1"},
+)
+GUARD_CHECK = Method(
+    "guard/check",
+    guards.GuardParams,
+    guards.GuardResult,
+    "Check a text against guards. All warnings are collected, and a tripwire wins.",
+    _READ,
+    {"text": "Update the task-list.", "direction": "input"},
+)
+SESSION_DELETE = Method(
+    "session/delete", SessionParams, sessions.Summary, "Delete a session and its files.", (NotFound, Unwritable), _DEMO
+)
+DAEMON_STATUS = Method("daemon/status", Params, daemon.DaemonStatus, "Describe this server process.", (), {})
+DAEMON_STOP = Method("daemon/stop", Params, daemon.Stopping, "Finish the work in flight, then exit.", (), {})

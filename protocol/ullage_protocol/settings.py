@@ -1,0 +1,72 @@
+"""Parameters that many methods share: the source of a conversation, and settings."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from ullage_protocol.base import Input, JsonObject, Params
+
+FormatName = Literal["anthropic", "openai-chat", "openai-responses", "pi"]
+CounterName = Literal["auto", "o200k", "cl100k", "ratio"]
+
+# Above any real window, and small enough for every client's floats.
+MAX_TOKENS = 10**12
+Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
+
+_SESSION_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}")
+
+
+def check_session_id(session_id: str) -> str:
+    if not _SESSION_ID.fullmatch(session_id) or ".." in session_id:
+        raise ValueError("a session id is 1 to 100 letters, digits, '_', '-' and single dots, not starting with . or -")
+    return session_id
+
+
+SessionId = Annotated[str, AfterValidator(check_session_id)]
+
+
+class Settings(Input):
+    """A call's settings override its session's, which override the config file's."""
+
+    format: FormatName | None = Field(None, description="The message format. Detected when absent.")
+    model: str | None = Field(None, description="Picks the window and the counting rules.")
+    context_window: Tokens | None = Field(None, description="Overrides the model's window; 0 means unknown.")
+    reserve_tokens: Annotated[int, Field(le=MAX_TOKENS)] | None = Field(
+        None, description="Room kept free. Default: 16,384 or a quarter of the window, whichever is less."
+    )
+    compaction_enabled: bool | None = Field(None, description="Default true. When false there is no reserve.")
+    counter: CounterName | None = Field(None, description="Default `auto`: the model's own rules.")
+    chars_per_token: Annotated[float, Field(ge=0.01, le=1000)] | None = Field(
+        None, description="UTF-8 bytes a token, for `ratio`. Default 4."
+    )
+
+    def chosen(self) -> JsonObject:
+        """The settings that were given, by wire name. Null stands for one that was cleared."""
+        given = self.model_fields_set
+        fields = Settings.model_fields
+        return {field.alias or name: getattr(self, name) for name, field in fields.items() if name in given}
+
+
+class SessionParams(Params):
+    session_id: SessionId
+
+
+class SourceParams(Settings, Params):
+    """Exactly one of `sessionId`, `path` and `request`."""
+
+    session_id: SessionId | None = Field(None, description="A stored session.")
+    path: str | None = Field(None, description="An agent's transcript or a saved request. Never written.")
+    request: JsonObject | list[JsonObject] | None = Field(
+        None, description="A provider's request body, or a bare list of messages."
+    )
+
+    def sources(self) -> JsonObject:
+        return {"sessionId": self.session_id, "path": self.path, "request": self.request}
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        sources = self.sources()
+        if sum(value is not None for value in sources.values()) != 1:
+            raise ValueError(f"give exactly one of {', '.join(sources)}")
+        return self

@@ -1,0 +1,1 @@
+"""The ullage daemon. docs/code-map.md describes the layers."""

@@ -1,0 +1,58 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support import Server, require
+
+# Everything else is dropped, so no API key, base URL or agent folder reaches a test.
+KEPT_VARIABLES = {"PATH", "LANG", "LC_ALL", "TMPDIR", "SYSTEMROOT", "CI", "ULLAGE_CORPUS", "PYTEST_CURRENT_TEST"}
+STARTING_ENVIRONMENT = dict(os.environ)
+
+
+@pytest.fixture(scope="session")
+def rule_cache(tmp_path_factory):
+    """Shared by all tests and workers, because compiling the secret rules takes ten seconds."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in STARTING_ENVIRONMENT else base) / "rule-cache"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch, rule_cache):
+    """A fresh ULLAGE_HOME, inside a fresh HOME."""
+    user_home = tmp_path_factory.mktemp("h")
+    for name in os.environ.keys() - KEPT_VARIABLES:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(user_home))
+    monkeypatch.setenv("ULLAGE_HOME", str(user_home / "u"))
+    monkeypatch.setenv("KF_RULE_CACHE_DIR", str(rule_cache))
+    (user_home / "u").mkdir(mode=0o700)
+    return user_home / "u"
+
+
+@pytest.fixture
+def start_server():
+    """Starts `ullage serve` processes, and ends them after the test."""
+    servers = []
+
+    def start(**options):
+        servers.append(Server(**options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.kill()
+
+
+@pytest.fixture
+def server(start_server):
+    return start_server()
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    folder = STARTING_ENVIRONMENT.get("ULLAGE_CORPUS")
+    require(folder and Path(folder).is_dir(), "set ULLAGE_CORPUS to a folder of real transcripts")
+    return Path(folder).resolve()
