@@ -1,0 +1,5 @@
+import sys
+
+from ullage_client.cli import main
+
+sys.exit(main())

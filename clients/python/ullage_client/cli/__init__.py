@@ -1,0 +1,89 @@
+"""The `ullage` command.
+
+Each command is a module with `configure(parser)` and `run(args) -> exit status`. Only the one that runs is imported.
+"""
+
+import argparse
+import sys
+from importlib import import_module
+
+from ullage_client.cli import terminal
+from ullage_client.cli.status import BROKEN_PIPE, FAILURE, FINDING, INTERRUPTED, UsageError
+from ullage_protocol import VERSION
+from ullage_protocol.errors import CannotFit, Tripwire, UllageError
+
+COMMANDS = {
+    "report": "Show what fills the context window.",
+    "snapshot": "Show how full the context window is, in one line.",
+    "count": "Count the tokens of a conversation or a text.",
+    "guard": "Check text for secrets and other findings, or redact them.",
+    "sessions": "List, show or delete stored sessions.",
+    "call": "Call any method of the server.",
+    "serve": "Run the server on stdin and stdout.",
+    "daemon": "Show or stop the warm daemon.",
+}
+
+
+def main() -> int:
+    terminal.prepare()
+    try:
+        try:
+            return _run(sys.argv[1:])
+        finally:
+            terminal.flush()
+    except (UllageError, UsageError) as error:
+        terminal.tell(f"ullage: {error}")
+        return FINDING if isinstance(error, Tripwire | CannotFit) else FAILURE
+    except BrokenPipeError:
+        return BROKEN_PIPE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except OSError as error:
+        terminal.tell(f"ullage: {error.filename}: {error.strerror}" if error.filename else f"ullage: {error.strerror}")
+        return FAILURE
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        # Only the type: the text of an unforeseen exception may quote a conversation.
+        terminal.tell(f"ullage: internal error ({type(error).__name__}). Set PYTHONDEVMODE=1 for a traceback.")
+        return FAILURE
+
+
+def _run(argv: list[str]) -> int:
+    name, arguments = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else _choose_command(argv)
+    command = import_module(f"{__name__}.{name}")
+    if name == "serve":  # The server parses its own options.
+        args = argparse.Namespace(server_options=arguments)
+    else:
+        parser = argparse.ArgumentParser(
+            f"ullage {name}", description=COMMANDS[name], formatter_class=_help_formatter, allow_abbrev=False
+        )
+        command.configure(parser)
+        args = parser.parse_intermixed_args(arguments)
+    status: int = command.run(args)
+    return status
+
+
+def _choose_command(argv: list[str]) -> tuple[str, list[str]]:
+    """Deals with what may stand before a command's name."""
+    parser = argparse.ArgumentParser(
+        "ullage",
+        usage="ullage COMMAND [options]",
+        description="How full an AI agent's context window is, and what filled it.\n\ncommands:\n"
+        + "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items()),
+        epilog="`ullage COMMAND --help` lists a command's options.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"ullage {VERSION}")
+    parser.add_argument("--no-daemon", action="store_true", help="use a private server, not the warm daemon")
+    parser.add_argument("command", metavar="COMMAND", nargs="?", choices=COMMANDS, help=argparse.SUPPRESS)
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    args = parser.parse_args(argv)
+    if args.command is None:
+        parser.exit(FAILURE, parser.format_help())
+    return args.command, ["--no-daemon"] * args.no_daemon + args.arguments
+
+
+def _help_formatter(prog: str) -> argparse.HelpFormatter:
+    # Without a width, argparse imports shutil and its compression modules to find one.
+    return argparse.HelpFormatter(prog, max_help_position=30, width=min(terminal.columns(sys.stdout), 100) - 2)

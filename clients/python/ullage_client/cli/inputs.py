@@ -1,0 +1,131 @@
+"""From a FILE argument to text, or to a source that the server can open."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import BinaryIO
+
+from ullage_client.cli import terminal
+from ullage_client.cli.server import Server
+from ullage_client.cli.status import UsageError
+from ullage_client.connection import Json
+from ullage_protocol import textfiles
+from ullage_protocol.errors import UllageError
+from ullage_protocol.framing import MAX_MESSAGE_BYTES
+
+STDIN = "-"
+_CHUNK_BYTES = 1 << 20
+# Stops an endless pipe from filling the disk.
+_MAX_SPOOL_BYTES = 4 * MAX_MESSAGE_BYTES
+
+
+def display_name(file: str) -> str:
+    return "stdin" if file == STDIN else file
+
+
+@contextmanager
+def _opened(file: str) -> Iterator[BinaryIO]:
+    try:
+        opened = nullcontext(sys.stdin.buffer) if file == STDIN else open(file, "rb")  # noqa: SIM115
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+    with opened as stream:
+        yield stream
+
+
+def _chunks(stream: BinaryIO, name: str, limit: int) -> Iterator[bytes]:
+    size = 0
+    while chunk := stream.read(_CHUNK_BYTES):
+        size += len(chunk)
+        if size > limit:
+            raise UsageError(f"{name} is over the limit of {limit >> 20} MiB.")
+        yield chunk
+        if len(chunk) < _CHUNK_BYTES:  # On a terminal, one more read would wait for a second Ctrl-D.
+            return
+
+
+def read_bytes(file: str) -> bytes:
+    with _opened(file) as stream:
+        return b"".join(_chunks(stream, display_name(file), MAX_MESSAGE_BYTES))
+
+
+def decode(data: bytes, file: str) -> str:
+    try:
+        return textfiles.decode(data)
+    except UnicodeDecodeError:
+        raise UsageError(f"{display_name(file)} is not UTF-8, UTF-16 or UTF-32 text.") from None
+
+
+class Source:
+    """A stored session or a file, as the parameters that name it."""
+
+    def __init__(self, params: Json, spooled_from: str | None = None) -> None:
+        self.params = params
+        self._spooled_from = spooled_from
+
+    def ask(self, server: Server, method: str, params: Json) -> Json:
+        """Calls a method on this source. Errors and problems name what the user gave, not a temporary file."""
+        try:
+            result = server.call(method, {**params, **self.params})
+        except UllageError as error:
+            error.message = self._renamed(error.message)
+            error.args = (error.message,)
+            raise
+        for problem in result.get("problems", ()):
+            problem.update({key: self._renamed(value) for key, value in problem.items() if isinstance(value, str)})
+        return result
+
+    def _renamed(self, text: str) -> str:
+        if self._spooled_from is None:
+            return text
+        path = self.params["path"]
+        return text.replace(path, self._spooled_from).replace(os.path.basename(path), self._spooled_from)
+
+
+@contextmanager
+def open_source(args: Namespace, default: str | None = None) -> Iterator[Source]:
+    """Without a FILE, a session or a `default`, the source is the newest transcript for the current folder."""
+    if args.session is not None:
+        if args.file is not None:
+            raise UsageError("Give FILE or --session, not both.")
+        yield Source({"sessionId": args.session})
+        return
+    file = args.file if args.file is not None else default or _newest_transcript()
+    # /dev/stdin and /dev/fd/N would name the server's descriptors, not ours.
+    if file != STDIN and os.path.isfile(path := os.path.realpath(file)) and not path.startswith("/dev/fd/"):
+        yield Source({"path": path})
+    else:
+        with _spooled(file) as path:
+            yield Source({"path": path}, spooled_from=display_name(file))
+
+
+@contextmanager
+def _spooled(file: str) -> Iterator[str]:
+    import signal
+    import tempfile
+
+    # By default these signals skip `finally`, which would leave the conversation in the temporary folder.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), lambda number, frame: sys.exit(128 + number))
+    descriptor, path = tempfile.mkstemp(prefix="ullage-")
+    try:
+        with open(descriptor, "wb") as spool, _opened(file) as stream:
+            spool.writelines(_chunks(stream, display_name(file), _MAX_SPOOL_BYTES))
+        yield os.path.realpath(path)
+    finally:
+        os.unlink(path)
+
+
+def _newest_transcript() -> str:
+    from ullage_client import discovery
+
+    folder = os.getcwd()
+    transcript = discovery.newest_transcript(folder)
+    if transcript is None:
+        places = ", ".join(discovery.places_searched())
+        raise UsageError(f"No transcript for {folder} in {places}. Give a FILE, - for stdin, or --session ID.")
+    terminal.tell(f"Reading the newest {transcript.agent} transcript for this folder: {transcript.path}")
+    return transcript.path

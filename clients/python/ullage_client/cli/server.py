@@ -1,0 +1,38 @@
+"""A command's line to the server."""
+
+from argparse import Namespace
+from typing import Self
+
+from ullage_client.cli.terminal import ProgressLine
+from ullage_client.connection import Connection, Json
+from ullage_client.warm_daemon import attach_or_spawn
+
+
+class Server:
+    """Connects on the first call, so that bad input fails without starting anything."""
+
+    def __init__(self, args: Namespace) -> None:
+        self._private = args.no_daemon
+        self._connection: Connection | None = None
+        self._progress = ProgressLine()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def call(self, method: str, params: Json | None = None) -> Json:
+        self._connection = self._connection or self._connect()
+        try:
+            return self._connection.call(method, params, self._progress.show if self._progress.enabled else None)
+        finally:
+            self._progress.erase()
+
+    def _connect(self) -> Connection:
+        if not self._private:
+            return Connection(attach_or_spawn())
+        from ullage_client.private_server import PrivateServer
+
+        return Connection(PrivateServer())

@@ -1,0 +1,41 @@
+"""`ullage sessions`: the stored sessions."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from ullage_client.cli import options, terminal
+from ullage_client.cli.server import Server
+from ullage_client.cli.status import SUCCESS, UsageError
+from ullage_client.render.sessions import render_session, render_sessions
+
+# Showing uses session/load, because session/get may append due reminders.
+_METHODS = {"list": "session/list", "show": "session/load", "delete": "session/delete"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", choices=_METHODS, default="list", help="default: list")
+    parser.add_argument("id", metavar="ID", nargs="?", help="the session to show or delete")
+    options.add_json(parser)
+    options.add_no_daemon(parser)
+
+
+def run(args: Namespace) -> int:
+    if (args.id is None) != (args.action == "list"):
+        raise UsageError(f"`sessions {args.action}` {'needs a' if args.id is None else 'takes no'} session ID.")
+    params = {} if args.id is None else {"sessionId": args.id}
+    width, colour = terminal.columns(sys.stdout), terminal.wants_colour()
+    with Server(args) as server:
+        result = server.call(_METHODS[args.action], params)
+        if args.json:
+            terminal.print_json(result)
+            return SUCCESS
+        for problem in result["problems"]:
+            place = (problem.get("path") or problem.get("sessionId"), problem.get("line"))
+            terminal.tell(f"{':'.join(str(part) for part in place if part) or 'ullage'}: {problem['message']}")
+        if args.action == "list":
+            print(render_sessions(result["sessions"], width=width, colour=colour))
+        elif args.action == "show":
+            print(render_session(result, server.call("context/snapshot", params), width=width, colour=colour))
+        else:
+            print(f"Deleted session {result['sessionId']}.")
+    return SUCCESS

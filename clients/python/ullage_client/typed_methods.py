@@ -1,0 +1,71 @@
+"""One typed attribute for each entry of the method table, shared by both clients."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, Generic, Self, overload
+
+from pydantic import ValidationError
+
+from ullage_protocol import methods
+from ullage_protocol.base import JsonObject, explain
+from ullage_protocol.errors import InvalidParams
+from ullage_protocol.methods import Method, P, R
+
+if TYPE_CHECKING:
+    from ullage_client.async_client import AsyncClient
+    from ullage_client.sync_client import Client
+
+
+class Typed(Generic[P, R]):
+    """Takes the keyword arguments of a method's params model, and gives its result model."""
+
+    def __init__(self, method: Method[P, R]) -> None:
+        self.method = method
+
+    @overload
+    def __get__(self, client: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, client: "Client", owner: type) -> Callable[P, R]: ...
+    @overload
+    def __get__(self, client: "AsyncClient", owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    def __get__(self, client: "TypedMethods | None", owner: type) -> object:
+        if client is None:
+            return self
+
+        def call(**arguments: object) -> object:
+            return client._call_typed(self.method, self._params(arguments))
+
+        call.__doc__ = self.method.summary
+        return call
+
+    def _params(self, arguments: JsonObject) -> JsonObject:
+        try:
+            return self.method.params_model(**arguments).to_wire()
+        except ValidationError as error:
+            raise InvalidParams(f"{self.method.name}: {explain(error)}") from None
+
+
+class TypedMethods(ABC):
+    @abstractmethod
+    def _call_typed(self, method: Method[..., R], params: JsonObject) -> R | Coroutine[Any, Any, R]: ...
+
+    context_count = Typed(methods.CONTEXT_COUNT)
+    context_snapshot = Typed(methods.CONTEXT_SNAPSHOT)
+    context_report = Typed(methods.CONTEXT_REPORT)
+    daemon_status = Typed(methods.DAEMON_STATUS)
+    daemon_stop = Typed(methods.DAEMON_STOP)
+    guard_check = Typed(methods.GUARD_CHECK)
+    inject_add = Typed(methods.INJECT_ADD)
+    inject_check = Typed(methods.INJECT_CHECK)
+    inject_remove = Typed(methods.INJECT_REMOVE)
+    section_set = Typed(methods.SECTION_SET)
+    section_render = Typed(methods.SECTION_RENDER)
+    section_remove = Typed(methods.SECTION_REMOVE)
+    session_create = Typed(methods.SESSION_CREATE)
+    session_append = Typed(methods.SESSION_APPEND)
+    session_get = Typed(methods.SESSION_GET)
+    session_update = Typed(methods.SESSION_UPDATE)
+    session_save = Typed(methods.SESSION_SAVE)
+    session_load = Typed(methods.SESSION_LOAD)
+    session_list = Typed(methods.SESSION_LIST)
+    session_delete = Typed(methods.SESSION_DELETE)
