@@ -27,7 +27,9 @@ class Input(Model):
 
 
 class Params(Input):
-    work_done_token: int | str | None = Field(None, description="Asks for `$/progress` notifications with this token.")
+    work_done_token: int | str | None = Field(
+        default=None, description="Asks for `$/progress` notifications with this token."
+    )
 
 
 class Result(Model):
@@ -48,8 +50,8 @@ class Problem(Result):
     """Something wrong that did not stop the answer."""
 
     message: str
-    path: str | None = Field(None, description="The file that it is in.")
-    line: int | None = Field(None, description="Counted from 1.")
+    path: str | None = Field(default=None, description="The file that it is in.")
+    line: int | None = Field(default=None, description="Counted from 1.")
     session_id: str | None = None
 
 

@@ -9,7 +9,7 @@ from ullage_protocol.settings import SourceParams
 class CountParams(SourceParams):
     """`text`, or exactly one of `sessionId`, `path` and `request`."""
 
-    text: str | None = Field(None, description="Plain text, counted without message framing.")
+    text: str | None = Field(default=None, description="Plain text, counted without message framing.")
 
     def sources(self) -> JsonObject:
         return {"text": self.text, **super().sources()}

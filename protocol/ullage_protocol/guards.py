@@ -13,8 +13,10 @@ Verdict = Literal["pass", "warn", "tripwire"]
 class GuardParams(Params):
     text: str
     direction: Direction = "input"
-    guards: list[str] | None = Field(None, description="Names. Default: every guard that is on for this direction.")
-    redact: bool = Field(False, description="Also return the text with each finding replaced.")
+    guards: list[str] | None = Field(
+        default=None, description="Names. Default: every guard that is on for this direction."
+    )
+    redact: bool = Field(default=False, description="Also return the text with each finding replaced.")
 
 
 class Finding(Result):

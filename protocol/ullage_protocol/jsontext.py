@@ -29,7 +29,7 @@ _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_mod
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
-def loads(source: str | bytes) -> Any:
+def loads(source: str | bytes, max_depth: int = MAX_DEPTH) -> Any:
     try:
         text = source if isinstance(source, str) else source.decode()
         value = _decoder.decode(text)
@@ -44,14 +44,14 @@ def loads(source: str | bytes) -> Any:
         raise
     except ValueError:
         raise InvalidJson("a number has too many digits") from None
-    if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(value):
+    if text.count("[") + text.count("{") > max_depth and _is_too_deep(value, max_depth):
         raise InvalidJson(_TOO_DEEP)
     return value
 
 
-def _is_too_deep(value: Any) -> bool:
+def _is_too_deep(value: Any, max_depth: int) -> bool:
     level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
+    for _ in range(max_depth):
         level = [
             child
             for parent in level

@@ -17,7 +17,7 @@ class Skill(Input):
     name: str
     description: str = ""
     file_path: str = ""
-    disable_model_invocation: bool = Field(False, description="The model is not told about this skill.")
+    disable_model_invocation: bool = Field(default=False, description="The model is not told about this skill.")
 
 
 class Guideline(Input):

@@ -15,7 +15,7 @@ class SectionLabelParams(SessionParams):
 class SectionParams(SectionLabelParams):
     content: str
     priority: Annotated[int, Field(ge=0)] | None = Field(
-        None, description="Lowest first, ties in insertion order. Default: the section's present one, else 0."
+        default=None, description="Lowest first, ties in insertion order. Default: the section's present one, else 0."
     )
 
     @model_validator(mode="after")
@@ -32,10 +32,12 @@ class Rendered(Result):
 class Rule(Input):
     trigger: Literal["everyNTurns", "tokenThreshold", "pressurePercent", "afterCompaction"]
     value: Annotated[int | float, Field(ge=0, le=MAX_TOKENS)] | None = Field(
-        None, description="Turns, tokens or percent. Not used by `afterCompaction`."
+        default=None, description="Turns, tokens or percent. Not used by `afterCompaction`."
     )
     content: str
-    repeat: bool = Field(False, description="In a session, fire on every turn above a threshold, not only the first.")
+    repeat: bool = Field(
+        default=False, description="In a session, fire on every turn above a threshold, not only the first."
+    )
 
     @model_validator(mode="after")
     def _has_value(self) -> Self:
@@ -63,10 +65,10 @@ class CheckRulesParams(Params):
 
     session_id: SessionId | None = None
     rules: list[Rule] | None = None
-    turn: Tokens = Field(0, description="Counted from 1.")
+    turn: Tokens = Field(default=0, description="Counted from 1.")
     token_count: Tokens = 0
     pressure_percent: float | None = None
-    compacted: bool = Field(False, description="A compaction has just happened.")
+    compacted: bool = Field(default=False, description="A compaction has just happened.")
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

@@ -13,10 +13,11 @@ from ullage_protocol.settings import FormatName, SourceParams
 class ReportParams(SourceParams):
     """Exactly one of `sessionId`, `path` and `request`."""
 
-    cwd: str | None = Field(None, description="The project folder. Default: the source's own.")
+    cwd: str | None = Field(default=None, description="The project folder. Default: the source's own.")
     prompt_options: PromptOptions | None = None
     provider_sections: list[JsonObject] | None = Field(
-        None, description="Extra sections, each `{id, label, data}`. A malformed one is listed under `problems`."
+        default=None,
+        description="Extra sections, each `{id, label, data}`. A malformed one is listed under `problems`.",
     )
 
 

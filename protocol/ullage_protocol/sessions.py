@@ -11,24 +11,25 @@ from ullage_protocol.settings import FormatName, SessionId, SessionParams, Setti
 
 
 class SessionFields(Settings, Params):
-    cwd: str | None = Field(None, description="The project folder.")
-    custom: JsonObject | None = Field(None, description="Your own values, merged by key. Null removes a key.")
-    system: str | list[JsonObject] | None = Field(None, description="The system prompt, as text or blocks.")
-    tools: list[JsonObject] | None = Field(None, description="Tool definitions, in the provider's own form.")
+    cwd: str | None = Field(default=None, description="The project folder.")
+    custom: JsonObject | None = Field(default=None, description="Your own values, merged by key. Null removes a key.")
+    system: str | list[JsonObject] | None = Field(default=None, description="The system prompt, as text or blocks.")
+    tools: list[JsonObject] | None = Field(default=None, description="Tool definitions, in the provider's own form.")
     prompt_options: PromptOptions | None = None
     provider_sections: list[JsonObject] | None = Field(
-        None, description="Extra report sections, each `{id, label, data}`, merged by id. Empty data removes one."
+        default=None,
+        description="Extra report sections, each `{id, label, data}`, merged by id. Empty data removes one.",
     )
 
 
 class CreateParams(SessionFields):
     """At most one of `request`, `path` and `forkOf`."""
 
-    session_id: SessionId | None = Field(None, description="Default: a neuron file's own id, else a new one.")
-    request: JsonObject | list[JsonObject] | None = Field(None, description="Start from this request or list.")
-    path: str | None = Field(None, description="Start from this transcript, saved request or neuron session.")
-    fork_of: SessionId | None = Field(None, description="Start as a copy of this session.")
-    salvage: bool = Field(False, description="With `forkOf`: copy what is readable of a damaged session.")
+    session_id: SessionId | None = Field(default=None, description="Default: a neuron file's own id, else a new one.")
+    request: JsonObject | list[JsonObject] | None = Field(default=None, description="Start from this request or list.")
+    path: str | None = Field(default=None, description="Start from this transcript, saved request or neuron session.")
+    fork_of: SessionId | None = Field(default=None, description="Start as a copy of this session.")
+    salvage: bool = Field(default=False, description="With `forkOf`: copy what is readable of a damaged session.")
 
     @model_validator(mode="after")
     def _has_one_start(self) -> Self:
@@ -47,9 +48,13 @@ class UpdateParams(SessionFields):
 
 class AppendParams(SessionParams):
     messages: list[JsonObject] = Field(description="In the session's format. Stored exactly as given.")
-    usage: JsonObject | None = Field(None, description="The provider's own object, for the last reply in `messages`.")
-    expected_revision: int | None = Field(None, description="Fail with `conflict` unless the session is at this one.")
-    idempotency_key: str | None = Field(None, description="A repeat with the same key stores nothing more.")
+    usage: JsonObject | None = Field(
+        default=None, description="The provider's own object, for the last reply in `messages`."
+    )
+    expected_revision: int | None = Field(
+        default=None, description="Fail with `conflict` unless the session is at this one."
+    )
+    idempotency_key: str | None = Field(default=None, description="A repeat with the same key stores nothing more.")
 
 
 class Summary(Result):
@@ -70,7 +75,7 @@ class Appended(Result):
 class TokenUsage(Result):
     """A running bill, not the window's occupancy. A count is null until a provider reports it."""
 
-    input_tokens: int = Field(0, description="Whole prompts, cached tokens included.")
+    input_tokens: int = Field(default=0, description="Whole prompts, cached tokens included.")
     output_tokens: int = 0
     cache_read_tokens: int | None = None
     cache_creation_tokens: int | None = None

@@ -29,16 +29,16 @@ SessionId = Annotated[str, AfterValidator(check_session_id)]
 class Settings(Input):
     """A call's settings override its session's, which override the config file's."""
 
-    format: FormatName | None = Field(None, description="The message format. Detected when absent.")
-    model: str | None = Field(None, description="Picks the window and the counting rules.")
-    context_window: Tokens | None = Field(None, description="Overrides the model's window; 0 means unknown.")
+    format: FormatName | None = Field(default=None, description="The message format. Detected when absent.")
+    model: str | None = Field(default=None, description="Picks the window and the counting rules.")
+    context_window: Tokens | None = Field(default=None, description="Overrides the model's window; 0 means unknown.")
     reserve_tokens: Annotated[int, Field(le=MAX_TOKENS)] | None = Field(
-        None, description="Room kept free. Default: 16,384 or a quarter of the window, whichever is less."
+        default=None, description="Room kept free. Default: 16,384 or a quarter of the window, whichever is less."
     )
-    compaction_enabled: bool | None = Field(None, description="Default true. When false there is no reserve.")
-    counter: CounterName | None = Field(None, description="Default `auto`: the model's own rules.")
+    compaction_enabled: bool | None = Field(default=None, description="Default true. When false there is no reserve.")
+    counter: CounterName | None = Field(default=None, description="Default `auto`: the model's own rules.")
     chars_per_token: Annotated[float, Field(ge=0.01, le=1000)] | None = Field(
-        None, description="UTF-8 bytes a token, for `ratio`. Default 4."
+        default=None, description="UTF-8 bytes a token, for `ratio`. Default 4."
     )
 
     def chosen(self) -> JsonObject:
@@ -55,10 +55,10 @@ class SessionParams(Params):
 class SourceParams(Settings, Params):
     """Exactly one of `sessionId`, `path` and `request`."""
 
-    session_id: SessionId | None = Field(None, description="A stored session.")
-    path: str | None = Field(None, description="An agent's transcript or a saved request. Never written.")
+    session_id: SessionId | None = Field(default=None, description="A stored session.")
+    path: str | None = Field(default=None, description="An agent's transcript or a saved request. Never written.")
     request: JsonObject | list[JsonObject] | None = Field(
-        None, description="A provider's request body, or a bare list of messages."
+        default=None, description="A provider's request body, or a bare list of messages."
     )
 
     def sources(self) -> JsonObject:

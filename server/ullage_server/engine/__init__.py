@@ -1,0 +1,1 @@
+"""Pure and synchronous: no IO, clock or event loop."""

@@ -1,0 +1,84 @@
+"""Anthropic's framing. Its tokenizer is private, so text is counted with o200k and multiplied by a ratio."""
+
+import json
+import math
+import re
+from dataclasses import dataclass
+
+from ullage_protocol.base import JsonObject
+from ullage_server.engine.counting.tariff import Cost, Tariff, shrink
+from ullage_server.engine.loose_json import as_object, compact
+from ullage_server.engine.view import Image, Media, Part, ToolSpec, View
+
+MODEL_NAME = re.compile(r"claude|opus|sonnet|haiku")
+_VERSION = re.compile(r"(?<!\d)(\d)(?:[-.](\d))?(?!\d)")
+_UNKNOWN_VERSION = (4, 5)
+# From each version on: the system prompt that tools bring, when a call is optional and when it is forced.
+_TOOL_PROMPTS = (((4, 8), 290, 410), ((4, 7), 675, 804), ((4, 5), 496, 588), ((0, 0), 313, 315))
+
+# o200k joins a mark to the word or line end after it, as in `.name`, `_id` and `;\n`. Claude's tokenizer mostly
+# does not, which is why code costs it more than prose.
+_JOIN = re.compile(r"[!-&(-/:-@\[-`{-~][A-Za-z\n]")
+_JOIN_COST = 0.7
+_THINKING_PROMPT = 29
+_OUTPUT_SCHEMA_PROMPT = 128
+_PAGE = 1800  # a picture of the page, and its text
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnthropicTariff(Tariff):
+    version: tuple[int, int]
+
+    def text(self, text: str) -> int:
+        return super().text(text) + round(_JOIN_COST * len(_JOIN.findall(text)))
+
+    def priming(self, *, has_system: bool, has_tools: bool) -> int:
+        return 3
+
+    def message(self, view: View) -> int:
+        return 0 if view.role == "system" else 3
+
+    def call(self, part: Part) -> Cost:
+        # The model writes each argument as a tagged element, with strings unescaped.
+        arguments = part.arguments if part.arguments is not None else {"": part.text}
+        values = (value if isinstance(value, str) else compact(value) for value in arguments.values())
+        return Cost(self.text(" ".join([part.name, *arguments, *values])), 32 + 15 * len(arguments))
+
+    def result(self) -> int:
+        return 8
+
+    def tool(self, tool: ToolSpec) -> Cost:
+        definition = {"description": tool.description, "name": tool.name, "parameters": tool.schema}
+        return Cost(self.text(json.dumps(definition, ensure_ascii=False)), 3)
+
+    def tool_preamble(self, fields: JsonObject | None) -> int:
+        choice = as_object(fields).get("tool_choice")
+        is_forced = choice == "required" or as_object(choice).get("type") in ("any", "tool", "function")
+        return next(forced if is_forced else free for since, free, forced in _TOOL_PROMPTS if self.version >= since)
+
+    def options(self, fields: JsonObject) -> Cost:
+        fixed = _THINKING_PROMPT if as_object(fields.get("thinking")).get("type") == "enabled" else 0
+        wanted = as_object(as_object(fields.get("output_config")).get("format") or fields.get("output_format"))
+        if not wanted:
+            return Cost(0, fixed)
+        return Cost(self.text(json.dumps(wanted.get("schema"), ensure_ascii=False)), fixed + _OUTPUT_SCHEMA_PROMPT)
+
+    def media(self, item: Media) -> int:
+        if not isinstance(item, Image):
+            return item.pages * _PAGE
+        longest_side, most = (2576, 4784) if self.version >= (4, 7) else (1568, 1600)
+        if not item.width:
+            return 1600
+        width, height = shrink(item.width, item.height, longest_side / max(item.width, item.height))
+        return min(most, math.ceil(width * height / 750))
+
+
+def anthropic_tariff(model: str) -> AnthropicTariff:
+    found = _VERSION.search(model)
+    version = (int(found[1]), int(found[2] or 0)) if found else _UNKNOWN_VERSION
+    return AnthropicTariff(
+        version=version,
+        ratio=1.42 if version >= (4, 7) else 1.08,  # 4.7 brought a finer tokenizer
+        learns_ratio=True,
+        keeps_old_thinking=version >= ((4, 5) if "opus" in model else (4, 6)),
+    )

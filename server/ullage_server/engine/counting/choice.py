@@ -1,0 +1,35 @@
+"""Which tariff applies."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from ullage_server.engine.counting import anthropic, openai
+from ullage_server.engine.counting.ratio import RatioTariff
+from ullage_server.engine.counting.tariff import Tariff
+
+
+def choose_tariff(counter: str | None, chars_per_token: float | None, model: str | None, format_name: str) -> Tariff:
+    """Equal tariffs come back as one object, so that entries can remember which one counted them."""
+    return _shared(_build(counter or "auto", chars_per_token or 4.0, (model or "").lower(), format_name))
+
+
+@lru_cache(maxsize=256)
+def _shared(tariff: Tariff) -> Tariff:
+    return tariff
+
+
+@lru_cache(maxsize=256)
+def _build(counter: str, chars_per_token: float, model: str, format_name: str) -> Tariff:
+    if counter == "ratio":
+        return RatioTariff(bytes_per_token=chars_per_token, adapts=False)
+    is_openai = bool(openai.MODEL_NAME.search(model))
+    framing = openai.openai_tariff(model if is_openai else "", chat=format_name == "openai-chat")
+    if counter != "auto":
+        return replace(framing, encoding=f"{counter}_base", adapts=False, keeps_old_thinking=True)
+    if is_openai:
+        return framing
+    if anthropic.MODEL_NAME.search(model):
+        return anthropic.anthropic_tariff(model)
+    if not model and format_name == "anthropic":
+        return anthropic.anthropic_tariff("")
+    return replace(framing, learns_ratio=True, ratio=1.05 if model else 1.0, keeps_old_thinking=True)

@@ -1,0 +1,46 @@
+"""Anthropic Messages."""
+
+from typing import Any, ClassVar
+
+from ullage_protocol.base import JsonObject
+from ullage_server.engine.formats.base import Format
+from ullage_server.engine.formats.content import read_block, read_call, read_content, read_result
+from ullage_server.engine.loose_json import as_object, as_objects, as_text
+from ullage_server.engine.view import Part, Role, View
+
+_OWN_BLOCKS = ("tool_use", "tool_result", "redacted_thinking", "document", "server_tool_use", "compaction")
+
+
+class Anthropic(Format):
+    name = "anthropic"
+    system_key = "system"
+    roles: ClassVar[dict[str, Role]] = {"user": "user", "assistant": "assistant", "system": "system"}
+
+    def read(self, message: JsonObject) -> View:
+        content = message.get("content")
+        parts = list(map(_read_block, content)) if isinstance(content, list) else read_content(content)
+        return View(self.role_of(message), parts)
+
+    def recognises(self, message: JsonObject) -> bool:
+        return any(
+            block.get("type") in _OWN_BLOCKS
+            or (block.get("type") == "thinking" and "signature" in block)
+            or (block.get("type") == "image" and "source" in block)
+            for block in as_objects(message.get("content"))
+        )
+
+
+def _read_block(block: Any) -> Part:
+    fields = as_object(block)
+    match fields.get("type"):
+        case "tool_use":
+            return read_call(fields.get("id"), fields.get("name"), fields.get("input"))
+        case "tool_result":
+            return read_result(fields.get("tool_use_id"), fields.get("content"), is_error=fields.get("is_error"))
+        case "thinking":
+            return Part("thinking", as_text(fields.get("thinking")))
+        case "redacted_thinking":
+            return Part("thinking", sealed_length=len(as_text(fields.get("data"))))
+        case "compaction":
+            return Part("opaque", as_text(fields.get("content")), name="compaction")
+    return read_block(block)

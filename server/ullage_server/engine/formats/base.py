@@ -1,0 +1,95 @@
+"""What every message format provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from ullage_protocol.base import JsonObject
+from ullage_protocol.errors import InvalidParams
+from ullage_protocol.settings import FormatName
+from ullage_server.engine.formats.content import join_parts, read_content
+from ullage_server.engine.view import Role, View
+
+# Marks text that ullage adds to a conversation, so that it is never taken for the user's own words.
+NOTE_OPENING = "<system-reminder>"
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A request without its messages."""
+
+    fields: JsonObject = field(default_factory=dict)  # model, tools, sampling and so on
+    system: Any = None
+    sections: str = ""
+
+    @property
+    def system_text(self) -> str:
+        return join_text(join_parts(read_content(self.system)).text, self.sections)
+
+
+def join_text(*texts: str) -> str:
+    return "\n\n".join(text for text in texts if text)
+
+
+def extend_text(content: Any, addition: str, block_kind: str = "text") -> Any:
+    if not addition:
+        return content
+    if isinstance(content, list):
+        return [*content, {"type": block_kind, "text": addition}]
+    return join_text(content, addition) if isinstance(content, str) else addition
+
+
+class Format(ABC):
+    name: ClassVar[FormatName]
+    messages_key: ClassVar[str] = "messages"
+    system_key: ClassVar[str | None]
+    roles: ClassVar[dict[str, Role]]
+
+    @abstractmethod
+    def read(self, message: JsonObject) -> View:
+        """Never raises: a stored message must always open."""
+
+    @abstractmethod
+    def recognises(self, message: JsonObject) -> bool:
+        """Whether only this format could have written `message`."""
+
+    def view(self, message: JsonObject) -> View:
+        view = self.read(message)
+        if view.role == "user" and view.parts:
+            if all(part.kind == "result" for part in view.parts):
+                view.role = "tool"
+            elif all(is_wholly_a_note(part.text) for part in view.parts):
+                view.role = "other"
+        return view
+
+    def role_of(self, message: JsonObject) -> Role:
+        role = message.get("role")
+        return self.roles.get(role, "other") if isinstance(role, str) else "other"
+
+    def accepts(self, message: JsonObject) -> bool:
+        role = message.get("role")
+        return isinstance(role, str) and role in self.roles
+
+    def user_message(self, text: str) -> JsonObject:
+        return {"role": "user", "content": text}
+
+    def split(self, request: JsonObject) -> tuple[Frame, list[JsonObject]]:
+        fields = dict(request)
+        messages = fields.pop(self.messages_key, None)
+        if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+            raise InvalidParams(f"A request in the {self.name} format needs `{self.messages_key}`, a list of objects.")
+        system = fields.pop(self.system_key) if self.system_key and fields.get(self.system_key) is not None else None
+        return Frame(fields, system), messages
+
+    def compose(self, frame: Frame, messages: list[JsonObject]) -> JsonObject:
+        request = dict(frame.fields)
+        system = extend_text(frame.system, frame.sections)
+        if system is not None and self.system_key:
+            request[self.system_key] = system
+        request[self.messages_key] = messages
+        return request
+
+
+def is_wholly_a_note(text: str) -> bool:
+    closing = NOTE_OPENING.replace("<", "</")
+    return text.startswith(NOTE_OPENING) and text.find(closing) == len(text.rstrip()) - len(closing)

@@ -1,0 +1,58 @@
+"""OpenAI Chat Completions."""
+
+from typing import ClassVar
+
+from ullage_protocol.base import JsonObject
+from ullage_server.engine.formats.base import Format, Frame, extend_text
+from ullage_server.engine.formats.content import read_call, read_content, read_result
+from ullage_server.engine.loose_json import as_object, as_objects, as_text
+from ullage_server.engine.view import Part, Role, View
+
+
+class OpenAIChat(Format):
+    name = "openai-chat"
+    system_key = None
+    roles: ClassVar[dict[str, Role]] = {
+        "system": "system",
+        "developer": "system",
+        "user": "user",
+        "assistant": "assistant",
+        "tool": "tool",
+        "function": "tool",
+    }
+
+    def read(self, message: JsonObject) -> View:
+        role = self.role_of(message)
+        if role == "tool":
+            return View(role, [read_result(message.get("tool_call_id"), message.get("content"))])
+        parts = read_content(message.get("content"))
+        # Compatible servers return their reasoning under one of these names.
+        if reasoning := as_text(message.get("reasoning_content") or message.get("reasoning")):
+            parts.append(Part("thinking", reasoning))
+        if refusal := as_text(message.get("refusal")):
+            parts.append(Part("text", refusal))
+        calls = as_objects(message.get("tool_calls"))
+        if message.get("function_call"):
+            calls.append({"function": message["function_call"]})
+        for call in calls:
+            target = as_object(call.get("function") or call.get("custom"))
+            parts.append(read_call(call.get("id"), target.get("name"), target.get("arguments", target.get("input"))))
+        return View(role, parts)
+
+    def recognises(self, message: JsonObject) -> bool:
+        return (
+            message.get("role") in ("tool", "function")
+            or "tool_calls" in message
+            or "function_call" in message
+            or any(block.get("type") in ("image_url", "file") for block in as_objects(message.get("content")))
+        )
+
+    def compose(self, frame: Frame, messages: list[JsonObject]) -> JsonObject:
+        if frame.system is not None:
+            messages = [{"role": "system", "content": frame.system}, *messages]
+        if frame.sections:
+            # Inside the first system message, because many local servers accept only one.
+            has_system = bool(messages) and self.role_of(messages[0]) == "system"
+            first, rest = (messages[0], messages[1:]) if has_system else ({"role": "system"}, messages)
+            messages = [{**first, "content": extend_text(first.get("content"), frame.sections)}, *rest]
+        return {**frame.fields, "messages": messages}

@@ -1,0 +1,86 @@
+"""OpenAI Responses."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+from ullage_protocol.base import JsonObject
+from ullage_server.engine.formats.base import Format, Frame
+from ullage_server.engine.formats.content import (
+    join_parts,
+    read_call,
+    read_content,
+    read_result,
+    read_tools,
+    read_unknown,
+)
+from ullage_server.engine.loose_json import as_list, as_objects, as_text
+from ullage_server.engine.view import Part, Role, View
+
+_OWN_BLOCKS = ("input_text", "output_text", "input_image", "input_file")
+# Calls that the client must answer. The provider runs the other `*_call` kinds itself.
+_CLIENT_CALLS = (
+    "function_call",
+    "custom_tool_call",
+    "computer_call",
+    "local_shell_call",
+    "shell_call",
+    "apply_patch_call",
+)
+
+
+class OpenAIResponses(Format):
+    name = "openai-responses"
+    messages_key = "input"
+    system_key = "instructions"
+    roles: ClassVar[dict[str, Role]] = {
+        "system": "system",
+        "developer": "system",
+        "user": "user",
+        "assistant": "assistant",
+    }
+
+    def read(self, message: JsonObject) -> View:
+        kind = as_text(message.get("type"))
+        if kind in ("", "message") and "role" in message:
+            return View(self.role_of(message), read_content(message.get("content")))
+        if kind == "reasoning":
+            shown = join_parts(read_content([*as_list(message.get("summary")), *as_list(message.get("content"))]))
+            sealed = len(as_text(message.get("encrypted_content")))
+            return View("assistant", [Part("thinking", shown.text, sealed_length=sealed)])
+        if kind in _CLIENT_CALLS:
+            given = (message[key] for key in ("arguments", "input", "action", "operation") if key in message)
+            return View(
+                "assistant", [read_call(message.get("call_id"), message.get("name") or kind, next(given, None))]
+            )
+        if kind.removesuffix("_output") in _CLIENT_CALLS:
+            return View("tool", [read_result(message.get("call_id") or message.get("id"), message.get("output"))])
+        if kind == "additional_tools":
+            return View("system", [read_tools(message.get("tools"))])
+        part = read_unknown(message)
+        part.name = kind
+        by_the_model = kind.endswith("_call") or kind in ("mcp_approval_request", "mcp_list_tools")
+        return View("assistant" if by_the_model else "other", [part])
+
+    def recognises(self, message: JsonObject) -> bool:
+        if "role" not in message or message.get("type") == "additional_tools":
+            return isinstance(message.get("type"), str)
+        return any(block.get("type") in _OWN_BLOCKS for block in as_objects(message.get("content")))
+
+    def accepts(self, message: JsonObject) -> bool:
+        return super().accepts(message) or ("role" not in message and ("type" in message or "id" in message))
+
+    def split(self, request: JsonObject) -> tuple[Frame, list[JsonObject]]:
+        text = request.get("input")
+        if not isinstance(text, str):
+            return super().split(request)
+        frame, messages = super().split({**request, "input": [self.user_message(text)]})
+        return replace(frame, fields={**frame.fields, "input": text}), messages
+
+    def compose(self, frame: Frame, messages: list[JsonObject]) -> JsonObject:
+        request = super().compose(frame, messages)
+        if isinstance(request.get("instructions"), list):
+            request["instructions"] = frame.system_text  # the API takes only text here
+        text = frame.fields.get("input")
+        if isinstance(text, str) and messages == [self.user_message(text)]:
+            request["input"] = text
+        return request

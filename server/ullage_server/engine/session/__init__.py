@@ -1,0 +1,1 @@
+"""A session is the sum of its events: `events` makes them, and `state` applies them."""

@@ -1,0 +1,161 @@
+"""Turns requests into events. Whatever can be refused is refused here, before anything is stored."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from ullage_protocol.base import JsonObject
+from ullage_protocol.errors import Conflict, InvalidParams, NotFound
+from ullage_protocol.reminders import Rule
+from ullage_protocol.sessions import AppendParams, SessionFields
+from ullage_server.engine.conversation import Answered, Conversation, Entry, Rewritten
+from ullage_server.engine.formats import FORMATS, check_messages, evident_format, likely_format
+from ullage_server.engine.formats.base import Format
+from ullage_server.engine.session.state import Session
+from ullage_server.engine.usage import read_usage
+
+
+def imported(source: Conversation, *, format_is_known: bool) -> Iterator[JsonObject]:
+    """The source's whole history, so that the session's gauge reads as the source's did."""
+    created: JsonObject = {
+        "type": "created",
+        "format": source.format.name,
+        "formatIsKnown": format_is_known,
+        "hidesFrame": source.hides_frame,
+        "startsMidway": source.starts_midway,
+        "window": source.window,
+        "problems": [problem.to_wire() for problem in source.problems],
+    }
+    if state := source.imported:
+        created |= {"createdAt": state.created_at, "updatedAt": state.updated_at, "eventCount": state.event_count}
+        created |= {"custom": state.custom, "spend": asdict(state.spend)}
+    yield created
+    serials: dict[Entry, int] = {}
+    count = 0
+    for change in source.history:
+        if isinstance(change, Entry):
+            serials[change], count = count, count + 1
+            others = [serials[change]] if change.view.role == "other" else []
+            yield {
+                "type": "appended",
+                "first": serials[change],
+                "messages": [change.message],
+                "others": others,
+                "imported": True,
+            }
+        elif isinstance(change, Answered):
+            yield {"type": "measured", "usage": asdict(change.usage), "model": change.model}
+        elif isinstance(change, Rewritten):
+            made = []
+            for entry in change.entries:
+                if entry not in serials:
+                    serials[entry], count = count, count + 1
+                    made.append(
+                        {"serial": serials[entry], "message": entry.message, "isOther": entry.view.role == "other"}
+                    )
+            kept = [serials[entry] for entry in change.entries]
+            yield {"type": "rewritten", "made": made, "serials": kept, "compaction": change.compaction}
+        else:
+            yield {"type": "framed", "fields": change.frame.fields, "system": change.frame.system}
+    if source.kind != "request" or source.model != source.frame.fields.get("model"):
+        yield {"type": "updated", "cwd": source.cwd, "fields": {"model": source.model}}
+
+
+def updated(session: Session, params: SessionFields) -> JsonObject:
+    given, settings = params.model_fields_set, params.chosen()
+    event: JsonObject = {"type": "updated", "settings": settings, "fields": {}}
+    if params.model:
+        event["fields"]["model"] = params.model
+    if "tools" in given:
+        event["fields"]["tools"] = params.tools
+    if "system" in given:
+        event["system"] = params.system
+    if "cwd" in given:
+        event["cwd"] = params.cwd
+    if params.custom:
+        event["custom"] = params.custom
+    if "prompt_options" in given:
+        options = params.prompt_options
+        event["promptOptions"] = options.model_dump(by_alias=True, exclude_unset=True) if options else {}
+    if "provider_sections" in given:
+        merged = {str(each.get("id")): each for each in [*session.provider_sections, *(params.provider_sections or [])]}
+        event["providerSections"] = [
+            each for each in merged.values() if each.get("data") and params.provider_sections is not None
+        ]
+    named = FORMATS.get(settings.pop("format", None) or "")
+    event |= _format_change(session, named, event["fields"], [])
+    entries = session.conversation.entries
+    if "system" in given and entries and entries[0].view.role == "system":
+        event["replacesFirstMessage"] = True
+    return event
+
+
+def _format_change(
+    session: Session, named: Format | None, fields: JsonObject, messages: Sequence[JsonObject]
+) -> JsonObject:
+    current = session.conversation.format
+    if named is None and session.format_is_known:
+        check_messages(current, messages)
+        return {}
+    held = [entry.message for entry in session.conversation.entries]
+    evident = named or evident_format({"tools": fields.get("tools")}, messages)
+    chosen = evident or likely_format(fields.get("model") or session.model, [*held, *messages])
+    check_messages(chosen, messages)
+    if chosen is not current:
+        if any(chosen.view(message) != current.view(message) for message in held):
+            raise InvalidParams(
+                f"The session already holds {current.name} messages, which {chosen.name} would misread."
+            )
+        check_messages(chosen, held)
+    return {"format": chosen.name, "formatIsKnown": evident is not None}
+
+
+def earlier_revision(session: Session, params: AppendParams) -> int | None:
+    """The revision that this same append made, if it has been made before."""
+    if params.idempotency_key not in session.receipts:
+        return None
+    revision, digest = session.receipts[params.idempotency_key]
+    if digest != _digest(params):
+        raise Conflict("This idempotencyKey was already used for other messages. Use a new key.")
+    return revision
+
+
+def _digest(params: AppendParams) -> str:
+    return hashlib.sha256(json.dumps([params.messages, params.usage], sort_keys=True).encode()).hexdigest()[:32]
+
+
+def appended(session: Session, params: AppendParams) -> JsonObject:
+    if params.expected_revision not in (None, session.revision):
+        raise Conflict(
+            f"The session is at revision {session.revision}, not {params.expected_revision}. Get it, then try again.",
+            revision=session.revision,
+        )
+    event: JsonObject = {"type": "appended", "first": session.next_serial, "messages": params.messages}
+    if params.usage is not None:
+        if read_usage(params.usage) is None:
+            raise InvalidParams("usage needs a prompt size: input_tokens, prompt_tokens or input.")
+        event["usage"] = params.usage
+    if params.idempotency_key is not None:
+        event |= {"key": params.idempotency_key, "digest": _digest(params)}
+    return event | _format_change(session, None, {}, params.messages)
+
+
+def section_set(session: Session, label: str, content: str | None, priority: int | None = None) -> JsonObject:
+    """No content removes the section."""
+    present = session.sections.get(label)
+    if content is None and present is None:
+        raise NotFound("The session has no section with that label. section/render shows its sections.")
+    if priority is None:
+        priority = present.priority if present else 0
+    return {"type": "sectionSet", "label": label, "content": content, "priority": priority}
+
+
+def rule_added(session: Session, rule: Rule) -> JsonObject:
+    return {"type": "ruleSet", "ruleId": f"rule-{session.rules_added + 1}", "rule": rule.to_wire()}
+
+
+def rule_removed(session: Session, rule_id: str) -> JsonObject:
+    if rule_id not in session.rules:
+        raise NotFound(f"The session has no such rule. It has: {', '.join(session.rules) or 'none'}.")
+    return {"type": "ruleSet", "ruleId": rule_id, "rule": None}

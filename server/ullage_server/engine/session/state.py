@@ -1,0 +1,255 @@
+"""A session, folded from its events. Stored sessions depend on this file: an event's meaning never changes."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ullage_protocol.base import JsonObject, Problem
+from ullage_protocol.reminders import Rule
+from ullage_protocol.sessions import Summary, TokenUsage
+from ullage_server.engine import sections
+from ullage_server.engine.conversation import (
+    Answered,
+    Change,
+    Conversation,
+    Entry,
+    Reframed,
+    Rewritten,
+    after_last_reply,
+)
+from ullage_server.engine.counting.meter import Meter
+from ullage_server.engine.formats import FORMATS, OPENAI_CHAT
+from ullage_server.engine.formats.base import Frame
+from ullage_server.engine.reminders import Schedule
+from ullage_server.engine.requests import with_own_usage
+from ullage_server.engine.sections import Section
+from ullage_server.engine.usage import Usage, read_usage
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    sequence: int  # counts every record, from 1
+    revision: int  # counts those that a client asked for, so that a read never causes a conflict
+    at: str
+    event: JsonObject
+
+
+class Session:
+    def __init__(self, session_id: str) -> None:
+        self.id = session_id
+        self.sequence = self.revision = self.event_count = self.turns = 0
+        self.created_at = self.updated_at = ""
+        self.conversation = Conversation(OPENAI_CHAT, "session")
+        self.meter = Meter(self.conversation)
+        self.format_is_known = False  # plain text fits every format, so the first guess may change
+        self.settings: JsonObject = {}
+        self.custom: JsonObject = {}
+        self.prompt_options: JsonObject = {}
+        self.provider_sections: list[JsonObject] = []
+        self.spend = TokenUsage()
+        self.archive: dict[int, Entry] = {}  # every message that it has ever held, by serial
+        self.next_serial = 0
+        self.receipts: dict[str, tuple[int, str]] = {}  # revision and digest, by idempotency key
+        self.sections: dict[str, Section] = {}
+        self.known_sections: dict[str, Section] | None = None  # as the model last got them
+        self.prompt_is_fixed = False  # a request with this system prompt has been answered
+        self.rules: dict[str, Rule] = {}
+        self.rules_added = 0
+        self.schedules = {"request": Schedule(), "check": Schedule()}
+        self.open_calls: set[str] = set()
+        self.problems: list[Problem] = []
+
+    @property
+    def model(self) -> str | None:
+        return self.settings.get("model") or self.conversation.model
+
+    def summary(self) -> Summary:
+        return Summary(
+            session_id=self.id,
+            revision=self.revision,
+            format=self.conversation.format.name,
+            message_count=len(self.conversation.entries),
+            created_at=self.created_at,
+            updated_at=self.updated_at,
+            problems=[*self.conversation.problems, *self.problems],
+        )
+
+    def apply(self, record: Record) -> None:
+        """Raises KeyError for a kind of event that a later release wrote."""
+        event = record.event
+        handler = _HANDLERS[event["type"]]
+        if record.revision > self.revision:
+            self.event_count += bool(self.revision)
+            self.updated_at = record.at
+        self.sequence, self.revision = record.sequence, record.revision
+        self.created_at = self.created_at or record.at
+        if "format" in event:
+            self.conversation.format, self.format_is_known = FORMATS[event["format"]], event["formatIsKnown"]
+        handler(self, event)
+
+    def _created(self, event: JsonObject) -> None:
+        conversation = self.conversation
+        self.created_at = event.get("createdAt", self.created_at)
+        self.updated_at = event.get("updatedAt", self.updated_at)
+        self.event_count = event.get("eventCount", 0)
+        self.custom = dict(event.get("custom", {}))
+        if "spend" in event:
+            self._add_spend(Usage(**event["spend"]))
+        conversation.hides_frame = event.get("hidesFrame", False)
+        conversation.starts_midway = event.get("startsMidway", False)
+        conversation.window = event.get("window")
+        conversation.problems = [Problem.model_validate(problem) for problem in event.get("problems", [])]
+
+    def _forked(self, event: JsonObject) -> None:
+        self.created_at = self.updated_at
+        self.receipts = {}
+        self.conversation.problems += [Problem.model_validate(problem) for problem in event["problems"]]
+
+    def _updated(self, event: JsonObject) -> None:
+        conversation, frame = self.conversation, self.conversation.frame
+        self.settings = _merged(self.settings, event.get("settings", {}))
+        self.custom = _merged(self.custom, event.get("custom", {}))
+        self.prompt_options = event.get("promptOptions", self.prompt_options)
+        self.provider_sections = event.get("providerSections", self.provider_sections)
+        conversation.cwd = event.get("cwd", conversation.cwd)
+        fields = _merged(frame.fields, event.get("fields", {}))
+        self._reframe(replace(frame, fields=fields, system=event.get("system", frame.system)))
+        if event.get("replacesFirstMessage"):
+            conversation.apply(Rewritten(tuple(conversation.entries[1:])))
+
+    def _framed(self, event: JsonObject) -> None:
+        self._reframe(Frame(event["fields"], event["system"], self.conversation.frame.sections))
+
+    def _reframe(self, frame: Frame) -> None:
+        if frame != self.conversation.frame:
+            self.conversation.apply(Reframed(frame))
+
+    def _store(self, serial: int, message: JsonObject, *, is_other: bool = False) -> Entry:
+        entry = self.archive[serial] = Entry.of(self.conversation.format, message)
+        entry.serial, self.next_serial = serial, max(self.next_serial, serial + 1)
+        if is_other:
+            entry.view.role = "other"
+        return entry
+
+    def _appended(self, event: JsonObject) -> None:
+        others = event.get("others", ())
+        entries = [
+            self._store(n, each, is_other=n in others) for n, each in enumerate(event["messages"], event["first"])
+        ]
+        changes: list[Change] = list(entries)
+        if usage := read_usage(event.get("usage")):
+            changes = after_last_reply(entries, Answered(usage, self.model)) if usage.prompt else changes
+        elif not event.get("imported"):
+            changes = list(with_own_usage(self.conversation.format, entries))
+        for change in changes:
+            self._extend(change)
+        if "key" in event:
+            self.receipts[event["key"]] = self.revision, event["digest"]
+
+    def _measured(self, event: JsonObject) -> None:
+        self._extend(Answered(Usage(**event["usage"]), event["model"]))
+
+    def _extend(self, change: Change) -> None:
+        conversation = self.conversation
+        if isinstance(change, Answered):
+            self._add_spend(change.usage)
+            self._rearm_above(change.usage.prompt + change.usage.output)
+        elif isinstance(change, Entry):
+            if change.view.role == "assistant":
+                self._fix_prompt()
+                last = conversation.history[-1] if conversation.history else None
+                continues_reply = isinstance(last, Entry) and last.view.role == "assistant"
+                self.turns += not continues_reply
+            self._track_calls(change)
+        conversation.apply(change)
+
+    def _track_calls(self, entry: Entry) -> None:
+        if entry.view.role == "user":
+            self.open_calls.clear()  # the user has moved on, so no result will come
+        for part in entry.view.parts if entry.view.sent else ():
+            if part.kind == "call":
+                self.open_calls.add(part.call_id)
+            elif part.kind == "result":
+                self.open_calls.discard(part.call_id)
+
+    def _fix_prompt(self) -> None:
+        """From the first answer on, the system prompt stays as it was sent."""
+        if not self.prompt_is_fixed:
+            self.prompt_is_fixed = True
+            self.known_sections = dict(self.sections) if self.known_sections is None else self.known_sections
+            self._put_in_prompt(self.known_sections)
+
+    def _put_in_prompt(self, shown: sections.Sections) -> None:
+        self._reframe(replace(self.conversation.frame, sections=sections.render(shown)))
+
+    def _rewritten(self, event: JsonObject) -> None:
+        for made in event["made"]:
+            self._store(made["serial"], made["message"], is_other=made.get("isOther", False))
+        # A salvaged session may lack some.
+        entries = tuple(self.archive[serial] for serial in event["serials"] if serial in self.archive)
+        self.conversation.apply(Rewritten(entries, compaction=event["compaction"]))
+        self.open_calls.clear()
+        for entry in entries:
+            self._track_calls(entry)
+
+    def _section_set(self, event: JsonObject) -> None:
+        if event["content"] is None:
+            self.sections.pop(event["label"], None)
+        else:
+            self.sections[event["label"]] = Section(event["content"], event["priority"])
+        if not self.prompt_is_fixed:
+            self._put_in_prompt(self.sections)
+
+    def _rule_set(self, event: JsonObject) -> None:
+        rule_id = event["ruleId"]
+        if event["rule"] is None:
+            self.rules.pop(rule_id, None)
+            return
+        self.rules[rule_id] = Rule.model_validate(event["rule"])
+        self.rules_added += 1
+        for schedule in self.schedules.values():
+            schedule.marks[rule_id] = {"turn": self.turns, "compactions": self.conversation.compactions}
+
+    def _delivered(self, event: JsonObject) -> None:
+        self.known_sections = dict(self.sections)
+        self.schedules["request"].marks.update(event["marks"])
+        if event["note"] is not None:
+            self._extend(self._store(event["serial"], event["note"], is_other=True))
+
+    def _checked(self, event: JsonObject) -> None:
+        self.schedules["check"].marks.update(event["marks"])
+
+    def _rearm_above(self, tokens: int) -> None:
+        for schedule in self.schedules.values():
+            schedule.rearm_above(tokens)
+
+    def _add_spend(self, usage: Usage) -> None:
+        def plus(sum_so_far: int | None, more: int | None) -> int | None:
+            return sum_so_far if more is None else (sum_so_far or 0) + more
+
+        self.spend = TokenUsage(
+            input_tokens=self.spend.input_tokens + usage.prompt,
+            output_tokens=self.spend.output_tokens + usage.output,
+            cache_read_tokens=plus(self.spend.cache_read_tokens, usage.cache_read),
+            cache_creation_tokens=plus(self.spend.cache_creation_tokens, usage.cache_write),
+            reasoning_tokens=plus(self.spend.reasoning_tokens, usage.reasoning),
+        )
+
+
+def _merged(values: JsonObject, changes: dict[str, Any]) -> JsonObject:
+    """Null removes a key."""
+    return {key: value for key, value in (values | changes).items() if value is not None or key not in changes}
+
+
+_HANDLERS = {
+    "created": Session._created,
+    "forked": Session._forked,
+    "updated": Session._updated,
+    "framed": Session._framed,
+    "appended": Session._appended,
+    "measured": Session._measured,
+    "rewritten": Session._rewritten,
+    "sectionSet": Session._section_set,
+    "ruleSet": Session._rule_set,
+    "delivered": Session._delivered,
+    "checked": Session._checked,
+}

@@ -1,0 +1,57 @@
+"""What every transcript reader provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Protocol, TypeVar
+
+from ullage_protocol.base import JsonObject
+from ullage_protocol.report import SubAgents
+from ullage_server.engine.conversation import Conversation
+from ullage_server.engine.usage import Usage
+
+
+class Reader(ABC):
+    """Takes records one at a time, so that a growing file is read once.
+
+    `conversation` reuses its entries from call to call, which lets a gauge carry on from where it was.
+    """
+
+    @staticmethod
+    @abstractmethod
+    def recognises(record: JsonObject) -> bool: ...
+
+    @abstractmethod
+    def add(self, record: JsonObject, line: int) -> None: ...
+
+    @abstractmethod
+    def conversation(self) -> Conversation: ...
+
+    def note_gap(self) -> None:  # noqa: B027
+        """A damaged line was skipped here."""
+
+
+class Linked(Protocol):
+    @property
+    def parent(self) -> str | None: ...
+    @property
+    def bridge(self) -> str | None:
+        """The record that stands before a damaged line, to be followed if `parent` was on that line."""
+
+
+Node = TypeVar("Node", bound=Linked)
+
+
+def branch(nodes: Mapping[str, Node], leaf: str | None) -> list[Node]:
+    """From the root to `leaf`."""
+    found: dict[str, Node] = {}
+    while leaf is not None and leaf in nodes and leaf not in found:
+        node = found[leaf] = nodes[leaf]
+        leaf = node.parent if node.parent is None or node.parent in nodes else node.bridge
+    return list(reversed(found.values()))
+
+
+def spend(count: int, calls: list[Usage]) -> SubAgents | None:
+    if not count:
+        return None
+    prompts, outputs = sum(usage.prompt for usage in calls), sum(usage.output for usage in calls)
+    return SubAgents(count=count, calls=len(calls), input_tokens=prompts, output_tokens=outputs)

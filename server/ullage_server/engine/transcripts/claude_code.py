@@ -1,0 +1,150 @@
+"""Claude Code's session files."""
+
+from dataclasses import dataclass, field, replace
+
+from ullage_protocol.base import JsonObject
+from ullage_server.engine.conversation import Answered, Conversation, Entry, Rewritten
+from ullage_server.engine.formats import ANTHROPIC
+from ullage_server.engine.loose_json import as_list, as_object, as_objects, as_text
+from ullage_server.engine.transcripts.base import Reader, branch, spend
+from ullage_server.engine.usage import read_usage
+
+_BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "snapshot", "queue-operation": "operation"}
+
+
+@dataclass(eq=False)
+class _Reply:
+    """One model reply, which is written as one record for each of its blocks."""
+
+    line: int
+    is_sidechain: bool
+    blocks: list[JsonObject] = field(default_factory=list)
+    results: list["_Node"] = field(default_factory=list)
+    answered: Answered | None = None
+    _entry: Entry | None = None
+
+    def add(self, message: JsonObject) -> None:
+        content = message.get("content")
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else as_objects(content)
+        self.blocks = self.blocks + [block for block in blocks if block not in self.blocks]
+        self._entry = None
+        usage = read_usage(message.get("usage"))
+        if usage and usage.prompt:
+            # Early records carry a placeholder for the output.
+            output = max(usage.output, self.answered.usage.output if self.answered else 0)
+            self.answered = Answered(replace(usage, output=output), as_text(message.get("model")) or None)
+
+    @property
+    def entry(self) -> Entry:
+        self._entry = self._entry or Entry.of(ANTHROPIC, {"role": "assistant", "content": self.blocks}, self.line)
+        return self._entry
+
+
+@dataclass(eq=False)
+class _Node:
+    id: str
+    parent: str | None
+    bridge: str | None
+    is_sidechain: bool
+    entry: Entry | None = None
+    reply: _Reply | None = None
+    compaction: JsonObject | None = None
+
+
+class ClaudeCodeReader(Reader):
+    def __init__(self) -> None:
+        self._nodes: dict[str, _Node] = {}
+        self._replies: dict[str, _Reply] = {}
+        self._callers: dict[str, _Reply] = {}  # by call id
+        self._leaves: dict[bool, str] = {}  # by whether it is in a sidechain
+        self._bridges: dict[bool, str] = {}
+        self._cwd: str | None = None
+
+    @staticmethod
+    def recognises(record: JsonObject) -> bool:
+        kind = as_text(record.get("type"))
+        if kind in ("user", "assistant") and "message" in record:
+            return "uuid" in record
+        return "parentUuid" in record or _BOOKKEEPING.get(kind, "") in record
+
+    def note_gap(self) -> None:
+        self._bridges = dict(self._leaves)
+
+    def add(self, record: JsonObject, line: int) -> None:
+        node_id = as_text(record.get("uuid"))
+        if not node_id or node_id in self._nodes:
+            return
+        is_sidechain = record.get("isSidechain") is True
+        parent = as_text(record.get("parentUuid") or record.get("logicalParentUuid")) or None
+        node = self._nodes[node_id] = _Node(node_id, parent, self._bridges.get(is_sidechain), is_sidechain)
+        self._leaves[is_sidechain] = node_id
+        self._cwd = self._cwd or as_text(record.get("cwd")) or None
+        message = as_object(record.get("message"))
+        if record.get("subtype") == "compact_boundary":
+            node.compaction = as_object(record.get("compactMetadata"))
+        elif record.get("type") == "assistant" and message.get("model") != "<synthetic>":
+            node.reply = self._replies.setdefault(as_text(message.get("id")) or node_id, _Reply(line, is_sidechain))
+            node.reply.add(message)
+            self._callers.update({as_text(block["id"]): node.reply for block in node.reply.blocks if "id" in block})
+        elif record.get("type") == "user" and message:
+            node.entry = Entry.of(ANTHROPIC, message, line)
+            if node.entry.view.role == "user" and (record.get("isCompactSummary") or record.get("isMeta")):
+                node.entry.view.role = "other"
+            for result in node.entry.view.of_kind("result")[:1]:
+                if caller := self._callers.get(result.call_id):
+                    caller.results.append(node)
+
+    def conversation(self) -> Conversation:
+        conversation = Conversation(ANTHROPIC, "claude-code", cwd=self._cwd, hides_frame=True)
+        # A sub-agent's own file holds nothing but sidechain records.
+        nodes = branch(self._nodes, self._leaves.get(False) or self._leaves.get(True))
+        conversation.starts_midway = bool(nodes) and nodes[0].parent is not None and nodes[0].compaction is None
+        placed: set[_Node | _Reply] = set()
+        preserved: list[_Node] = []
+        anchor = None
+        for position, node in enumerate(nodes):
+            if node.compaction is not None:
+                conversation.apply(Rewritten((), compaction=True))
+                placed.clear()
+                anchor, preserved = self._preserved(node.compaction)
+                if not any(later.id == anchor for later in nodes[position:]):
+                    anchor = node.id
+            _place(node, conversation, placed, measured=True)
+            if node.id == anchor:
+                for kept in preserved:
+                    _place(kept, conversation, placed, measured=False)
+        if False in self._leaves:
+            roots = sum(node.is_sidechain and node.parent not in self._nodes for node in self._nodes.values())
+            calls = [each.answered.usage for each in self._replies.values() if each.is_sidechain and each.answered]
+            conversation.sub_agents = spend(roots, calls)
+        return conversation
+
+    def _preserved(self, metadata: JsonObject) -> tuple[str, list[_Node]]:
+        """The records that a compaction keeps, and the one after which they go."""
+        if listed := as_object(metadata.get("preservedMessages")):
+            ids = map(as_text, as_list(listed.get("uuids")))
+            return as_text(listed.get("anchorUuid")), [self._nodes[each] for each in ids if each in self._nodes]
+        segment = as_object(metadata.get("preservedSegment"))
+        chain = branch(self._nodes, as_text(segment.get("tailUuid")))
+        start = next((index for index, node in enumerate(chain) if node.id == segment.get("headUuid")), len(chain))
+        return as_text(segment.get("anchorUuid")), chain[start:]
+
+
+def _place(node: _Node, conversation: Conversation, placed: set[_Node | _Reply], *, measured: bool) -> None:
+    if node.entry and node not in placed:
+        placed.add(node)
+        conversation.apply(node.entry)
+    elif (reply := node.reply) and reply not in placed:
+        placed.add(reply)
+        conversation.apply(reply.entry)
+        if measured and reply.answered:
+            conversation.apply(reply.answered)
+        # Results of parallel calls hang off different records of the reply, and only one is on the branch.
+        answered: set[str] = set()
+        for result in reversed(reply.results):
+            call_ids = {part.call_id for part in result.entry.view.of_kind("result")} if result.entry else set()
+            if call_ids <= answered:
+                placed.add(result)
+            answered |= call_ids
+        for result in reply.results:
+            _place(result, conversation, placed, measured=measured)

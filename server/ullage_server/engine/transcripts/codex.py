@@ -1,0 +1,101 @@
+"""Codex's rollout files."""
+
+from dataclasses import replace
+
+from ullage_protocol.base import JsonObject
+from ullage_server.engine.conversation import Answered, Conversation, Entry, Reframed, Rewritten, after_last_reply
+from ullage_server.engine.formats import OPENAI_RESPONSES
+from ullage_server.engine.formats.base import Frame
+from ullage_server.engine.loose_json import as_count, as_object, as_objects, as_text
+from ullage_server.engine.transcripts.base import Reader, spend
+from ullage_server.engine.usage import read_usage
+
+_KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
+# Codex sends these with the user's role, though nobody typed them.
+_CONTEXT_OPENINGS = (
+    "<environment_context>",
+    "<user_instructions>",
+    "# AGENTS.md instructions",
+    "<subagent_notification>",
+    "<turn_aborted>",
+)
+
+
+class CodexReader(Reader):
+    def __init__(self) -> None:
+        self._settled = Conversation(OPENAI_RESPONSES, "codex", hides_frame=True)
+        # Held back until their usage comes, which may be after the tool results.
+        self._recent: list[Entry] = []
+        self._last_total: JsonObject | None = None
+        self._sub_agents: set[str] = set()
+
+    @staticmethod
+    def recognises(record: JsonObject) -> bool:
+        return record.get("type") in _KINDS and "payload" in record
+
+    def add(self, record: JsonObject, line: int) -> None:
+        payload, conversation = as_object(record.get("payload")), self._settled
+        match record.get("type"), payload.get("type"):
+            case "session_meta", _ if not conversation.history:
+                instructions = payload.get("base_instructions")
+                text = as_text(as_object(instructions).get("text") or instructions or payload.get("instructions"))
+                conversation.apply(Reframed(Frame(system=text or None)))
+                conversation.cwd = as_text(payload.get("cwd")) or None
+            case "turn_context", _:
+                conversation.model = as_text(payload.get("model")) or conversation.model
+            case "response_item", kind if kind != "ghost_snapshot" and payload:
+                self._recent.append(_entry(payload, line))
+            case "compacted", _:
+                self._compact(payload, line)
+            case "event_msg", "token_count":
+                self._count(as_object(payload.get("info")))
+            case "event_msg", "task_started":
+                conversation.window = as_count(payload.get("model_context_window")) or conversation.window
+            case "event_msg", "thread_rolled_back":
+                self._roll_back(as_count(payload.get("num_turns")) or 0)
+            case "event_msg", "collab_agent_spawn_end" if thread := as_text(payload.get("new_thread_id")):
+                self._sub_agents.add(thread)
+
+    def conversation(self) -> Conversation:
+        settled = self._settled
+        conversation = replace(settled, entries=list(settled.entries), history=list(settled.history), problems=[])
+        conversation.extend(self._recent)
+        conversation.sub_agents = spend(len(self._sub_agents), [])
+        conversation.sub_agent_ids = sorted(self._sub_agents)
+        return conversation
+
+    def _settle(self) -> list[Entry]:
+        self._settled.extend(self._recent)
+        self._recent = []
+        return self._settled.entries
+
+    def _count(self, info: JsonObject) -> None:
+        self._settled.window = as_count(info.get("model_context_window")) or self._settled.window
+        usage, total = read_usage(info.get("last_token_usage")), as_object(info.get("total_token_usage"))
+        if usage and usage.prompt and (not total or total != self._last_total):
+            self._last_total = total
+            self._settled.extend(after_last_reply(self._recent, Answered(usage, self._settled.model)))
+            self._recent = []
+
+    def _compact(self, payload: JsonObject, line: int) -> None:
+        before = self._settle()
+        if isinstance(payload.get("replacement_history"), list):
+            entries = [_entry(item, line) for item in as_objects(payload["replacement_history"])]
+        else:
+            summary = _entry(OPENAI_RESPONSES.user_message(as_text(payload.get("message"))), line)
+            summary.view.role = "other"
+            entries = [*(entry for entry in before if entry.view.role in ("system", "user")), summary]
+        self._settled.apply(Rewritten(tuple(entries), compaction=True))
+
+    def _roll_back(self, turns: int) -> None:
+        entries = self._settle()
+        starts = [index for index, entry in enumerate(entries) if entry.view.role == "user"]
+        if turns and starts:
+            self._settled.apply(Rewritten(tuple(entries[: starts[-turns:][0]])))
+
+
+def _entry(item: JsonObject, line: int) -> Entry:
+    entry = Entry.of(OPENAI_RESPONSES, item, line)
+    if entry.view.role == "user" and entry.view.text.startswith(_CONTEXT_OPENINGS):
+        entry.view.role = "other"
+    return entry

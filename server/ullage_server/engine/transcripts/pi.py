@@ -1,0 +1,120 @@
+"""pi's session files, with and without entry ids."""
+
+from dataclasses import dataclass, replace
+
+from ullage_protocol.base import JsonObject
+from ullage_server.engine.conversation import Answered, Conversation, Entry, Rewritten
+from ullage_server.engine.formats import PI
+from ullage_server.engine.loose_json import as_count, as_object, as_text
+from ullage_server.engine.requests import own_usage
+from ullage_server.engine.transcripts.base import Reader, branch
+
+_SUMMARY_ROLES = {"compaction": "compactionSummary", "branch_summary": "branchSummary", "custom_message": "custom"}
+_LINK_KEYS = ("type", "id", "parentId", "timestamp", "firstKeptEntryId", "firstKeptEntryIndex", "systemMessage")
+
+
+@dataclass
+class _Node:
+    id: str
+    position: int
+    parent: str | None
+    bridge: str | None
+    kind: str
+    record: JsonObject
+    entry: Entry | None
+    answered: Answered | None
+    # A node's ancestors never change, so what it does to the context is worked out once.
+    rewritten: Rewritten | None = None
+    checkpoint: "_Node | None" = None  # the system prompt that a compaction restates
+
+
+class PiReader(Reader):
+    def __init__(self) -> None:
+        self._nodes: dict[str, _Node] = {}
+        self._leaf: str | None = None
+        self._bridge: str | None = None
+        self._header: JsonObject = {}
+        self._position = 0  # old files have no ids, and refer to entries by position
+
+    @staticmethod
+    def recognises(record: JsonObject) -> bool:
+        if record.get("type") == "session":
+            return "cwd" in record or "version" in record
+        return record.get("type") == "message" and "role" in as_object(record.get("message"))
+
+    def note_gap(self) -> None:
+        self._position += 1
+        self._bridge = self._leaf
+
+    def add(self, record: JsonObject, line: int) -> None:
+        position, self._position = self._position, self._position + 1
+        kind = as_text(record.get("type"))
+        if kind == "session":
+            self._header = record
+            return
+        message = as_object(record.get("message")) if kind == "message" else {}
+        if kind in _SUMMARY_ROLES:
+            fields = {key: value for key, value in record.items() if key not in _LINK_KEYS}
+            message = {"role": _SUMMARY_ROLES[kind], **fields}
+        entry = Entry.of(PI, message, line) if message else None
+        node_id = as_text(record.get("id")) or f"#{position}"
+        parent = (as_text(record["parentId"]) or None) if "parentId" in record else self._leaf
+        answered = own_usage(PI, entry) if entry else None
+        node = self._nodes[node_id] = _Node(node_id, position, parent, self._bridge, kind, record, entry, answered)
+        if prompt := as_object(record.get("systemMessage")):
+            node.checkpoint = replace(node, entry=Entry.of(PI, prompt, line))
+        self._leaf = node_id
+
+    def conversation(self) -> Conversation:
+        conversation = Conversation(PI, "pi", cwd=as_text(self._header.get("cwd")) or None, hides_frame=True)
+        conversation.model = as_text(self._header.get("modelId")) or None
+        nodes = branch(self._nodes, self._leaf)
+        live: list[_Node] = []
+        edited: dict[str, Entry | None] = {}
+        for position, node in enumerate(nodes):
+            if node.kind == "model_change":
+                conversation.model = as_text(node.record.get("modelId")) or conversation.model
+            elif node.kind in ("compaction", "context_edit"):
+                if node.kind == "compaction":
+                    live = _kept_by(node, nodes[:position])
+                elif target := self._nodes.get(as_text(node.record.get("targetId"))):
+                    node.entry = edited[target.id] = node.entry or _edited(target, node.record.get("replacement"))
+                if node.rewritten is None:
+                    entries = (edited.get(each.id, each.entry) for each in live)
+                    node.rewritten = Rewritten(tuple(filter(None, entries)), compaction=node.kind == "compaction")
+                conversation.apply(node.rewritten)
+            elif node.entry:
+                live.append(node)
+                conversation.apply(node.entry)
+                conversation.hides_frame &= node.entry.view.role != "system"
+                if node.answered:
+                    conversation.apply(node.answered)
+                elif node.entry.view.role == "assistant":
+                    conversation.model = as_text(node.entry.message.get("model")) or conversation.model
+        return conversation
+
+
+def _kept_by(compaction: _Node, earlier: list[_Node]) -> list[_Node]:
+    """The system prompt, the summary, then the entries from the first kept one on."""
+    record = compaction.record
+    first_id, first_index = record.get("firstKeptEntryId"), as_count(record.get("firstKeptEntryIndex"))
+    if first_id is None and first_index is not None:
+        start = sum(node.position < first_index for node in earlier)
+    else:
+        start = next((index for index, node in enumerate(earlier) if node.id == first_id), len(earlier))
+
+    def messages(nodes: list[_Node], *, system: bool) -> list[_Node]:
+        plain = (node for node in nodes if node.kind not in ("compaction", "context_edit"))
+        return [node for node in plain if node.entry and (node.entry.view.role == "system") == system]
+
+    prompt = [compaction.checkpoint] if compaction.checkpoint else messages(earlier, system=True)
+    return [*prompt, compaction, *messages(earlier[start:], system=False)]
+
+
+def _edited(target: _Node, replacement: object) -> Entry | None:
+    content = replacement.get("content") if isinstance(replacement, dict) else replacement
+    if content is None or target.entry is None:
+        return None
+    if isinstance(content, str) and target.entry.view.role in ("assistant", "tool"):
+        content = [{"type": "text", "text": content}]
+    return Entry.of(PI, {**target.entry.message, "content": content}, target.entry.line)

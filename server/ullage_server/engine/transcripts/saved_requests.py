@@ -1,0 +1,96 @@
+"""Files that hold a request, a list of messages, one message a line, or a log of requests."""
+
+from typing import Any
+
+from ullage_protocol.base import JsonObject
+from ullage_server.engine.conversation import Answered, Conversation, Entry
+from ullage_server.engine.loose_json import as_object, as_objects, as_text
+from ullage_server.engine.requests import Request, read_request
+from ullage_server.engine.transcripts.base import Reader
+from ullage_server.engine.usage import read_usage
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or "call_id" in value or value.get("type") == "reasoning")
+
+
+def _is_message_list(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value) and any(map(_is_message, value))
+
+
+def find_request(document: Any) -> Request | None:
+    """The request that `document` is, or that a recorder wrapped in it."""
+    if isinstance(document, list):
+        return document if _is_message_list(document) or not document else None
+    record = as_object(document)
+    if (
+        _is_message_list(record.get("messages"))
+        or _is_message_list(record.get("input"))
+        or record.get("messages") == []
+    ):
+        return record
+    if isinstance(record.get("input"), str) and "model" in record:
+        return record
+    wrapped = (find_request(record[key]) for key in ("request", "body", "history") if record.get(key))
+    return next(filter(None, wrapped), None)
+
+
+def read_saved_request(document: Any, format_name: str | None) -> Conversation:
+    request, record = find_request(document) or [], as_object(document)
+    response = as_object(record.get("response"))
+    model = as_text(as_object(request).get("model") or response.get("model") or record.get("model")) or None
+    if request is document and response:
+        # A logged call: its own bookkeeping is no part of the request.
+        request = {
+            key: record[key]
+            for key in ("model", "system", "instructions", "tools", "messages", "input")
+            if key in record
+        }
+    conversation = read_request(request, format_name, model)
+    conversation.model = conversation.model or model
+    usage = read_usage(response.get("usage") or record.get("usage"))
+    if usage and usage.prompt:
+        replies = [as_object(choice.get("message")) for choice in as_objects(response.get("choices"))[:1]]
+        conversation.extend(Entry.of(conversation.format, reply) for reply in replies)
+        conversation.apply(Answered(usage if replies else type(usage)(usage.prompt, 0), conversation.model))
+    return conversation
+
+
+class RequestLogReader(Reader):
+    """One request a line. The last is the current context."""
+
+    def __init__(self, format_name: str | None) -> None:
+        self._format_name = format_name
+        self._last: JsonObject = {}
+
+    @staticmethod
+    def recognises(record: JsonObject) -> bool:
+        return find_request(record) is not None
+
+    def add(self, record: JsonObject, line: int) -> None:
+        if self.recognises(record):
+            self._last = record
+
+    def conversation(self) -> Conversation:
+        return read_saved_request(self._last, self._format_name)
+
+
+class MessageLinesReader(Reader):
+    def __init__(self, format_name: str | None) -> None:
+        self._format_name = format_name
+        self._messages: list[JsonObject] = []
+        self._lines: list[int] = []
+
+    @staticmethod
+    def recognises(record: JsonObject) -> bool:
+        return _is_message(record)
+
+    def add(self, record: JsonObject, line: int) -> None:
+        self._messages.append(record)
+        self._lines.append(line)
+
+    def conversation(self) -> Conversation:
+        conversation = read_request(self._messages, self._format_name, None)
+        for entry, line in zip(conversation.entries, self._lines, strict=True):
+            entry.line = line
+        return conversation

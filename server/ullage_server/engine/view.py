@@ -1,0 +1,61 @@
+"""What the engine reads from a message. The message itself stays as its provider wrote it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ullage_protocol.base import JsonObject
+
+# `tool` holds only results. `other` is text that nobody typed: summaries, shell runs, reminders.
+Role = Literal["system", "user", "assistant", "tool", "other"]
+PartKind = Literal["text", "thinking", "call", "result", "tools", "options", "opaque"]
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    width: int = 0  # 0 when the bytes are not at hand
+    height: int = 0
+    low_detail: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    pages: int = 1
+
+
+Media = Image | Document
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    schema: JsonObject
+
+
+@dataclass(slots=True)
+class Part:
+    kind: PartKind
+    text: str = ""  # for a call, its arguments as sent
+    media: tuple[Media, ...] = ()
+    call_id: str = ""
+    name: str = ""
+    arguments: JsonObject | None = None  # for `options`, the request's other fields
+    is_error: bool = False
+    pieces: tuple[str, ...] = ()  # the blocks of a result, which `text` joins
+    sealed_length: int = 0  # characters of encrypted content
+    tools: tuple[ToolSpec, ...] = ()
+    removed_tools: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class View:
+    role: Role
+    parts: list[Part] = field(default_factory=list)
+    sent: bool = True  # false for what stays in a log but does not reach the model
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if part.kind == "text" and part.text)
+
+    def of_kind(self, kind: PartKind) -> list[Part]:
+        return [part for part in self.parts if part.kind == kind]

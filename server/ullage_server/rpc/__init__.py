@@ -1,0 +1,1 @@
+"""JSON-RPC and LSP. The only package that knows either."""

@@ -1,0 +1,255 @@
+"""One client: the read loop, batches, the lifecycle, and limits on what may pile up."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from lsprotocol import types
+from pygls.protocol import JsonRPCNotification, JsonRPCRequestMessage, JsonRPCResponseMessage
+
+from ullage_protocol import errors, jsontext
+from ullage_protocol.base import JsonObject
+from ullage_protocol.errors import UllageError
+from ullage_protocol.framing import Framer, frame
+from ullage_protocol.methods import METHODS
+from ullage_server.rpc.dispatch import Handler, as_feature, internal_error
+from ullage_server.rpc.language_server import Server
+from ullage_server.rpc.stdio import CHUNK_BYTES
+
+# Past either limit the server stops reading until the client catches up.
+MAX_IN_FLIGHT = 128
+MAX_UNSENT_BYTES = 64 * 1024 * 1024
+MAX_BATCH = 10_000
+
+# Takes a reply, or None for a message that gets none. Called once for each message.
+Sink = Callable[[JsonObject | None], None]
+_NO_ID = object()
+
+
+class _InFlight(NamedTuple):
+    client_id: Any
+    sink: Sink
+
+
+class Connection:
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, handlers: Mapping[str, Handler]
+    ) -> None:
+        self._reader, self._writer = reader, writer
+        writer.transport.set_write_buffer_limits(MAX_UNSENT_BYTES)
+        self._framer = Framer()
+        self._server = Server(self._from_pygls)
+        for name, method in METHODS.items():
+            self._server.feature(name)(as_feature(method, handlers[name], self.notify))
+        # pygls sees ids of our own, so that any id, a repeated one or none at all can be tracked.
+        self._ids = itertools.count(1)
+        self._in_flight: dict[int, _InFlight] = {}
+        self._shutdowns: list[_InFlight] = []
+        self._reply_sent = asyncio.Event()
+        self._is_initialized = self._is_shut_down = self._is_stopping = False
+        self._status = 0
+
+    async def run(self) -> int:
+        """Serves until the input ends, `exit` or `stop`; then answers all that is in flight. Gives the exit status."""
+        data = b"?"
+        while data and not self._is_stopping:
+            data = await self._read()
+            for body in self._framer.feed(data) if data or not self._is_stopping else ():
+                await self._receive(body)
+        await self._until_in_flight(0)
+        self._writer.close()
+        with suppress(OSError):
+            await self._writer.wait_closed()
+        return self._status
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        self._reader.set_exception(EOFError())
+
+    def notify(self, method: str, params: JsonObject) -> None:
+        self._write({"jsonrpc": "2.0", "method": method, "params": params})
+
+    async def _read(self) -> bytes:
+        try:
+            return await self._reader.read(CHUNK_BYTES)
+        except (OSError, EOFError):
+            return b""
+
+    async def _until_in_flight(self, most: int) -> None:
+        while len(self._in_flight) > most:
+            self._reply_sent.clear()
+            await self._reply_sent.wait()
+
+    async def _wait_for_room(self) -> None:
+        await self._until_in_flight(MAX_IN_FLIGHT - 1)
+        if self._writer.transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
+            with suppress(OSError):
+                await self._writer.drain()
+
+    async def _receive(self, body: bytes | UllageError) -> None:
+        try:
+            if isinstance(body, UllageError):
+                raise body
+            message = jsontext.loads(body)
+            if isinstance(message, list) and not 0 < len(message) <= MAX_BATCH:
+                raise UllageError(f"A batch holds 1 to {MAX_BATCH:,} messages.", code=errors.INVALID_REQUEST)
+        except jsontext.InvalidJson as error:
+            self._write(_failure(None, UllageError(f"Invalid JSON: {error}.", code=errors.PARSE_ERROR)))
+        except UllageError as error:
+            self._write(_failure(None, error))
+        else:
+            sink = self._batch_sink(len(message)) if isinstance(message, list) else self._write
+            for each in message if isinstance(message, list) else [message]:
+                if not isinstance(each, dict) or "id" in each or each.get("method") != types.CANCEL_REQUEST:
+                    await self._wait_for_room()
+                self._accept(each, sink)
+
+    def _batch_sink(self, size: int) -> Sink:
+        outcomes: list[JsonObject | None] = []
+
+        def gather(reply: JsonObject | None) -> None:
+            outcomes.append(reply)
+            if len(outcomes) == size:
+                self._write(list(filter(None, outcomes)) or None)
+
+        return gather
+
+    def _accept(self, message: Any, sink: Sink) -> None:
+        fields = message if isinstance(message, dict) else {}
+        client_id, method = fields.get("id", _NO_ID), fields.get("method")
+        is_usable_id = client_id is None or type(client_id) in (str, int, float)
+        if fault := _envelope_fault(message, has_bad_id=not is_usable_id and client_id is not _NO_ID):
+            sink(_failure(client_id if is_usable_id else None, UllageError(fault, code=errors.INVALID_REQUEST)))
+        elif method is None:
+            self._pass_on_response(fields)
+            sink(None)
+        else:
+            request = _InFlight(client_id, sink)
+            try:
+                self._route(method, fields, request)
+            except UllageError as error:
+                self._answer(request, {"error": error.to_wire()})
+
+    def _route(self, method: str, message: JsonObject, request: _InFlight) -> None:
+        params = message.get("params")
+        if method == types.EXIT:
+            self._status = 0 if self._is_shut_down or not self._framer.headers else 1
+            self._is_shut_down = True
+            self.stop()
+            self._answer(request, {"result": None})
+        elif method == types.CANCEL_REQUEST:
+            wanted = params.get("id", _NO_ID) if isinstance(params, dict) else _NO_ID
+            for own_id, other in list(self._in_flight.items()):
+                if wanted is not _NO_ID and other.client_id == wanted:
+                    self._cancel(own_id)
+            self._answer(request, {"result": None})
+        else:
+            self._check_lifecycle(method)
+            if method == types.SHUTDOWN:
+                # Answered after the work in flight. pygls would cancel that work.
+                self._is_shut_down = True
+                self._shutdowns.append(request)
+                self._after_reply()
+            else:
+                self._hand_to_pygls(method, message, request)
+
+    def _check_lifecycle(self, method: str) -> None:
+        if self._is_shut_down:
+            raise UllageError("The server is shutting down.", code=errors.INVALID_REQUEST)
+        if method == types.INITIALIZE and self._is_initialized:
+            raise UllageError("initialize was already sent.", code=errors.INVALID_REQUEST)
+        needs_handshake = self._framer.headers or self._server.protocol.get_message_type(method)
+        if needs_handshake and not self._is_initialized and method not in (types.INITIALIZE, types.SHUTDOWN):
+            raise UllageError("Send initialize first.", code=errors.NOT_INITIALIZED)
+        if self._framer.headers and not self._is_initialized and method == types.SHUTDOWN:
+            raise UllageError("Send initialize first.", code=errors.NOT_INITIALIZED)
+
+    def _hand_to_pygls(self, method: str, message: JsonObject, request: _InFlight) -> None:
+        protocol, own_id = self._server.protocol, next(self._ids)
+        if method in METHODS:
+            typed = JsonRPCRequestMessage(id=own_id, method=method, jsonrpc="2.0", params=message.get("params"))
+        elif protocol.get_message_type(method) is None:
+            raise UllageError(f"There is no method {method[:60]!r}.", code=errors.METHOD_NOT_FOUND)
+        else:
+            try:
+                typed = protocol.structure_message(
+                    message if request.client_id is _NO_ID else {**message, "id": own_id}
+                )
+            except Exception:
+                raise errors.InvalidParams(f"The parameters are not those that LSP defines for {method}.") from None
+        if isinstance(typed, JsonRPCRequestMessage) or hasattr(typed, "id"):
+            self._is_initialized |= method == types.INITIALIZE
+            self._in_flight[own_id] = request
+        else:
+            self._answer(request, {"result": None})
+        protocol.handle_message(typed)
+
+    def _cancel(self, own_id: int) -> None:
+        cancel = JsonRPCNotification(method=types.CANCEL_REQUEST, jsonrpc="2.0", params=types.CancelParams(own_id))
+        self._server.protocol.handle_message(cancel)
+
+    def _pass_on_response(self, message: JsonObject) -> None:
+        protocol = self._server.protocol
+        with suppress(Exception):  # a malformed answer to a request of ours leaves that request to its time-out
+            if "error" in message:
+                protocol.handle_message(protocol.structure_message(message))
+            else:
+                protocol.handle_message(
+                    JsonRPCResponseMessage(id=message["id"], jsonrpc="2.0", result=message["result"])
+                )
+
+    def _from_pygls(self, message: Any) -> None:
+        if hasattr(message, "method"):
+            self._write(self._server.plain(message))
+            return
+        request = self._in_flight.pop(message.id)
+        if error := getattr(message, "error", None):
+            self._answer(request, {"error": self._plain_error(error)})
+        else:
+            is_ours = hasattr(message.result, "to_wire")
+            self._answer(request, {"result": message.result if is_ours else self._server.plain(message.result)})
+        self._after_reply()
+
+    def _plain_error(self, error: types.ResponseError) -> JsonObject:
+        if error.code == errors.CANCELLED:
+            return {"code": error.code, "message": "The request was cancelled, and changed nothing."}
+        if isinstance(error.data, dict) and "traceback" in error.data:
+            return {"code": error.code, "message": "The request failed inside pygls."}
+        return {"code": error.code, "message": error.message, **({"data": error.data} if error.data else {})}
+
+    def _after_reply(self) -> None:
+        self._reply_sent.set()
+        while self._shutdowns and not self._in_flight:
+            self._answer(self._shutdowns.pop(), {"result": None})
+
+    def _answer(self, request: _InFlight, outcome: JsonObject) -> None:
+        request.sink(None if request.client_id is _NO_ID else {"jsonrpc": "2.0", "id": request.client_id, **outcome})
+
+    def _write(self, message: JsonObject | list[JsonObject] | None) -> None:
+        if message is None or self._writer.is_closing():
+            return
+        try:
+            body = jsontext.dumps(message)
+        except (ValueError, TypeError, RecursionError) as error:
+            failed_id = message.get("id") if isinstance(message, dict) else None
+            body = jsontext.dumps(_failure(failed_id, internal_error("the reply", error)))
+        self._writer.write(frame(body, headers=bool(self._framer.headers)))
+
+
+def _failure(client_id: Any, error: UllageError) -> JsonObject:
+    return {"jsonrpc": "2.0", "id": client_id, "error": error.to_wire()}
+
+
+def _envelope_fault(message: Any, *, has_bad_id: bool) -> str | None:
+    if not isinstance(message, dict):
+        return "A message is a JSON object."
+    if message.get("jsonrpc") != "2.0":
+        return 'A message needs "jsonrpc": "2.0".'
+    if has_bad_id:
+        return "An id is a string or a number."
+    is_response = "method" not in message and "id" in message and ("result" in message or "error" in message)
+    if not is_response and not isinstance(message.get("method"), str):
+        return "A request needs a method, as a string."
+    return None

@@ -1,0 +1,29 @@
+"""Which use case answers which method of the table."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from ullage_protocol import methods
+from ullage_server.runtime import context, guards, reminders, sessions
+from ullage_server.runtime.workspace import Workspace
+
+USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
+    methods.SESSION_CREATE.name: sessions.create,
+    methods.SESSION_APPEND.name: sessions.append,
+    methods.SESSION_GET.name: sessions.get,
+    methods.SESSION_UPDATE.name: sessions.update,
+    methods.SESSION_SAVE.name: sessions.save,
+    methods.SESSION_LOAD.name: sessions.load,
+    methods.SESSION_LIST.name: sessions.list_all,
+    methods.SESSION_DELETE.name: sessions.delete,
+    methods.CONTEXT_COUNT.name: context.count,
+    methods.CONTEXT_SNAPSHOT.name: context.snapshot,
+    methods.CONTEXT_REPORT.name: context.report,
+    methods.SECTION_SET.name: reminders.set_section,
+    methods.SECTION_REMOVE.name: reminders.remove_section,
+    methods.SECTION_RENDER.name: reminders.render_sections,
+    methods.INJECT_ADD.name: reminders.add_rule,
+    methods.INJECT_REMOVE.name: reminders.remove_rule,
+    methods.INJECT_CHECK.name: reminders.check_rules,
+    methods.GUARD_CHECK.name: guards.check,
+}

@@ -1,0 +1,136 @@
+"""The life of the server process: on stdio, or as the warm daemon on a private socket."""
+
+import asyncio
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from filelock import FileLock, Timeout
+
+from ullage_protocol import VERSION, methods
+from ullage_protocol.base import Params
+from ullage_protocol.daemon import DaemonStatus, Stopping
+from ullage_protocol.errors import Conflict
+from ullage_protocol.locations import build_id, socket_path
+from ullage_server.rpc.connection import Connection
+from ullage_server.rpc.dispatch import Handler
+from ullage_server.rpc.handlers import USE_CASES
+from ullage_server.rpc.stdio import CHUNK_BYTES, stdio_streams
+from ullage_server.runtime.workspace import Workspace
+
+_SECONDS_TO_WAIT_FOR_A_RIVAL = 30
+
+
+class Process:
+    def __init__(self, workspace: Workspace, config_path: str) -> None:
+        self._workspace = workspace
+        self._config_path = config_path
+        self._started = self._idle_since = time.monotonic()
+        self._build = build_id()
+        self._connections: set[Connection] = set()
+        self._is_stopping = False
+        self._changed = asyncio.Event()
+        self._stop_listening: Callable[[], None] = lambda: None
+        self._handlers: dict[str, Handler] = {name: partial(use, workspace) for name, use in USE_CASES.items()}
+        self._handlers |= {methods.DAEMON_STATUS.name: self._status, methods.DAEMON_STOP.name: self._stop_request}
+
+    async def serve_stdio(self, output: int) -> int:
+        self._stop_on_signals()
+        async with stdio_streams(output) as (reader, writer):
+            return await self._serve(reader, writer)
+
+    async def listen(self, idle_seconds: float) -> int:
+        path = socket_path()
+        lock = FileLock(f"{path}.lock", mode=0o600)
+        if not await _win(lock, path):
+            return 0
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+
+        async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            await self._serve(reader, writer)
+
+        server = await asyncio.start_unix_server(accept, path, limit=CHUNK_BYTES)
+        os.chmod(path, 0o600)
+
+        def stop_listening() -> None:
+            # At once, so that a successor can start while this process finishes its work.
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+            server.close()
+            lock.release()
+
+        self._stop_listening = stop_listening
+        self._stop_on_signals()
+        self._idle_since = time.monotonic()
+        while self._connections or not self._is_stopping:
+            self._changed.clear()
+            left = self._idle_since + idle_seconds - time.monotonic()
+            if not self._connections and left <= 0:
+                self._stop()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), None if self._connections else max(0, left))
+        return 0
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> int:
+        connection = Connection(reader, writer, self._handlers)
+        self._connections.add(connection)
+        if self._is_stopping:
+            connection.stop()
+        try:
+            return await connection.run()
+        finally:
+            self._connections.remove(connection)
+            self._idle_since = time.monotonic()
+            self._changed.set()
+
+    def _stop_on_signals(self) -> None:
+        with suppress(NotImplementedError):  # Windows
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
+
+    def _on_signal(self) -> None:
+        if self._is_stopping:
+            os._exit(1)  # asked twice; every acknowledged write is already on disk
+        self._stop()
+
+    def _stop(self) -> None:
+        if not self._is_stopping:
+            self._is_stopping = True
+            self._stop_listening()
+            for connection in self._connections:
+                connection.stop()
+            self._changed.set()
+
+    async def _stop_request(self, params: Params) -> Stopping:
+        self._stop()
+        return Stopping(pid=os.getpid())
+
+    async def _status(self, params: Params) -> DaemonStatus:
+        return DaemonStatus(
+            pid=os.getpid(),
+            version=VERSION,
+            build=self._build,
+            uptime_seconds=round(time.monotonic() - self._started, 1),
+            hot_sessions=len(self._workspace.sessions),
+            store=self._workspace.store.location,
+            config=self._config_path,
+        )
+
+
+async def _win(lock: FileLock, path: str) -> bool:
+    """Takes the right to listen, unless another daemon answers on the socket."""
+    deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_A_RIVAL
+    while time.monotonic() < deadline:
+        with suppress(Timeout):
+            lock.acquire(timeout=0)
+            return True
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(path) == 0:
+                return False
+        await asyncio.sleep(0.02)
+    raise Conflict(f"Another daemon holds {lock.lock_file} but does not answer. Stop it, or use --no-daemon.")

@@ -1,0 +1,1 @@
+"""Use cases. They reach the outside world only through `ports`."""

@@ -1,0 +1,91 @@
+"""What the runtime needs from the outside world. The methods block, and are called on worker threads."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from ullage_protocol.base import Problem
+from ullage_protocol.errors import AlreadyExists, NotFound
+from ullage_protocol.guards import Direction
+from ullage_protocol.report import SubAgents
+from ullage_server.engine.counting.meter import Meter
+from ullage_server.engine.guards.verdict import Scan
+from ullage_server.engine.session.state import Record
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a read found."""
+
+    records: Sequence[Record]
+    cursor: Any  # the store's own note of how far the reader has come
+    size: int  # of the whole session, in bytes
+    from_start: bool
+    problems: Sequence[Problem] = ()
+
+
+class Stale(Exception):
+    """Another writer got there first. Read, then try again."""
+
+
+def no_such_session(session_id: str) -> NotFound:
+    return NotFound(f"There is no session {session_id}. session/list shows those that exist.")
+
+
+def id_is_taken(session_id: str) -> AlreadyExists:
+    return AlreadyExists(f"Session {session_id} already exists. Choose another id, or delete it.")
+
+
+class Store(Protocol):
+    """A write that returns is durable. One that raises has changed nothing."""
+
+    location: str
+
+    def create(self, session_id: str, records: Sequence[Record]) -> Stored: ...
+
+    def append(self, session_id: str, cursor: Any, record: Record) -> Stored:
+        """Raises Stale unless `cursor` is at the session's end."""
+
+    def read(self, session_id: str, cursor: Any = None) -> Stored:
+        """What follows `cursor`, or everything if the session has since been replaced."""
+
+    def salvage(self, session_id: str) -> Stored:
+        """Whatever is readable, with a problem for each loss."""
+
+    def save(self, session_id: str) -> str | None:
+        """Writes a snapshot, and returns its path if it has one."""
+
+    def ids(self) -> list[str]: ...
+
+    def delete(self, session_id: str) -> None: ...
+
+
+class Transcripts(Protocol):
+    def key(self, path: str) -> str:
+        """Equal for paths that share a meter, which only one thread may use at a time."""
+
+    def read(self, path: str, format_name: str | None) -> Meter: ...
+
+    def sub_agents(self, path: str, meter: Meter) -> SubAgents | None:
+        """The transcript's own, with those that have files beside it."""
+
+
+Action = Literal["warn", "tripwire", "off"]
+
+
+@dataclass(frozen=True)
+class Guard:
+    name: str
+    scan: Scan
+    actions: Mapping[Direction, Action]
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """The user's config, as the runtime needs it."""
+
+    window_of: Callable[[str], int | None]
+    settings: Mapping[str, Any] = field(default_factory=dict)  # by wire name
+    guards: Mapping[str, Guard] = field(default_factory=dict)
+    max_hot_sessions: int = 64
+    max_hot_bytes: int = 256 * 1024 * 1024

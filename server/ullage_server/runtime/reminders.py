@@ -1,0 +1,72 @@
+"""Sections and reminder rules."""
+
+from collections.abc import Callable
+
+from ullage_protocol.base import JsonObject
+from ullage_protocol.reminders import (
+    AddRuleParams,
+    CheckRulesParams,
+    Reminders,
+    RemoveRuleParams,
+    Rendered,
+    RuleId,
+    SectionLabelParams,
+    SectionParams,
+)
+from ullage_protocol.sessions import Summary
+from ullage_protocol.settings import SessionParams
+from ullage_server.engine import sections
+from ullage_server.engine.reminders import matches
+from ullage_server.engine.session import events
+from ullage_server.engine.session.delivery import due_rules
+from ullage_server.engine.session.state import Session
+from ullage_server.runtime.workspace import Workspace
+
+
+async def _change(workspace: Workspace, session_id: str, plan: Callable[[Session], JsonObject]) -> Summary:
+    return await workspace.run(lambda: workspace.sessions.commit(session_id, plan).summary(), session_id)
+
+
+async def set_section(workspace: Workspace, params: SectionParams) -> Summary:
+    return await _change(
+        workspace, params.session_id, lambda s: events.section_set(s, params.label, params.content, params.priority)
+    )
+
+
+async def remove_section(workspace: Workspace, params: SectionLabelParams) -> Summary:
+    return await _change(workspace, params.session_id, lambda s: events.section_set(s, params.label, None))
+
+
+async def render_sections(workspace: Workspace, params: SessionParams) -> Rendered:
+    def work() -> Rendered:
+        return Rendered(text=sections.render(workspace.sessions.get(params.session_id).sections))
+
+    return await workspace.run(work, params.session_id)
+
+
+async def add_rule(workspace: Workspace, params: AddRuleParams) -> RuleId:
+    def work() -> RuleId:
+        session = workspace.sessions.commit(params.session_id, lambda s: events.rule_added(s, params.rule))
+        return RuleId(rule_id=next(reversed(session.rules)))
+
+    return await workspace.run(work, params.session_id)
+
+
+async def remove_rule(workspace: Workspace, params: RemoveRuleParams) -> RuleId:
+    await _change(workspace, params.session_id, lambda s: events.rule_removed(s, params.rule_id))
+    return RuleId(rule_id=params.rule_id)
+
+
+async def check_rules(workspace: Workspace, params: CheckRulesParams) -> Reminders:
+    session_id = params.session_id
+    if session_id is None:
+        return Reminders(reminders=[rule.content for rule in params.rules or [] if matches(rule, params)])
+    due = Reminders(reminders=[])
+
+    def plan(session: Session) -> JsonObject | None:
+        marks = due_rules(session, workspace.measure_session(session), "check")
+        due.reminders = [session.rules[rule_id].content for rule_id in marks]
+        return {"type": "checked", "marks": marks} if marks else None
+
+    await workspace.run(lambda: workspace.sessions.commit(session_id, plan, revises=False), session_id)
+    return due

@@ -1,0 +1,72 @@
+"""Blocking work on a thread, with progress and cancellation."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TypeVar
+
+import anyio.to_thread
+
+T = TypeVar("T")
+Reporter = Callable[[str, int | None], None]
+
+# Set for a request whose client wants progress. It may be called from any thread.
+reporter: ContextVar[Reporter | None] = ContextVar("reporter", default=None)
+
+_SECONDS_BETWEEN_REPORTS = 0.1
+
+
+class _Stopped(BaseException):
+    """Not an Exception, so that no handler of errors takes it for one."""
+
+
+@dataclass
+class _Job:
+    next_report: float
+    cancelled: bool = False
+    committed: bool = False
+
+
+_job: ContextVar[_Job | None] = ContextVar("job", default=None)
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """Cancelling stops `work` at its next checkpoint, and waits for that, so that no two threads share a session.
+
+    Work that has stored something is finished and answered instead: a cancelled request has changed nothing.
+    """
+    job = _Job(time.monotonic() + _SECONDS_BETWEEN_REPORTS)
+
+    def run() -> T:
+        _job.set(job)
+        checkpoint()
+        return work()
+
+    thread = asyncio.ensure_future(anyio.to_thread.run_sync(run))
+    while not thread.done():
+        try:
+            await asyncio.wait([thread])
+        except asyncio.CancelledError:
+            job.cancelled = True
+    if job.cancelled and not job.committed:
+        thread.exception()  # marks it as seen
+        raise asyncio.CancelledError
+    return thread.result()
+
+
+def checkpoint(activity: str = "", done: int = 0, total: int = 0) -> None:
+    job = _job.get()
+    if job is None:
+        return
+    if job.cancelled and not job.committed:
+        raise _Stopped
+    if activity and (report := reporter.get()) and (now := time.monotonic()) >= job.next_report:
+        job.next_report = now + _SECONDS_BETWEEN_REPORTS
+        report(activity, min(100, 100 * done // total) if total else None)
+
+
+def mark_committed() -> None:
+    if job := _job.get():
+        job.committed = True

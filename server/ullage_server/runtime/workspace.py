@@ -1,0 +1,77 @@
+"""What the use cases share: the store, the files, the config, and whose turn it is."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ullage_protocol.errors import InvalidParams, Unreadable
+from ullage_protocol.settings import Settings, SourceParams
+from ullage_server.engine.capacity import Reading
+from ullage_server.engine.counting.meter import Meter
+from ullage_server.engine.requests import Request, read_request
+from ullage_server.engine.session.delivery import with_upcoming_note
+from ullage_server.engine.session.state import Session
+from ullage_server.runtime.hot_sessions import HotSessions
+from ullage_server.runtime.ports import Preferences, Store, Transcripts
+from ullage_server.runtime.turns import Turns
+from ullage_server.runtime.work import checkpoint, in_thread
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Opened:
+    reading: Reading
+    meter: Meter
+    session: Session | None = None
+
+
+class Workspace:
+    def __init__(self, store: Store, transcripts: Transcripts, preferences: Callable[[], Preferences]) -> None:
+        self.store = store
+        self.transcripts = transcripts
+        self.preferences = preferences
+        self.sessions = HotSessions(store, preferences)
+        self.turns = Turns()
+
+    async def run(self, work: Callable[[], T], *sessions: str | None, path: str | None = None) -> T:
+        """Runs `work` on a thread, once the earlier requests about these sessions and this file are done."""
+        keys: list[Hashable] = [session for session in sessions if session is not None]
+        if path is not None:
+            keys.append(("file", self.transcripts.key(path)))
+        async with self.turns.take(*keys):
+            return await in_thread(work)
+
+    async def with_source(self, params: SourceParams, use: Callable[[Opened], T]) -> T:
+        return await self.run(lambda: use(self.open(params)), params.session_id, path=params.path)
+
+    def open(self, params: SourceParams) -> Opened:
+        if params.session_id is None:
+            meter = self.read_outside(params.path, params.request, params)
+            return Opened(self.measure(meter, params.chosen()), meter)
+        session = self.sessions.get(params.session_id)
+        return Opened(self.measure_session(session, params.chosen()), session.meter, session)
+
+    def read_outside(self, path: str | None, request: Request | None, given: Settings) -> Meter:
+        """A conversation that is not a session."""
+        defaults = self.preferences().settings
+        format_name = given.format or defaults.get("format")
+        if path is None:
+            return Meter(read_request(request if request is not None else [], format_name, given.model))
+        try:
+            return self.transcripts.read(path, format_name)
+        except InvalidParams as error:
+            raise Unreadable(f"{path}: {error.message}") from None
+
+    def measure(self, meter: Meter, *layers: Mapping[str, Any]) -> Reading:
+        """Later layers of settings override earlier ones, and all override the config."""
+        preferences = self.preferences()
+        settings = dict(preferences.settings)
+        if meter.conversation.model:
+            settings.pop("model", None)  # the config's is only a fallback
+        for layer in layers:
+            settings.update((key, value) for key, value in layer.items() if value is not None)
+        return meter.read(settings, preferences.window_of, lambda done, total: checkpoint("Counting", done, total))
+
+    def measure_session(self, session: Session, overrides: Mapping[str, Any] | None = None) -> Reading:
+        return with_upcoming_note(session, self.measure(session.meter, session.settings, overrides or {}))
