@@ -4,6 +4,7 @@ Each command is a module with `configure(parser)` and `run(args) -> exit status`
 """
 
 import argparse
+import gc
 import sys
 from importlib import import_module
 
@@ -25,6 +26,7 @@ COMMANDS = {
 
 
 def main() -> int:
+    gc.freeze()  # Spares a short process from collecting its own imports, at exit above all.
     terminal.prepare()
     try:
         try:

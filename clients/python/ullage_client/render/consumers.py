@@ -25,8 +25,8 @@ _KINDS = {
 def _sizes(page: Page, rows: Sequence[Row]) -> list[Column]:
     """Figures come first here, where labels are too ragged for the eye to follow across."""
     return [
-        figures([tokens(row["tokens"]) for row in rows]),
-        asides([share(row["tokens"], page.report["usedTokens"]) for row in rows], pad_to=5),
+        figures([tokens(row["tokens"]).rjust(6) for row in rows]),
+        asides([share(row["tokens"], page.report["usedTokens"]).rjust(5) for row in rows]),
     ]
 
 

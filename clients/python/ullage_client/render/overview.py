@@ -27,6 +27,7 @@ CATEGORIES = {
     "other": Category("Other", layout.RED),
     "unattributed": Category("Not in the log", layout.GREY),
 }
+_OFTEN_UNLOGGED = {"systemPrompt": "system prompt", "toolDefinitions": "tools"}
 _BAR_CELLS = 48
 _SPARKS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_CELLS = 60
@@ -103,8 +104,8 @@ def categories(page: Page) -> list[Line]:
     rows = breakdown(page, labels, list(counts.values()), [share(count, whole) for count in counts.values()])
     lines = [[("  ● ", CATEGORIES[key].style), *row[1:]] for key, row in zip(counts, rows, strict=True)]
     if "unattributed" in counts:
-        unseen = "text" if "systemPrompt" in counts else "system prompt"
-        meaning = f"measured, but not recorded: hidden {unseen}{'' if 'toolDefinitions' in counts else ', tools'}"
+        likely = " and ".join(name for key, name in _OFTEN_UNLOGGED.items() if key not in counts)
+        meaning = "counted by the provider" + (f", e.g. {likely}" if likely else "")
         if line_cells(beside := [*lines[-1], (f"  {meaning}", DIM)]) <= page.width:
             lines[-1] = beside
         else:
@@ -119,7 +120,7 @@ def growth(page: Page) -> list[Line]:
         return []
     details = []
     if report["growthPerCall"] is not None:
-        details.append(f"{'+' * (report['growthPerCall'] > 0)}{tokens(report['growthPerCall'])} tokens lately")
+        details.append(f"averaging {'+' * (report['growthPerCall'] > 0)}{tokens(report['growthPerCall'])} tokens")
     if report["callsLeft"] is not None:
         left = f"about {counted(report['callsLeft'], 'call')}" if report["callsLeft"] else "no calls"
         details.append(f"{left} left at this rate")

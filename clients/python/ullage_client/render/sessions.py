@@ -1,5 +1,6 @@
 """Stored sessions."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ def render_sessions(summaries: Sequence[Mapping[str, Any]], *, width: int, colou
     columns = [
         Column(column("ID", "sessionId")),
         Column(column("MESSAGES", "messageCount"), right=True, optional=True),
-        Column(column("UPDATED", "updatedAt"), optional=True),
+        Column(list(map(_to_the_second, column("UPDATED", "updatedAt"))), optional=True),
         Column(column("FORMAT", "format"), optional=True),
     ]
     header, *rows = table(columns, width, indent=0)
@@ -34,7 +35,11 @@ def render_session(summary: Mapping[str, Any], snapshot: Mapping[str, Any], *, w
         "Format": summary["format"],
         "Messages": str(summary["messageCount"]),
         "Revision": str(summary["revision"]),
-        "Created": summary["createdAt"],
-        "Updated": summary["updatedAt"],
+        "Created": _to_the_second(summary["createdAt"]),
+        "Updated": _to_the_second(summary["updatedAt"]),
     }
     return paint([*labelled(clean_json(rows), width), [], *expanded(clean_json(snapshot), width)], width, colour)
+
+
+def _to_the_second(timestamp: str) -> str:
+    return re.sub(r"\.\d+", "", timestamp)
