@@ -12,7 +12,7 @@ def test_the_examples_in_the_manual_run(tmp_path, transcript):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.DOTALL)
     assert examples
     for example in examples:
-        done = subprocess.run([sys.executable, "-X", "dev", "-c", example], cwd=tmp_path, capture_output=True)
+        done = subprocess.run([sys.executable, "-W", "error", "-c", example], cwd=tmp_path, capture_output=True)
         assert (done.returncode, done.stderr.decode()) == (0, ""), example
 
 

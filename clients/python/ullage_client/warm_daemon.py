@@ -98,7 +98,11 @@ def _attach() -> DaemonSocket:
         daemon = DaemonSocket(path)
         if status := daemon.greet("daemon/status"):
             # Our own child is as new as a daemon can be, even if files changed while it started.
-            if status["build"] == locations.build_id() or (launch and launch.process.pid == status["pid"]):
+            if launch and launch.process.pid == status["pid"]:
+                return daemon
+            if status["build"] == locations.build_id():
+                if launch:  # It lost the race. Left to finish starting, it could take over after a `daemon stop`.
+                    launch.process.terminate()
                 return daemon
             daemon.release()
             ask_if_running("daemon/stop")
