@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -19,16 +20,36 @@ def rule_cache(tmp_path_factory):
     return folder
 
 
+class SharedServer:
+    """One process for many tests, because each start takes two seconds. Its home is emptied between them."""
+
+    def __init__(self, user_home):
+        self.user_home, self.server = user_home, None
+
+    def stop(self):
+        if self.server:
+            self.server.kill()
+        self.server = None
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    shared = SharedServer(tmp_path_factory.mktemp("h"))
+    yield shared
+    shared.stop()
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path_factory, monkeypatch, rule_cache):
-    """A fresh ULLAGE_HOME, inside a fresh HOME."""
-    user_home = tmp_path_factory.mktemp("h")
+def home(request, tmp_path_factory, monkeypatch, rule_cache, shared):
+    """An empty ULLAGE_HOME, inside an empty HOME."""
+    user_home = shared.user_home if "server" in request.fixturenames else tmp_path_factory.mktemp("h")
+    shutil.rmtree(user_home)
     for name in os.environ.keys() - KEPT_VARIABLES:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(user_home))
     monkeypatch.setenv("ULLAGE_HOME", str(user_home / "u"))
     monkeypatch.setenv("KF_RULE_CACHE_DIR", str(rule_cache))
-    (user_home / "u").mkdir(mode=0o700)
+    (user_home / "u").mkdir(mode=0o700, parents=True)
     return user_home / "u"
 
 
@@ -47,8 +68,13 @@ def start_server():
 
 
 @pytest.fixture
-def server(start_server):
-    return start_server()
+def server(request, shared):
+    shared.server = shared.server or Server()
+    shared.server.notifications.clear()
+    failures = request.session.testsfailed
+    yield shared.server
+    if request.session.testsfailed > failures or shared.server.process.poll() is not None:
+        shared.stop()
 
 
 @pytest.fixture(scope="session")

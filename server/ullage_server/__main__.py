@@ -1,6 +1,7 @@
 """Starts the server, on stdio or as the warm daemon."""
 
 import argparse
+import gc
 import sys
 from contextlib import suppress
 
@@ -14,6 +15,7 @@ def main() -> int:
     parser.add_argument("--listen", action="store_true", help="be the warm daemon, on the user's private socket")
     arguments = parser.parse_args()
     output = claim_stdout()  # before any library can print
+    gc.disable()  # imports make many objects and little garbage
 
     import anyio
 
@@ -25,6 +27,8 @@ def main() -> int:
     from ullage_server.rpc.process import Process
     from ullage_server.runtime.workspace import Workspace
 
+    gc.freeze()
+    gc.enable()
     config_file = ConfigFile(config_path())
     in_memory, idle_seconds = arguments.memory, DaemonConfig().idle_seconds
     with suppress(Unreadable):  # each request reports it

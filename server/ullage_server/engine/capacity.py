@@ -40,7 +40,8 @@ class Reading:
         measured = f"the provider measured a prompt of {largest:,} tokens"
         if stated is not None:
             return window, f"The model's window is larger than {window:,}: {measured}"
-        return None, f"The catalogue's window of {window:,} is wrong for this model: {measured}. Set contextWindow"
+        remedy = "Set contextWindow (--context-window)"
+        return None, f"The catalogue's window of {window:,} is wrong for this model: {measured}. {remedy}"
 
     def reserve(self, window: int | None) -> int:
         if not self.settings.get("compactionEnabled", True):

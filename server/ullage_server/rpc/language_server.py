@@ -2,15 +2,19 @@
 
 import logging
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from pygls.lsp.server import LanguageServer
-from pygls.protocol import LanguageServerProtocol
+from pygls.protocol import LanguageServerProtocol, default_converter
 
 from ullage_protocol import VERSION
 
 # pygls logs whole message bodies, and so users' text.
 logging.getLogger("pygls").setLevel(logging.CRITICAL + 1)
+
+# Building one takes 5 ms, which every one-shot command would pay.
+_shared_converter = cache(default_converter)
 
 
 class _Protocol(LanguageServerProtocol):
@@ -23,7 +27,7 @@ class _Protocol(LanguageServerProtocol):
 
 class Server(LanguageServer):
     def __init__(self, send: Callable[[Any], None]) -> None:
-        super().__init__("ullage", VERSION, protocol_cls=_Protocol)
+        super().__init__("ullage", VERSION, protocol_cls=_Protocol, converter_factory=_shared_converter)
         assert isinstance(self.protocol, _Protocol)
         self.protocol.send = send
 

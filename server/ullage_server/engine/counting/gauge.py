@@ -125,7 +125,8 @@ class Gauge:
         entries = list(change.entries if isinstance(change, Rewritten) else self._entries)
         if isinstance(change, Reframed):
             # What has not changed keeps its settled count.
-            frame = tuple(next((old for old in self.frame if self._alike(old, new)), new) for new in change.entries)
+            costly = [entry for entry in change.entries if any(self.tariff.costs(entry)[0])]
+            frame = tuple(next((old for old in self.frame if self._alike(old, new)), new) for new in costly)
             if frame == self.frame:
                 return
             self.frame = frame

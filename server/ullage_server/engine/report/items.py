@@ -1,5 +1,6 @@
 """The context as a list of items, and the rankings drawn from it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from ullage_server.engine.view import Part
 
 _LISTED = 20
 _LABEL_CHARACTERS = 100
+_COLOUR_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _BY_KIND = {"call": "toolCalls", "result": "toolResults", "tools": "toolDefinitions", "options": "other"}
 _BY_ROLE = {"system": "systemPrompt", "user": "userMessages", "assistant": "assistantMessages"}
 
@@ -61,8 +63,11 @@ def largest(items: Iterable[Item]) -> list[LargeItem]:
 
 
 def _label(item: Item) -> str:
-    text = (item.activity.command if item.activity else "") or (item.call or item.part).text
-    words = " ".join(text[: 4 * _LABEL_CHARACTERS].split())[:_LABEL_CHARACTERS]
+    arguments = (item.call.arguments if item.call else None) or {}
+    first_argument = next((value for value in arguments.values() if isinstance(value, str)), "")
+    text = (item.activity.command if item.activity else "") or first_argument or (item.call or item.part).text
+    # Before the cut, which could leave half a colour code for no client to recognise.
+    words = " ".join(_COLOUR_CODE.sub("", text[: 20 * _LABEL_CHARACTERS]).split())[:_LABEL_CHARACTERS]
     return words or (type(item.part.media[0]).__name__.lower() if item.part.media else item.part.kind)
 
 

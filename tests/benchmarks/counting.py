@@ -1,0 +1,69 @@
+"""How well a prompt's size is predicted before its usage is known: `python -m tests.benchmarks.counting`."""
+
+import json
+import os
+from pathlib import Path
+from statistics import median, quantiles
+from typing import NamedTuple
+
+from ullage_server.adapters.transcript_files import TranscriptFiles
+from ullage_server.engine.conversation import Answered, Entry
+from ullage_server.engine.counting.meter import Meter
+from ullage_server.engine.requests import read_request
+
+
+class Row(NamedTuple):
+    name: str
+    cases: int
+    ullage: float
+    ullage_p90: float
+    chars_over_4: float
+
+
+def row(name, pairs):
+    ours, naive = zip(*pairs, strict=True)
+    return Row(name, len(pairs), median(ours), quantiles(ours, n=10, method="inclusive")[-1], median(naive))
+
+
+def gauge_of(meter):
+    return meter.read({}, lambda model: None).gauge
+
+
+def replay(path):
+    """For each call, the errors as a share of the prompt's growth. A gauge notes each prediction before it learns."""
+    meter = TranscriptFiles().read(str(path), None)
+    calls, last, since = iter(gauge_of(meter).calls), 0, []
+    for change in meter.conversation.history:
+        if isinstance(change, Entry) and change.view.sent:
+            since.append(change)
+        elif isinstance(change, Answered):
+            call = next(calls)
+            while since and since[-1].view.role == "assistant":
+                since.pop()
+            naive = last + sum(len(part.text) for entry in since for part in entry.view.parts) / 4
+            if call.growth:
+                yield abs((call.predicted - call.prompt) / call.growth), abs((naive - call.prompt) / call.growth)
+            last, since = call.prompt + change.usage.output, []
+
+
+def recorded(path):
+    """For each text-only request, the errors as a share of the whole prompt."""
+    for line in path.read_text(encoding="utf-8").split("\n"):
+        if line and not (call := json.loads(line))["has_media"] and not call["has_reasoning"]:
+            conversation, actual = read_request(call["request"], None, None), call["input_tokens"]
+            characters = sum(len(part.text) for entry in conversation.entries for part in entry.view.parts)
+            characters += len(conversation.frame.system_text) + len(json.dumps(call["request"].get("tools", "")))
+            yield abs(gauge_of(Meter(conversation)).used - actual) / actual, abs(characters / 4 - actual) / actual
+
+
+def measure(corpus):
+    for agent in ("pi", "claude-code", "codex"):
+        yield row(agent, [pair for path in sorted((corpus / agent).glob("*.jsonl")) for pair in replay(path)])
+    for path in sorted((corpus / "cassettes").glob("*.jsonl")):
+        yield row(path.stem, list(recorded(path)))
+
+
+if __name__ == "__main__":
+    print("| Data | Cases | Median error | 90th percentile | Median of characters / 4 |\n|---|---|---|---|---|")
+    for name, cases, *errors in measure(Path(os.environ["ULLAGE_CORPUS"])):
+        print(f"| {name} | {cases} | {' | '.join(f'{error:.1%}' for error in errors)} |")

@@ -1,0 +1,23 @@
+import json
+
+import jsonschema
+import pytest
+
+from tests.support import ROOT
+from ullage_protocol.describe import generated_files
+from ullage_protocol.methods import METHODS
+
+
+@pytest.mark.parametrize("relative", generated_files())
+def test_generated_files_are_current(relative):
+    assert (ROOT / relative).read_text() == generated_files()[relative], "run python -m ullage_protocol.describe"
+
+
+def test_every_example_runs_and_matches_its_schema(server):
+    document = json.loads((ROOT / "protocol/openrpc.json").read_text())
+    assert [method["name"] for method in document["methods"]] == list(METHODS)
+    for method in document["methods"]:
+        params = {param["name"]: param["value"] for param in method["examples"][0]["params"]}
+        result = server.call(method["name"], **params)
+        jsonschema.validate(result, {**method["result"]["schema"], "components": document["components"]})
+    assert server.process.wait(10) == 0
