@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from ullage_protocol import context, daemon, guards, reminders, report, sessions
+from ullage_protocol import context, daemon, fitting, guards, reminders, report, sessions
 from ullage_protocol.base import JsonObject, Params, Result
 from ullage_protocol.errors import (
     AlreadyExists,
+    CannotFit,
     Conflict,
     LimitReached,
+    ModelError,
     NotFound,
     TooLarge,
     UllageError,
@@ -22,6 +24,8 @@ P = ParamSpec("P")
 R = TypeVar("R", bound=Result)
 
 METHODS: dict[str, "Method[..., Any]"] = {}
+# Those that the server sends to a client.
+CLIENT_METHODS: dict[str, "Method[..., Any]"] = {}
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,10 @@ class Method(Generic[P, R]):
     errors: tuple[type[UllageError], ...]
     # A test sends the examples to one server, in table order.
     example: JsonObject
+    to_client: bool = False
 
     def __post_init__(self) -> None:
-        METHODS[self.name] = self
+        (CLIENT_METHODS if self.to_client else METHODS)[self.name] = self
 
     @property
     def params_model(self) -> type[Params]:
@@ -70,7 +75,7 @@ SESSION_APPEND = Method(
 )
 SESSION_GET = Method(
     "session/get",
-    SessionParams,
+    sessions.GetParams,
     sessions.SessionContents,
     "The request to send next, with changed sections and due reminders appended.",
     _WRITE,
@@ -111,6 +116,49 @@ CONTEXT_SNAPSHOT = Method(
 )
 CONTEXT_REPORT = Method(
     "context/report", report.ReportParams, report.Report, "What fills the window.", _READ_SOURCE, _DEMO
+)
+CONTEXT_LINT = Method(
+    "context/lint", fitting.LintParams, fitting.Linted, "What a provider would reject.", _READ_SOURCE, _DEMO
+)
+CONTEXT_FIT = Method(
+    "context/fit",
+    fitting.FitParams,
+    fitting.Fitted,
+    "The request to send next: valid, and within the budget. A session keeps the edits.",
+    (CannotFit, TooLarge, *_WRITE),
+    {**_DEMO, "budget": 20000},
+)
+CONTEXT_PIN = Method(
+    "context/pin",
+    fitting.PinParams,
+    sessions.Summary,
+    "Keep a message through every compaction, or stop doing so.",
+    _WRITE,
+    {**_DEMO, "index": 0},
+)
+CONTEXT_COMPACT = Method(
+    "context/compact",
+    fitting.CompactParams,
+    fitting.Compacted,
+    "Run one strategy. The result need not fit, and is not repaired.",
+    (ModelError, Conflict, TooLarge, *_WRITE),
+    {**_DEMO, "strategy": {"kind": "slidingWindow", "windowSize": 0, "maxTokens": 10}},
+)
+CONTEXT_RECALL = Method(
+    "context/recall",
+    fitting.RecallParams,
+    fitting.RecallPage,
+    "Get back what a compaction removed.",
+    _READ,
+    {**_DEMO, "query": "hello"},
+)
+SESSION_UNDO = Method(
+    "session/undo",
+    SessionParams,
+    sessions.Summary,
+    "Take back the last compaction, and keep the messages that came after it.",
+    _WRITE,
+    _DEMO,
 )
 SECTION_SET = Method(
     "section/set",
@@ -168,3 +216,13 @@ SESSION_DELETE = Method(
 )
 DAEMON_STATUS = Method("daemon/status", Params, daemon.DaemonStatus, "Describe this server process.", (), {})
 DAEMON_STOP = Method("daemon/stop", Params, daemon.Stopping, "Finish the work in flight, then exit.", (), {})
+
+CLIENT_COMPLETE = Method(
+    "client/complete",
+    fitting.CompleteParams,
+    fitting.Completion,
+    "Sent by the server when the summarizer is `client`. Answer it with your own model.",
+    (),
+    {"system": "Summarise.", "messages": [{"role": "user", "content": "The record."}], "maxTokens": 1024},
+    to_client=True,
+)

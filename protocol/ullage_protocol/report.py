@@ -94,7 +94,7 @@ class ProviderSection(Result):
 
 
 class LargeItem(Result):
-    index: int = Field(description="The message's position in the current context, from 0.")
+    index: int = Field(description="Into the request's messages.")
     category: str = Field(description="A key of `categories`.")
     tool: str | None
     file: str | None
@@ -122,6 +122,14 @@ class Call(Result):
     prompt_tokens: int
     growth: int | None = Field(description="Since the call before. Null for the first, and after an edit.")
     compacted: bool = Field(description="A compaction came just before this call.")
+
+
+class Compaction(Result):
+    tokens_before: int
+    tokens_after: int
+    removed: int = Field(description="Messages.")
+    shortened: int = Field(description="Messages that stayed, with a part cut or cleared.")
+    handles: str | None = Field(description="In a session, a range for `context/recall` that spans them.")
 
 
 class SubAgents(Result):
@@ -161,6 +169,7 @@ class Report(Snapshot):
     timeline: list[Call] = Field(description="Every measured call on the active branch, oldest first.")
     growth_per_call: int | None = Field(description="The mean over the last 20 calls.")
     calls_left: int | None = Field(description="Headroom divided by `growthPerCall`.")
+    compactions: list[Compaction] = Field(description="Oldest first.")
     sub_agents: SubAgents | None
     source: Origin
     problems: list[Problem]

@@ -8,6 +8,7 @@ from ullage_protocol.base import JsonObject, Params, Problem, Result
 from ullage_protocol.context import Snapshot
 from ullage_protocol.prompt import PromptOptions
 from ullage_protocol.settings import FormatName, SessionId, SessionParams, Settings
+from ullage_protocol.strategies import Strategy
 
 
 class SessionFields(Settings, Params):
@@ -15,6 +16,7 @@ class SessionFields(Settings, Params):
     custom: JsonObject | None = Field(default=None, description="Your own values, merged by key. Null removes a key.")
     system: str | list[JsonObject] | None = Field(default=None, description="The system prompt, as text or blocks.")
     tools: list[JsonObject] | None = Field(default=None, description="Tool definitions, in the provider's own form.")
+    policy: Strategy | None = Field(default=None, description="`context/fit` runs it first, when its trigger fires.")
     prompt_options: PromptOptions | None = None
     provider_sections: list[JsonObject] | None = Field(
         default=None,
@@ -44,6 +46,10 @@ class UpdateParams(SessionFields):
     """Only what is given changes. Null clears a setting."""
 
     session_id: SessionId
+
+
+class GetParams(SessionParams):
+    peek: bool = Field(default=False, description="Only look: append nothing, and take no request to have been sent.")
 
 
 class AppendParams(SessionParams):
@@ -87,6 +93,7 @@ class SessionState(Result):
     token_usage: TokenUsage
     event_count: int = Field(description="Changes since the session was created.")
     custom: JsonObject
+    pinned: list[int] = Field(description="Indexes into the request's messages.")
 
 
 class SessionContents(Summary):

@@ -40,6 +40,9 @@ class Settings(Input):
     chars_per_token: Annotated[float, Field(ge=0.01, le=1000)] | None = Field(
         default=None, description="UTF-8 bytes a token, for `ratio`. Default 4."
     )
+    low_water_percent: Annotated[float, Field(ge=10, le=100)] | None = Field(
+        default=None, description="A session that is over its budget is compacted down to this share of it. Default 70."
+    )
 
     def chosen(self) -> JsonObject:
         """The settings that were given, by wire name. Null stands for one that was cleared."""

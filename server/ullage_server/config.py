@@ -16,6 +16,7 @@ from ullage_protocol.locations import ullage_home
 from ullage_protocol.settings import Settings, Tokens
 from ullage_server.adapters.catalogue import catalogue_window
 from ullage_server.adapters.kingfisher import Kingfisher
+from ullage_server.adapters.models import Api, SdkModel
 from ullage_server.adapters.patterns import Patterns
 from ullage_server.engine.guards.verdict import Scan
 from ullage_server.runtime.ports import Action, Guard, Preferences
@@ -26,6 +27,17 @@ Positive = Annotated[int, Field(gt=0)]
 class GuardConfig(Input):
     patterns: list[str] | dict[str, str] = Field(default_factory=list)
     verdict: Action | dict[Direction, Action] | None = None
+
+
+class ModelConfig(Input):
+    api: Api
+    model: str
+    base_url: str | None = None
+    api_key_env: str | None = None
+    context_window: Positive | None = None
+    max_tokens: Positive | None = None
+    timeout_seconds: Annotated[float, Field(gt=0)] = 120
+    max_retries: Annotated[int, Field(ge=0)] = 2
 
 
 class StoreConfig(Input):
@@ -41,6 +53,7 @@ class DaemonConfig(Input):
 class Config(Settings):
     windows: dict[str, Tokens] = Field(default_factory=dict)
     guards: dict[str, GuardConfig] = Field(default_factory=dict)
+    models: dict[str, ModelConfig] = Field(default_factory=dict)
     store: StoreConfig = Field(default_factory=StoreConfig)
     daemon: DaemonConfig = Field(default_factory=DaemonConfig)
 
@@ -90,8 +103,19 @@ class ConfigFile:
 
     def _wire(self, config: Config) -> Preferences:
         windows = {model.lower(): window for model, window in config.windows.items()}
+
+        def window_of(model: str) -> int | None:
+            return windows[model.lower()] if model.lower() in windows else catalogue_window(model)
+
+        models = {
+            name: SdkModel(
+                name, window=each.context_window or window_of(each.model), **each.model_dump(exclude={"context_window"})
+            )
+            for name, each in config.models.items()
+        }
         return Preferences(
-            window_of=lambda model: windows[model.lower()] if model.lower() in windows else catalogue_window(model),
+            window_of=window_of,
+            models=models,
             settings=config.chosen(),
             guards=self._guards(config),
             max_hot_sessions=config.store.max_hot_sessions,

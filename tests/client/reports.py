@@ -29,6 +29,7 @@ def bare_report(categories=None, **changes):
         "toolDefinitions": {"count": 0, "tokens": 0, "tools": []},
         **dict.fromkeys(("growthPerCall", "callsLeft", "subAgents")),
         "source": {"kind": "pi", "format": "pi", "messageCount": 4, "cwd": "/project"},
+        "compactions": [],
         "problems": [],
         **changes,
     }
@@ -50,6 +51,7 @@ def rich_report(text="words"):
         {"systemPrompt": 2000, "toolDefinitions": 280, "toolResults": 4000, "unattributed": 1720},
         modelName=text,
         compacted=True,
+        compactions=[{"tokensBefore": 19000, "tokensAfter": 7000, "removed": 40, "shortened": 2, "handles": "m1-m44"}],
         approximationNote=f"Approximate {text}",
         systemPromptBreakdown={
             "base": 1000,

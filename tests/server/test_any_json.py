@@ -7,7 +7,10 @@ from hypothesis import strategies as st
 
 from ullage_protocol.errors import UllageError
 from ullage_protocol.prompt import PromptOptions
+from ullage_server.engine.compaction.fit import Goal, fit
+from ullage_server.engine.compaction.job import Job
 from ullage_server.engine.counting.meter import Meter
+from ullage_server.engine.editing.scale import Scale
 from ullage_server.engine.formats import FORMATS
 from ullage_server.engine.report import build_report
 from ullage_server.engine.requests import read_request
@@ -51,6 +54,9 @@ def check(conversation, counter):
     report = build_report(reading, PromptOptions(), [], None)
     assert sum(dict(report.categories).values()) == report.used_tokens
     assert min(dict(report.categories).values()) >= 0
+    for budget in (10_000, reading.used // 2):
+        plan = fit(Job(conversation, Scale(reading.gauge, conversation)), Goal(budget))
+        assert not plan.draft.edits or plan.draft.size <= budget
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)

@@ -160,3 +160,34 @@ def test_accuracy_on_real_data(corpus):
         "anthropic-messages": 0.10,
     }
     assert {name: errors[name] for name, limit in limits.items() if errors[name] > limit} == {}
+
+
+def used(server, **params):
+    return server.call("session/append", sessionId="s", **params)["snapshot"]["usedTokens"]
+
+
+def test_usage_that_comes_with_the_next_message_is_for_the_reply_before(server):
+    server.call("session/create", sessionId="s", request=[user("a"), assistant("word " * 1000)], model="gpt-4o")
+    assert used(server, messages=[user("word " * 5000)], usage={"prompt_tokens": 8, "completion_tokens": 1000}) > 6000
+
+
+def test_a_prompt_that_was_measured_and_is_then_supplied_counts_once(server):
+    measured(server, 10_020, sessionId="s", model="gpt-4o")
+    server.call("session/update", sessionId="s", system="word " * 10_000)
+    assert used(server, messages=[]) == pytest.approx(10_020, abs=10)
+
+
+def test_nothing_before_a_providers_own_summary_counts(server):
+    server.call(
+        "session/create", sessionId="s", system="Be brief.", request=[user("word " * 50_000)], format="anthropic"
+    )
+    reply = assistant([{"type": "compaction", "content": "word " * 500}, {"type": "text", "text": "Done."}])
+    assert used(server, messages=[reply], usage={"input_tokens": 560, "output_tokens": 6}) == 566
+    server.call("session/update", sessionId="s", system="Be very brief.")
+    snapshot = server.call("context/snapshot", sessionId="s")
+    assert (snapshot["usedTokens"], snapshot["compacted"]) == (pytest.approx(566, abs=10), True)
+
+
+def test_the_window_is_checked_under_any_name_for_the_model(server):
+    measured(server, 300_000, sessionId="s", model="claude-sonnet-4-20250514")
+    assert "wrong" in server.call("context/snapshot", sessionId="s", model="claude-sonnet-4")["approximationNote"]

@@ -1,9 +1,11 @@
 import json
+import os
 import random
 import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +18,12 @@ def texts(server, session="s"):
 
 def append(server, text):
     return server.call("session/append", sessionId="s", messages=[user(text)])
+
+
+def cool(server):
+    """Pushes every other session out of the server's memory."""
+    Path(os.environ["ULLAGE_HOME"], "config.toml").write_text("[store]\nmax_hot_sessions = 1")
+    server.call("session/delete", sessionId=server.call("session/create")["sessionId"])
 
 
 @pytest.fixture
@@ -91,7 +99,8 @@ def test_a_torn_tail_is_repaired(journal, start_server):
     assert texts(server) == ["one", "two", "three", "four"]
 
 
-def test_other_damage_is_reported_kept_and_can_be_salvaged(server, journal):
+def test_other_damage_is_reported_kept_and_can_be_salvaged(start_server, journal):
+    server = start_server()
     damaged = journal.read_bytes().replace(b'"two"', b'"tw0"')
     journal.write_bytes(damaged)
     server.call("session/create", sessionId="fine")
@@ -108,6 +117,7 @@ def test_other_damage_is_reported_kept_and_can_be_salvaged(server, journal):
 @pytest.mark.parametrize("harm", ["flip", "cut", "delete", "snapshot"])
 def test_snapshot_and_journal_cover_for_each_other(server, journal, harm):
     server.call("session/save", sessionId="s")
+    cool(server)
     victim = journal.with_suffix(".json") if harm == "snapshot" else journal
     damaged = victim.read_bytes()[:300] if harm == "cut" else victim.read_bytes().replace(b'"two"', b'"tw0"')
     victim.unlink() if harm == "delete" else victim.write_bytes(damaged)
@@ -123,6 +133,7 @@ def test_no_flipped_byte_is_misread(server, journal):
     line_ends = [place for place, byte in enumerate(whole) if byte == 10]
     for place in [*range(0, len(whole), 11), *line_ends]:
         journal.write_bytes(whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :])
+        cool(server)
         server.begin("session/load", sessionId="s")
         if "error" in (reply := server.receive()):
             assert reply["error"]["data"]["kind"] == "unreadable"
@@ -142,3 +153,13 @@ def test_a_write_that_runs_out_of_room_changes_nothing(server, journal):
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     append(server, "four")
     assert server.call("session/load", sessionId="s")["messageCount"] == 4
+
+
+@pytest.mark.parametrize("harm", ["flip", "cut"])
+def test_a_hot_session_rebuilds_its_damaged_journal(server, journal, harm):
+    whole = journal.read_bytes()
+    journal.write_bytes(whole.replace(b'"one"', b'"0ne"') if harm == "flip" else b"".join(whole.splitlines(True)[:-1]))
+    append(server, "four")
+    assert server.call("session/save", sessionId="s")["problems"]
+    cool(server)
+    assert texts(server) == ["one", "two", "three", "four"]

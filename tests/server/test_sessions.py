@@ -117,3 +117,24 @@ def test_recorded_requests_come_back_equal(server, corpus):
     for request in (json.loads(line)["request"] for line in lines):
         session = server.call("session/create", request=request)["sessionId"]
         assert server.call("session/get", sessionId=session)["request"] == request
+
+
+def test_a_new_system_prompt_removes_no_other_message(server):
+    policy = {"role": "developer", "content": "policy"}
+    for request, key in [
+        ({"instructions": "old", "input": [policy]}, "input"),
+        ([{"role": "system", "content": "old"}, policy], "messages"),
+    ]:
+        session = server.call("session/create", request=request)["sessionId"]
+        for prompt in ("new", "new", "newer"):
+            server.call("session/update", sessionId=session, system=prompt)
+        assert server.call("session/get", sessionId=session)["request"][key][-1] == policy
+
+
+def test_a_peek_is_not_taken_for_a_request_sent(server):
+    server.call("session/create", sessionId="s", request={"system": "x", "messages": [user("a")]})
+    server.call("session/get", sessionId="s")
+    server.call("section/set", sessionId="s", label="L", content="c")
+    server.call("session/get", sessionId="s", peek=True)
+    server.call("session/append", sessionId="s", messages=[assistant("b")])
+    assert server.call("session/get", sessionId="s")["request"]["system"] == "x"

@@ -309,7 +309,13 @@ def test_neuron_import(server, tmp_path, indent):
     server.call("session/create", path=str(path))
     got = server.call("session/get", sessionId="old-1")
     assert (got["createdAt"], got["updatedAt"]) == ("2026-01-02T03:04:05.123456Z", "2026-01-02T04:00:00.000000Z")
-    assert got["state"] | {"tokenUsage": 0} == {"cwd": "/srv", "tokenUsage": 0, "eventCount": 4, "custom": {"n": None}}
+    assert got["state"] | {"tokenUsage": 0} == {
+        "cwd": "/srv",
+        "tokenUsage": 0,
+        "eventCount": 4,
+        "custom": {"n": None},
+        "pinned": [],
+    }
     assert got["state"]["tokenUsage"]["inputTokens"] == 90_000
     result = {"type": "tool_result", "tool_use_id": "t", "content": text("no"), "is_error": True}
     assert got["request"]["messages"][2] == user([result])
@@ -339,3 +345,19 @@ def test_every_real_file_reads_and_imports_alike(server, corpus):
         imported = server.call("context/report", sessionId=server.call("session/create", path=str(path))["sessionId"])
         for key in ("usedTokens", "categories", "approximationNote", "contextWindow"):
             assert imported[key] == report[key], (path.name, key)
+
+
+def test_losing_a_line_that_a_compaction_rests_on_does_not_lose_the_compaction(read):
+    pi = pi_chain(*map(pi_user, "abc"), {"type": "compaction", "summary": "s", "firstKeptEntryId": "e2"})
+    assert read([PI_HEADER, pi[0], "damaged", *pi[2:]])[0] == ["s", "c"]
+    old = [claude_user("u", None, "task"), claude_reply("a", "u", "m", text("old")[0], 20_000)]
+    texts, report = read([*old, "damaged", claude_user("s", "lost", "summary", isCompactSummary=True)])
+    assert (texts, report["compacted"]) == (["summary"], True)
+
+
+def test_claude_codes_unlogged_prompt_outlives_a_rewind_and_a_drop_in_usage(read):
+    start = [claude_user("u", None, "task"), claude_reply("a", "u", "m", text("old")[0], 20_000)]
+    assert read([*start, claude_user("again", None, "new task")])[1]["usedTokens"] > 19_900
+    grown = [claude_user("v", "a", "word " * 9000), claude_reply("b", "v", "n", text("x")[0], 29_500)]
+    dropped = [claude_user("w", "b", "go"), claude_reply("c", "w", "o", text("y")[0], 21_000)]
+    assert read([*start, *grown, *dropped])[1]["categories"]["unattributed"] > 19_900

@@ -112,6 +112,10 @@ class FileStore:
                         return Stored(found.records, found.cursor, found.cursor.end, from_start=False)
             return self._read_all(session_id)
 
+    def mend(self, session_id: str, known: Sequence[Record]) -> Stored:
+        with self._locked(session_id, writing=False):
+            return self._read_all(session_id, known=known)
+
     def salvage(self, session_id: str) -> Stored:
         with self._locked(session_id, writing=False):
             records, losses = self._gather(session_id, self._snapshot(session_id)[0])
@@ -123,7 +127,7 @@ class FileStore:
         except FileNotFoundError:
             return [], Cursor(), 0
 
-    def _read_all(self, session_id: str, *, must_repair: bool = False) -> Stored:
+    def _read_all(self, session_id: str, *, must_repair: bool = False, known: Sequence[Record] = ()) -> Stored:
         self._require(session_id)
         path = self._path(session_id)
         saved, cursor, crc = self._snapshot(session_id)
@@ -134,12 +138,21 @@ class FileStore:
         with suppress(FileNotFoundError), path.open("rb") as file:
             if zlib.crc32(file.read(cursor.end)) == crc:
                 found = journal.scan(file, cursor, path.stat().st_size)
-                if found.is_whole and (saved or found.records):
+                records = [*saved, *found.records]
+                was_cut = len(records) < len(known) and records[:1] == list(known[:1])
+                if found.is_whole and records and not was_cut:
                     if found.tail:
                         message = "The journal ends in an unfinished write, which was left out."
                         problems.append(Problem(message=message, path=str(path), session_id=session_id))
-                    return Stored([*saved, *found.records], found.cursor, found.cursor.end, True, problems)
+                    return Stored(records, found.cursor, found.cursor.end, True, problems)
+        if not saved and not path.exists():
+            raise Unreadable(
+                f"{snapshot} is damaged, or is not ullage's. To import a file, give session/create its path."
+            )
         records, losses = self._gather(session_id, saved)
+        # `known` may be of an earlier session with this id.
+        if known and all(known[record.sequence - 1] == record for record in records if record.sequence <= len(known)):
+            records, losses = self._gather(session_id, max(saved, list(known), key=len))
         if losses:
             raise Unreadable(
                 f"Session {session_id} is damaged, and {path} was left as it is. {losses[0].message} "

@@ -91,7 +91,7 @@ class FollowedFile:
             lines.read(source, 0 if is_packed else size)
             conversation = lines.reader.conversation()
         except Unreadable as error:
-            raise document_error or error from None
+            raise (document_error if document_error and first_line else error) from None
         if document_error and conversation.kind == "request":
             raise document_error  # one line of a damaged document can pass for a whole conversation
         self._lines = None if is_packed else lines

@@ -35,7 +35,10 @@ class Kingfisher:
 
     def scan(self, text: str) -> Iterator[Span]:
         data = _UNSCANNABLE.sub(" ", text).encode()
-        found = [finding.to_dict() for finding in self._ready().scan(data) if finding.visible]
+        all_found = self._ready().scan(data)
+        # A rule for a pair, such as an AWS key id and its secret, shows only the first.
+        has_pair = any(finding.visible for finding in all_found)
+        found = [each.to_dict() for each in all_found if each.visible or (has_pair and "secret" in each.rule_id)]
         places = {(f["location"]["start_offset"], f["location"]["end_offset"]): f["rule_id"] for f in found}
         points = code_points(data, [offset for place in places for offset in place])
         for (start, end), rule in places.items():

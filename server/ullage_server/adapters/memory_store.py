@@ -46,6 +46,9 @@ class MemoryStore:
             start = cursor.length if cursor and cursor.records is held else 0
             return Stored(held[start:], _Cursor(held, len(held)), 0, from_start=start == 0)
 
+    def mend(self, session_id: str, known: Sequence[Record]) -> Stored:
+        return self.read(session_id)
+
     def salvage(self, session_id: str) -> Stored:
         return self.read(session_id)
 

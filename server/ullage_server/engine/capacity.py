@@ -34,7 +34,9 @@ class Reading:
         stated = self.settings.get("contextWindow", self.conversation.window)
         window = stated if stated is not None else self.catalogue(self.model) if self.model else None
         prompts = self.gauge.largest_prompts
-        largest = max(prompts.get(None, 0), prompts.get(self.model, 0))
+        largest = max(
+            prompts.get(None, 0), prompts.get(self.model, 0), self.gauge.calls[-1].prompt if self.gauge.anchored else 0
+        )
         if not window or largest <= window:
             return window or None, None
         measured = f"the provider measured a prompt of {largest:,} tokens"

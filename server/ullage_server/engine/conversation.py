@@ -1,7 +1,7 @@
 """A conversation: the current context, and the changes that led to it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -24,8 +24,14 @@ class Entry:
     view: View
     line: int | None = None  # in its transcript
     serial: int | None = None  # in its session, among all messages that it has ever held
+    origin: "Entry | None" = None  # the message as it came, if this is an edited copy
+    terms: tuple[tuple[str, float], ...] | None = None  # the names in it, once a digest has looked
     # The last tariff that counted this entry, and what it found. A message is tokenised once.
     counted: tuple[Any, Any] | None = None
+
+    @property
+    def original(self) -> "Entry":
+        return self.origin or self
 
     @classmethod
     def of(cls, message_format: Format, message: JsonObject, line: int | None = None) -> "Entry":
@@ -38,6 +44,7 @@ class Answered:
 
     usage: Usage
     model: str | None = None
+    in_message: bool = False  # found in the reply itself, so it may be of some other request
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +53,7 @@ class Rewritten:
 
     entries: tuple[Entry, ...]
     compaction: bool = False
+    undo: bool = False  # takes back the last compaction
 
 
 @dataclass(frozen=True)
@@ -95,6 +103,8 @@ class Conversation:
     starts_midway: bool = False  # the source leaves out earlier messages
     sub_agents: SubAgents | None = None
     sub_agent_ids: list[str] = field(default_factory=list)  # of those that have files of their own
+    hidden: int = 0  # what the source leaves out, as measured by a call that is not in `history`
+    is_bare_list: bool = False
     imported: Imported | None = None
     problems: list[Problem] = field(default_factory=list)
 
@@ -102,11 +112,12 @@ class Conversation:
         self.history.append(change)
         if isinstance(change, Entry):
             self.entries.append(change)
+            self.compactions += change.view.supersedes_history
         elif isinstance(change, Answered):
             self.model = change.model or self.model
         elif isinstance(change, Rewritten):
             self.entries = list(change.entries)
-            self.compactions += change.compaction
+            self.compactions += change.compaction - change.undo
         else:
             self.frame = change.frame
             self.model = as_text(change.frame.fields.get("model")) or self.model
@@ -114,6 +125,17 @@ class Conversation:
     def extend(self, changes: Iterable[Change]) -> None:
         for change in changes:
             self.apply(change)
+
+    @property
+    def first_index(self) -> int:
+        """Of the first entry among a request's messages: a format may put the system prompt before it."""
+        first = [entry.message for entry in self.entries[:1]]
+        composed = self.format.compose(self.frame, first)[self.format.messages_key]
+        return len(composed) - len(first) if isinstance(composed, list) else 0
+
+    def without_usage(self) -> "Conversation":
+        history: list[Change] = [Reframed(self.frame), *self.entries]
+        return replace(self, entries=list(self.entries), history=history, hidden=0, starts_midway=False)
 
     def request(self) -> JsonObject:
         return self.format.compose(self.frame, [entry.message for entry in self.entries])

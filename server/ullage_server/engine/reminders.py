@@ -59,6 +59,9 @@ class Schedule:
                 fired[rule_id] = mark
         return fired
 
+    def record(self, fired: dict[str, Mark]) -> None:
+        self.marks.update((rule_id, dict(mark)) for rule_id, mark in fired.items())
+
     def rearm_above(self, tokens: int) -> None:
         """The context has been seen at `tokens`, so higher thresholds can be crossed again."""
         for rule_id, mark in self.marks.items():

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.conversation import Answered, Change, Conversation, Entry, Reframed, Rewritten
+from ullage_server.engine import marks
+from ullage_server.engine.conversation import Answered, Change, Conversation, Entry, Reframed
 from ullage_server.engine.formats import FORMATS, PI, check_messages, evident_format, likely_format
 from ullage_server.engine.formats.base import Format, Frame
 from ullage_server.engine.loose_json import as_objects, as_text
@@ -25,11 +26,13 @@ def read_request(request: Request, format_name: str | None, model: str | None) -
     frame, messages = (Frame(), request) if isinstance(request, list) else found.split(request)
     check_messages(found, messages)
     conversation = Conversation(found, "request", starts_midway=bool(fields.get("previous_response_id")))
+    conversation.is_bare_list = isinstance(request, list)
     conversation.apply(Reframed(frame))
     entries = [Entry.of(found, message) for message in messages]
-    if any(message.get("role") == "compactionSummary" for message in messages):
-        conversation.apply(Rewritten((), compaction=True))
-    conversation.extend(with_own_usage(found, entries))
+    was_fitted = any(marks.shows_an_edit(part.text) for entry in entries for part in entry.view.parts)
+    conversation.compactions = was_fitted or any(message.get("role") == "compactionSummary" for message in messages)
+    # A fitted request's replies still hold the usage of the longer prompts that they answered.
+    conversation.extend(entries if was_fitted else with_own_usage(found, entries))
     return conversation
 
 
@@ -38,7 +41,11 @@ def own_usage(message_format: Format, entry: Entry) -> Answered | None:
     if message_format is not PI or entry.view.role != "assistant" or not entry.view.sent:
         return None
     usage = read_usage(entry.message.get("usage"))
-    return Answered(usage, as_text(entry.message.get("model")) or None) if usage and usage.prompt else None
+    return (
+        Answered(usage, as_text(entry.message.get("model")) or None, in_message=True)
+        if usage and usage.prompt
+        else None
+    )
 
 
 def with_own_usage(message_format: Format, entries: Sequence[Entry]) -> Iterator[Change]:

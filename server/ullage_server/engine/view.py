@@ -46,6 +46,10 @@ class Part:
     tools: tuple[ToolSpec, ...] = ()
     removed_tools: tuple[str, ...] = ()
 
+    @property
+    def is_provider_summary(self) -> bool:
+        return self.kind == "opaque" and self.name == "compaction"
+
 
 @dataclass(slots=True)
 class View:
@@ -56,6 +60,11 @@ class View:
     @property
     def text(self) -> str:
         return "\n".join(part.text for part in self.parts if part.kind == "text" and part.text)
+
+    @property
+    def supersedes_history(self) -> bool:
+        """Anthropic reads nothing that comes before its own summary. One with no content is a failed attempt."""
+        return self.role == "assistant" and any(part.is_provider_summary and part.text for part in self.parts)
 
     def of_kind(self, kind: PartKind) -> list[Part]:
         return [part for part in self.parts if part.kind == kind]

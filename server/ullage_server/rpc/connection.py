@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from lsprotocol import types
-from pygls.protocol import JsonRPCNotification, JsonRPCRequestMessage, JsonRPCResponseMessage
+from pygls.protocol import JsonRPCNotification, JsonRPCRequestMessage
 
 from ullage_protocol import errors, jsontext
 from ullage_protocol.base import JsonObject
@@ -17,6 +17,7 @@ from ullage_protocol.methods import METHODS
 from ullage_server.rpc.dispatch import Handler, as_feature, internal_error
 from ullage_server.rpc.language_server import Server
 from ullage_server.rpc.stdio import CHUNK_BYTES
+from ullage_server.runtime.summaries import ask_client
 
 # Past either limit the server stops reading until the client catches up.
 MAX_IN_FLIGHT = 128
@@ -46,6 +47,7 @@ class Connection:
         # pygls sees ids of our own, so that any id, a repeated one or none at all can be tracked.
         self._ids = itertools.count(1)
         self._in_flight: dict[int, _InFlight] = {}
+        self._asked: dict[str, asyncio.Future[Any]] = {}
         self._shutdowns: list[_InFlight] = []
         self._reply_sent = asyncio.Event()
         self._is_initialized = self._is_shut_down = self._is_stopping = False
@@ -53,11 +55,15 @@ class Connection:
 
     async def run(self) -> int:
         """Serves until the input ends, `exit` or `stop`; then answers all that is in flight. Gives the exit status."""
+        ask_client.set(self.ask)
         data = b"?"
         while data and not self._is_stopping:
             data = await self._read()
             for body in self._framer.feed(data) if data or not self._is_stopping else ():
                 await self._receive(body)
+        self._is_stopping = True
+        for request_id in list(self._asked):
+            self._pass_on_response({"id": request_id, "error": {"message": "The client has gone."}})
         await self._until_in_flight(0)
         self._writer.close()
         with suppress(OSError):
@@ -70,6 +76,20 @@ class Connection:
 
     def notify(self, method: str, params: JsonObject) -> None:
         self._write({"jsonrpc": "2.0", "method": method, "params": params})
+
+    async def ask(self, method: str, params: JsonObject) -> Any:
+        """Sends a request to the client."""
+        if self._is_stopping:
+            raise UllageError("The client has gone.")
+        request_id = f"ullage-{next(self._ids)}"
+        answer = self._asked[request_id] = asyncio.get_running_loop().create_future()
+        self._write({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
+        try:
+            return await answer
+        finally:
+            del self._asked[request_id]
+            if answer.cancelled():
+                self.notify(types.CANCEL_REQUEST, {"id": request_id})
 
     async def _read(self) -> bytes:
         try:
@@ -102,7 +122,8 @@ class Connection:
         else:
             sink = self._batch_sink(len(message)) if isinstance(message, list) else self._write
             for each in message if isinstance(message, list) else [message]:
-                if not isinstance(each, dict) or "id" in each or each.get("method") != types.CANCEL_REQUEST:
+                # Answers and cancellations free room, so they never wait for it.
+                if not isinstance(each, dict) or each.get("method") not in (None, types.CANCEL_REQUEST):
                     await self._wait_for_room()
                 self._accept(each, sink)
 
@@ -191,14 +212,12 @@ class Connection:
         self._server.protocol.handle_message(cancel)
 
     def _pass_on_response(self, message: JsonObject) -> None:
-        protocol = self._server.protocol
-        with suppress(Exception):  # a malformed answer to a request of ours leaves that request to its time-out
-            if "error" in message:
-                protocol.handle_message(protocol.structure_message(message))
+        answer = self._asked.get(message["id"])
+        if answer and not answer.done():
+            if message.get("error") is None:
+                answer.set_result(message.get("result"))
             else:
-                protocol.handle_message(
-                    JsonRPCResponseMessage(id=message["id"], jsonrpc="2.0", result=message["result"])
-                )
+                answer.set_exception(errors.from_wire(message["error"] if isinstance(message["error"], dict) else {}))
 
     def _from_pygls(self, message: Any) -> None:
         if hasattr(message, "method"):

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ullage_protocol import methods
-from ullage_server.runtime import context, guards, reminders, sessions
+from ullage_server.runtime import context, fitting, guards, reminders, sessions
 from ullage_server.runtime.workspace import Workspace
 
 USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
@@ -19,6 +19,12 @@ USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
     methods.CONTEXT_COUNT.name: context.count,
     methods.CONTEXT_SNAPSHOT.name: context.snapshot,
     methods.CONTEXT_REPORT.name: context.report,
+    methods.CONTEXT_LINT.name: fitting.lint,
+    methods.CONTEXT_FIT.name: fitting.fit,
+    methods.CONTEXT_COMPACT.name: fitting.compact,
+    methods.CONTEXT_PIN.name: fitting.pin,
+    methods.CONTEXT_RECALL.name: fitting.recall,
+    methods.SESSION_UNDO.name: fitting.undo,
     methods.SECTION_SET.name: reminders.set_section,
     methods.SECTION_REMOVE.name: reminders.remove_section,
     methods.SECTION_RENDER.name: reminders.render_sections,

@@ -36,3 +36,12 @@ async def check(workspace: Workspace, params: GuardParams) -> GuardResult:
         return judge(params.text, findings, redact=params.redact)
 
     return await workspace.run(work)
+
+
+def redact_secrets(workspace: Workspace, text: str) -> str:
+    guard = workspace.preferences().guards["secrets"]
+    spans = guard.scan(text) if guard.actions["input"] != "off" else ()
+    findings = [
+        Finding(guard=guard.name, rule=rule, start=start, end=end, verdict="warn") for rule, start, end in spans
+    ]
+    return judge(text, findings, redact=True).redacted_text or ""

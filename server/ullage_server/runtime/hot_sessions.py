@@ -3,7 +3,8 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,6 +18,8 @@ from ullage_server.runtime.work import checkpoint, mark_committed
 @dataclass
 class _Hot:
     session: Session
+    # They share their messages with the session, and can rebuild a journal that is damaged while it is hot.
+    records: list[Record] = field(default_factory=list)
     cursor: Any = None
     size: int = 0
 
@@ -54,8 +57,9 @@ class HotSessions:
     def __len__(self) -> int:
         return len(self._hot)
 
-    def get(self, session_id: str) -> Session:
-        return self._refresh(session_id).session
+    def get(self, session_id: str, *, afresh: bool = False) -> Session:
+        """`afresh` reads and checks all that is stored, not just what is new."""
+        return self._refresh(session_id, afresh=afresh).session
 
     def forget(self, session_id: str) -> None:
         with self._lock:
@@ -66,7 +70,7 @@ class HotSessions:
         checkpoint()
         stored = self._store.create(session.id, records)
         mark_committed()
-        self._keep(_Hot(session), stored)
+        self._keep(_Hot(session, list(records)), stored)
 
     def commit(self, session_id: str, plan: Callable[[Session], JsonObject | None], *, revises: bool = True) -> Session:
         """Stores and applies the event, if any, that `plan` makes. It plans again if another daemon wrote meanwhile."""
@@ -86,10 +90,15 @@ class HotSessions:
             self._advance(hot, [record], stored)
             return session
 
-    def _refresh(self, session_id: str) -> _Hot:
+    def _refresh(self, session_id: str, *, afresh: bool = False) -> _Hot:
         hot = self._hot.get(session_id)
         try:
-            stored = self._store.read(session_id, hot.cursor if hot else None)
+            stored = None
+            if hot and not afresh:
+                with suppress(Unreadable):
+                    stored = self._store.read(session_id, hot.cursor)
+            if stored is None or (hot and stored.from_start and len(stored.records) < len(hot.records)):
+                stored = self._store.mend(session_id, hot.records if hot else [])
         except Exception:
             self.forget(session_id)
             raise
@@ -105,6 +114,7 @@ class HotSessions:
         except BaseException:
             self.forget(hot.session.id)  # half applied
             raise
+        hot.records += records
         self._keep(hot, stored)
 
     def _keep(self, hot: _Hot, stored: Stored) -> None:

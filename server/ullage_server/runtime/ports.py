@@ -1,4 +1,4 @@
-"""What the runtime needs from the outside world. The methods block, and are called on worker threads."""
+"""What the runtime needs from the outside world. Methods that are not async block, and are called on worker threads."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 
 from ullage_protocol.base import Problem
 from ullage_protocol.errors import AlreadyExists, NotFound
+from ullage_protocol.fitting import Completion
 from ullage_protocol.guards import Direction
 from ullage_protocol.report import SubAgents
 from ullage_server.engine.counting.meter import Meter
@@ -49,6 +50,9 @@ class Store(Protocol):
     def read(self, session_id: str, cursor: Any = None) -> Stored:
         """What follows `cursor`, or everything if the session has since been replaced."""
 
+    def mend(self, session_id: str, known: Sequence[Record]) -> Stored:
+        """Reads everything, and repairs any damage that `known`, an earlier reading, can make good."""
+
     def salvage(self, session_id: str) -> Stored:
         """Whatever is readable, with a problem for each loss."""
 
@@ -70,6 +74,20 @@ class Transcripts(Protocol):
         """The transcript's own, with those that have files beside it."""
 
 
+class Overflow(Exception):
+    """The prompt was larger than the model's window."""
+
+
+class Model(Protocol):
+    @property
+    def window(self) -> int | None: ...
+    @property
+    def max_tokens(self) -> int | None: ...
+
+    async def complete(self, system: str, prompt: str, max_tokens: int) -> Completion:
+        """Raises Overflow or ModelError."""
+
+
 Action = Literal["warn", "tripwire", "off"]
 
 
@@ -87,5 +105,6 @@ class Preferences:
     window_of: Callable[[str], int | None]
     settings: Mapping[str, Any] = field(default_factory=dict)  # by wire name
     guards: Mapping[str, Guard] = field(default_factory=dict)
+    models: Mapping[str, Model] = field(default_factory=dict)
     max_hot_sessions: int = 64
     max_hot_bytes: int = 256 * 1024 * 1024

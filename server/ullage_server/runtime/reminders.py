@@ -1,7 +1,5 @@
 """Sections and reminder rules."""
 
-from collections.abc import Callable
-
 from ullage_protocol.base import JsonObject
 from ullage_protocol.reminders import (
     AddRuleParams,
@@ -23,18 +21,14 @@ from ullage_server.engine.session.state import Session
 from ullage_server.runtime.workspace import Workspace
 
 
-async def _change(workspace: Workspace, session_id: str, plan: Callable[[Session], JsonObject]) -> Summary:
-    return await workspace.run(lambda: workspace.sessions.commit(session_id, plan).summary(), session_id)
-
-
 async def set_section(workspace: Workspace, params: SectionParams) -> Summary:
-    return await _change(
-        workspace, params.session_id, lambda s: events.section_set(s, params.label, params.content, params.priority)
+    return await workspace.change(
+        params.session_id, lambda s: events.section_set(s, params.label, params.content, params.priority)
     )
 
 
 async def remove_section(workspace: Workspace, params: SectionLabelParams) -> Summary:
-    return await _change(workspace, params.session_id, lambda s: events.section_set(s, params.label, None))
+    return await workspace.change(params.session_id, lambda s: events.section_set(s, params.label, None))
 
 
 async def render_sections(workspace: Workspace, params: SessionParams) -> Rendered:
@@ -53,7 +47,7 @@ async def add_rule(workspace: Workspace, params: AddRuleParams) -> RuleId:
 
 
 async def remove_rule(workspace: Workspace, params: RemoveRuleParams) -> RuleId:
-    await _change(workspace, params.session_id, lambda s: events.rule_removed(s, params.rule_id))
+    await workspace.change(params.session_id, lambda s: events.rule_removed(s, params.rule_id))
     return RuleId(rule_id=params.rule_id)
 
 

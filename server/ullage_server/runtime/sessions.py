@@ -9,6 +9,7 @@ from ullage_protocol.sessions import (
     Appended,
     AppendParams,
     CreateParams,
+    GetParams,
     Saved,
     SessionContents,
     SessionList,
@@ -79,13 +80,13 @@ async def append(workspace: Workspace, params: AppendParams) -> Appended:
     return await workspace.run(work, params.session_id)
 
 
-def deliver(workspace: Workspace, session_id: str) -> Session:
+def deliver(workspace: Workspace, session_id: str, settings: JsonObject | None = None) -> Session:
     """The session, with whatever its model has still to be told."""
     planned: JsonObject | None = None
 
     def plan(session: Session) -> JsonObject | None:
         nonlocal planned
-        planned = delivery(session, workspace.measure_session(session))
+        planned = delivery(session, workspace.measure_session(session, settings))
         return planned
 
     try:
@@ -97,12 +98,17 @@ def deliver(workspace: Workspace, session_id: str) -> Session:
         return workspace.sessions.get(session_id)
 
 
-async def get(workspace: Workspace, params: SessionParams) -> SessionContents:
+async def get(workspace: Workspace, params: GetParams) -> SessionContents:
     def work() -> SessionContents:
-        session = deliver(workspace, params.session_id)
+        session = workspace.sessions.get(params.session_id) if params.peek else deliver(workspace, params.session_id)
         conversation = session.conversation
+        pins = session.pinned_entries()
         state = SessionState(
-            cwd=conversation.cwd, token_usage=session.spend, event_count=session.event_count, custom=session.custom
+            pinned=[n for n, entry in enumerate(conversation.entries, conversation.first_index) if entry in pins],
+            cwd=conversation.cwd,
+            token_usage=session.spend,
+            event_count=session.event_count,
+            custom=session.custom,
         )
         return SessionContents(
             **dict(session.summary()), request=conversation.request(), state=state, settings=session.settings
@@ -112,15 +118,12 @@ async def get(workspace: Workspace, params: SessionParams) -> SessionContents:
 
 
 async def update(workspace: Workspace, params: UpdateParams) -> Summary:
-    def work() -> Summary:
-        return workspace.sessions.commit(params.session_id, lambda session: events.updated(session, params)).summary()
-
-    return await workspace.run(work, params.session_id)
+    return await workspace.change(params.session_id, lambda session: events.updated(session, params))
 
 
 async def save(workspace: Workspace, params: SessionParams) -> Saved:
     def work() -> Saved:
-        workspace.sessions.get(params.session_id)
+        workspace.sessions.get(params.session_id, afresh=True)
         path = workspace.store.save(params.session_id)
         return Saved(**dict(workspace.sessions.get(params.session_id).summary()), path=path)
 
@@ -129,8 +132,7 @@ async def save(workspace: Workspace, params: SessionParams) -> Saved:
 
 async def load(workspace: Workspace, params: SessionParams) -> Summary:
     def work() -> Summary:
-        workspace.sessions.forget(params.session_id)
-        return workspace.sessions.get(params.session_id).summary()
+        return workspace.sessions.get(params.session_id, afresh=True).summary()
 
     return await workspace.run(work, params.session_id)
 

@@ -4,7 +4,9 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams, Unreadable
+from ullage_protocol.sessions import Summary
 from ullage_protocol.settings import Settings, SourceParams
 from ullage_server.engine.capacity import Reading
 from ullage_server.engine.counting.meter import Meter
@@ -41,6 +43,9 @@ class Workspace:
             keys.append(("file", self.transcripts.key(path)))
         async with self.turns.take(*keys):
             return await in_thread(work)
+
+    async def change(self, session_id: str, plan: Callable[[Session], JsonObject]) -> Summary:
+        return await self.run(lambda: self.sessions.commit(session_id, plan).summary(), session_id)
 
     async def with_source(self, params: SourceParams, use: Callable[[Opened], T]) -> T:
         return await self.run(lambda: use(self.open(params)), params.session_id, path=params.path)

@@ -17,6 +17,8 @@ COMMANDS = {
     "report": "Show what fills the context window.",
     "snapshot": "Show how full the context window is, in one line.",
     "count": "Count the tokens of a conversation or a text.",
+    "fit": "Print a conversation as a valid request within a budget.",
+    "lint": "List what a provider would reject, or repair it.",
     "guard": "Check text for secrets and other findings, or redact them.",
     "sessions": "List, show or delete stored sessions.",
     "call": "Call any method of the server.",

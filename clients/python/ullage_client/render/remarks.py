@@ -2,14 +2,25 @@
 
 import re
 
+from ullage_client.render.figures import tokens
 from ullage_client.render.layout import BOLD, DIM, PLAIN, YELLOW, Line, wrap
 from ullage_client.render.page import Page
 
 _PREVIEW_PROBLEMS = 5
+_PREVIEW_COMPACTIONS = 3
 
 
 def compaction(page: Page) -> list[Line]:
-    return [[("↳ Compaction present on the active branch", DIM)]] if page.report["compacted"] else []
+    if not page.report["compacted"]:
+        return []
+    lines: list[Line] = [[("↳ Compaction present on the active branch", DIM)]]
+    shown, more = page.preview(list(enumerate(page.report["compactions"], 1))[::-1], _PREVIEW_COMPACTIONS)
+    for number, each in shown:
+        facts = [f"{each[kind]:,} {kind}" for kind in ("removed", "shortened") if each[kind]]
+        facts += [f"recall {each['handles']}"] if each["handles"] else []
+        sizes = f"{tokens(each['tokensBefore'])} → {tokens(each['tokensAfter'])}"
+        lines.append([(f"  {number}. ", DIM), (sizes, PLAIN), ("".join(f" · {fact}" for fact in facts), DIM)])
+    return lines + more
 
 
 def providers(page: Page) -> list[Line]:

@@ -79,6 +79,7 @@ def anthropic_tariff(model: str) -> AnthropicTariff:
     return AnthropicTariff(
         version=version,
         ratio=1.42 if version >= (4, 7) else 1.08,  # 4.7 brought a finer tokenizer
+        margin=0.1,
         learns_ratio=True,
         keeps_old_thinking=version >= ((4, 5) if "opus" in model else (4, 6)),
     )

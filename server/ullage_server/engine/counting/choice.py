@@ -25,11 +25,11 @@ def _build(counter: str, chars_per_token: float, model: str, format_name: str) -
     is_openai = bool(openai.MODEL_NAME.search(model))
     framing = openai.openai_tariff(model if is_openai else "", chat=format_name == "openai-chat")
     if counter != "auto":
-        return replace(framing, encoding=f"{counter}_base", adapts=False, keeps_old_thinking=True)
+        return replace(framing, encoding=f"{counter}_base", margin=0, adapts=False, keeps_old_thinking=True)
     if is_openai:
         return framing
     if anthropic.MODEL_NAME.search(model):
         return anthropic.anthropic_tariff(model)
     if not model and format_name == "anthropic":
         return anthropic.anthropic_tariff("")
-    return replace(framing, learns_ratio=True, ratio=1.05 if model else 1.0, keeps_old_thinking=True)
+    return replace(framing, margin=0.15, learns_ratio=True, ratio=1.05 if model else 1.0, keeps_old_thinking=True)

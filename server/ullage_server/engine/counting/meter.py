@@ -28,8 +28,12 @@ class Meter:
         model = settings.get("model") or conversation.model
         tariff = choose_tariff(settings.get("counter"), settings.get("charsPerToken"), model, conversation.format.name)
         gauge = self._gauges.pop(tariff, None)
-        if gauge is None or not gauge.continues(conversation):
-            gauge = Gauge(tariff)
+        if (
+            gauge is None
+            or not gauge.continues(conversation)
+            or (gauge.hidden != conversation.hidden and not gauge.calls)
+        ):
+            gauge = Gauge(tariff, conversation.hidden)
         gauge.catch_up(conversation, tick)
         self._gauges[tariff] = gauge
         if len(self._gauges) > _MAX_GAUGES:

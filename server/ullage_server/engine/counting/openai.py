@@ -77,6 +77,7 @@ def openai_tariff(model: str, *, chat: bool) -> OpenAITariff:
     patch_price = 2.46 if "nano" in model else 1.62 if "mini" in model else 1.2
     return OpenAITariff(
         encoding="cl100k_base" if _CL100K.search(model) else "o200k_base",
+        margin=0.02,
         keeps_old_thinking=False,
         chat=chat,
         channels=bool(model) and not _BEFORE_GPT_5.search(model),

@@ -24,6 +24,7 @@ class Cost(NamedTuple):
 class Tariff(ABC):
     encoding: str = "o200k_base"
     ratio: float = 1.0  # the model's tokens for each of ours, until usage reports say otherwise
+    margin: float = 0  # how far an estimate may fall short, as a share of it
     learns_ratio: bool = False
     adapts: bool = True  # false when the user chose the counter: then a count depends on the content alone
     keeps_old_thinking: bool = True  # whether thinking still takes room after the user's next turn

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.formats.base import Format
+from ullage_server.engine.formats.base import Format, with_block
 from ullage_server.engine.formats.content import read_block, read_call, read_content, read_result
 from ullage_server.engine.loose_json import as_object, as_objects, as_text
 from ullage_server.engine.view import Part, Role, View
@@ -28,6 +28,21 @@ class Anthropic(Format):
             or (block.get("type") == "image" and "source" in block)
             for block in as_objects(message.get("content"))
         )
+
+    def with_result(self, message: JsonObject, index: int, text: str) -> JsonObject:
+        was_text = isinstance(message["content"][index].get("content"), str)
+        return with_block(message, index, content=text if was_text else [{"type": "text", "text": text}])
+
+    def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
+        return with_block(message, index, input=arguments) if isinstance(arguments, dict) else None
+
+    def failed_result(self, call: Part, caller: JsonObject, text: str) -> JsonObject:
+        return self.user_message(
+            [{"type": "tool_result", "tool_use_id": call.call_id, "content": text, "is_error": True}]
+        )
+
+    def is_signed(self, message: JsonObject) -> bool:
+        return True
 
 
 def _read_block(block: Any) -> Part:

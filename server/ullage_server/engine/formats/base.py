@@ -7,11 +7,9 @@ from typing import Any, ClassVar
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams
 from ullage_protocol.settings import FormatName
+from ullage_server.engine import marks
 from ullage_server.engine.formats.content import join_parts, read_content
-from ullage_server.engine.view import Role, View
-
-# Marks text that ullage adds to a conversation, so that it is never taken for the user's own words.
-NOTE_OPENING = "<system-reminder>"
+from ullage_server.engine.view import Part, Role, View
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Format(ABC):
         if view.role == "user" and view.parts:
             if all(part.kind == "result" for part in view.parts):
                 view.role = "tool"
-            elif all(is_wholly_a_note(part.text) for part in view.parts):
+            elif marks.is_ours([part.text for part in view.parts]):
                 view.role = "other"
         return view
 
@@ -70,8 +68,29 @@ class Format(ABC):
         role = message.get("role")
         return isinstance(role, str) and role in self.roles
 
-    def user_message(self, text: str) -> JsonObject:
-        return {"role": "user", "content": text}
+    def user_message(self, content: str | list[JsonObject]) -> JsonObject:
+        return {"role": "user", "content": content}
+
+    # Edits return a changed copy. `index` is that of a part in the message's view.
+
+    @abstractmethod
+    def with_result(self, message: JsonObject, index: int, text: str) -> JsonObject | None:
+        """None if this kind of result cannot hold text."""
+
+    @abstractmethod
+    def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
+        """None if this kind of call must keep its arguments."""
+
+    @abstractmethod
+    def failed_result(self, call: Part, caller: JsonObject, text: str) -> JsonObject | None:
+        """A message that answers `call` with an error. None if this kind of call has no such answer."""
+
+    def with_text(self, message: JsonObject, text: str) -> JsonObject | None:
+        return {**message, "content": text} if "content" in message else None
+
+    def is_signed(self, message: JsonObject) -> bool:
+        """Whether its thinking is bound to all that comes before it. If so, its parts are its blocks."""
+        return False
 
     def split(self, request: JsonObject) -> tuple[Frame, list[JsonObject]]:
         fields = dict(request)
@@ -90,6 +109,7 @@ class Format(ABC):
         return request
 
 
-def is_wholly_a_note(text: str) -> bool:
-    closing = NOTE_OPENING.replace("<", "</")
-    return text.startswith(NOTE_OPENING) and text.find(closing) == len(text.rstrip()) - len(closing)
+def with_block(message: JsonObject, index: int, **fields: Any) -> JsonObject:
+    blocks = list(message["content"])
+    blocks[index] = {**blocks[index], **fields}
+    return {**message, "content": blocks}

@@ -5,7 +5,7 @@ from typing import ClassVar
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats.base import Format, Frame, extend_text
 from ullage_server.engine.formats.content import read_call, read_content, read_result
-from ullage_server.engine.loose_json import as_object, as_objects, as_text
+from ullage_server.engine.loose_json import as_object, as_objects, as_text, compact
 from ullage_server.engine.view import Part, Role, View
 
 
@@ -46,6 +46,24 @@ class OpenAIChat(Format):
             or "function_call" in message
             or any(block.get("type") in ("image_url", "file") for block in as_objects(message.get("content")))
         )
+
+    def with_result(self, message: JsonObject, index: int, text: str) -> JsonObject:
+        return {**message, "content": text}
+
+    def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
+        calls = as_objects(message.get("tool_calls"))
+        position = sum(part.kind == "call" for part in self.read(message).parts[:index])
+        key, field = ("function", "arguments") if isinstance(arguments, dict) else ("custom", "input")
+        if position >= len(calls) or not isinstance(calls[position].get(key), dict):
+            return None
+        text = compact(arguments) if isinstance(arguments, dict) else arguments
+        calls[position] = {**calls[position], key: {**calls[position][key], field: text}}
+        return {**message, "tool_calls": calls}
+
+    def failed_result(self, call: Part, caller: JsonObject, text: str) -> JsonObject:
+        if caller.get("function_call") and not call.call_id:
+            return {"role": "function", "name": call.name, "content": text}
+        return {"role": "tool", "tool_call_id": call.call_id, "content": text}
 
     def compose(self, frame: Frame, messages: list[JsonObject]) -> JsonObject:
         if frame.system is not None:

@@ -13,7 +13,7 @@ from ullage_server.engine.formats.content import (
     read_tools,
     read_unknown,
 )
-from ullage_server.engine.loose_json import as_list, as_objects, as_text
+from ullage_server.engine.loose_json import as_list, as_objects, as_text, compact
 from ullage_server.engine.view import Part, Role, View
 
 _OWN_BLOCKS = ("input_text", "output_text", "input_image", "input_file")
@@ -68,6 +68,21 @@ class OpenAIResponses(Format):
 
     def accepts(self, message: JsonObject) -> bool:
         return super().accepts(message) or ("role" not in message and ("type" in message or "id" in message))
+
+    def with_result(self, message: JsonObject, index: int, text: str) -> JsonObject | None:
+        takes_text = message.get("type") not in ("computer_call_output", "shell_call_output")
+        return {**message, "output": text} if takes_text else None
+
+    def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
+        if message.get("type") == "function_call" and isinstance(arguments, dict):
+            return {**message, "arguments": compact(arguments)}
+        is_free_form = message.get("type") == "custom_tool_call" and isinstance(arguments, str)
+        return {**message, "input": arguments} if is_free_form else None
+
+    def failed_result(self, call: Part, caller: JsonObject, text: str) -> JsonObject | None:
+        if caller.get("type") not in ("function_call", "custom_tool_call"):
+            return None
+        return {"type": f"{caller['type']}_output", "call_id": call.call_id, "output": text}
 
     def split(self, request: JsonObject) -> tuple[Frame, list[JsonObject]]:
         text = request.get("input")

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.formats.base import Format, join_text
+from ullage_server.engine.formats.base import Format, join_text, with_block
 from ullage_server.engine.formats.content import (
     join_parts,
     read_block,
@@ -57,6 +57,24 @@ class Pi(Format):
 
     def accepts(self, message: JsonObject) -> bool:
         return isinstance(message.get("role"), str)  # extensions add roles of their own
+
+    def with_result(self, message: JsonObject, index: int, text: str) -> JsonObject:
+        return {**message, "content": [{"type": "text", "text": text}]}
+
+    def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
+        return with_block(message, index, arguments=arguments) if isinstance(arguments, dict) else None
+
+    def failed_result(self, call: Part, caller: JsonObject, text: str) -> JsonObject:
+        fields = {"role": "toolResult", "toolCallId": call.call_id, "toolName": call.name, "isError": True}
+        return self.with_result({**fields, "timestamp": caller.get("timestamp", 0)}, 0, text)
+
+    def with_text(self, message: JsonObject, text: str) -> JsonObject | None:
+        key = next((key for key in ("output", "summary") if key in message), "content")
+        return {**message, key: text}
+
+    def is_signed(self, message: JsonObject) -> bool:
+        # OpenAI's reasoning must stay with its call, and is bound to nothing else.
+        return "openai" not in as_text(message.get("api"))
 
 
 def _read_block(block: Any) -> Part:

@@ -47,11 +47,11 @@ def itemise(reading: Reading) -> list[Item]:
     return items
 
 
-def largest(items: Iterable[Item]) -> list[LargeItem]:
+def largest(items: Iterable[Item], first_index: int) -> list[LargeItem]:
     ranked = sorted((item for item in items if item.index >= 0 and item.tokens), key=lambda item: -item.tokens)
     return [
         LargeItem(
-            index=item.index,
+            index=first_index + item.index,
             category=item.category,
             tool=item.call.name if item.call else None,
             file=item.file,

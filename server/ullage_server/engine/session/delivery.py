@@ -4,12 +4,16 @@ A note joins the conversation when a request is handed out, not when it falls du
 model call would land before a reply that never saw it, and void that reply's thinking signature.
 """
 
+import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ullage_protocol.base import JsonObject
+from ullage_server.engine import marks
 from ullage_server.engine.capacity import Reading
 from ullage_server.engine.conversation import Entry
-from ullage_server.engine.formats.base import NOTE_OPENING, join_text
+from ullage_server.engine.editing.scale import Scale
+from ullage_server.engine.formats.base import join_text
 from ullage_server.engine.reminders import Mark, Moment
 from ullage_server.engine.sections import describe_changes
 from ullage_server.engine.session.state import Session
@@ -22,19 +26,33 @@ def due_rules(session: Session, reading: Reading, schedule: str) -> dict[str, Ma
     return session.schedules[schedule].due(session.rules, now)
 
 
+def _note(session: Session, rule_ids: Iterable[str]) -> JsonObject | None:
+    changes = describe_changes(session.known_sections or {}, session.sections) if session.prompt_is_fixed else []
+    text = join_text(*changes, *(session.rules[rule_id].content for rule_id in rule_ids))
+    return session.conversation.format.user_message(marks.enclose(marks.NOTE, marks.defuse(text))) if text else None
+
+
 def delivery(session: Session, reading: Reading) -> JsonObject | None:
     """The event to store before a request is handed out, if any."""
     if session.open_calls or not session.conversation.entries:
         return None  # nothing may come between calls and their results
-    marks = due_rules(session, reading, "request")
-    texts = [session.rules[rule_id].content for rule_id in marks]
-    if session.prompt_is_fixed:
-        texts = describe_changes(session.known_sections or {}, session.sections) + texts
-    if not texts and (session.prompt_is_fixed or session.known_sections == session.sections):
+    fired = due_rules(session, reading, "request")
+    note = _note(session, fired)
+    if not fired and not note and (session.prompt_is_fixed or session.known_sections == session.sections):
         return None
-    text = join_text(*texts)
-    note = session.conversation.format.user_message(f"{NOTE_OPENING}\n{text}\n</system-reminder>") if text else None
-    return {"type": "delivered", "note": note, "serial": session.next_serial, "marks": marks}
+    return {"type": "delivered", "note": note, "serial": session.next_serial, "marks": fired}
+
+
+def room_for_notes(session: Session, reading: Reading) -> tuple[int, int]:
+    """The most that the next note can take, margin included: as the session is, and after a compaction."""
+    scale, due = Scale(reading.gauge, session.conversation), due_rules(session, reading, "request")
+    later = [rule_id for rule_id, rule in session.rules.items() if rule_id in due or rule.trigger != "everyNTurns"]
+    now, then = (_note(session, rule_ids) for rule_ids in (due, later))
+
+    def room(note: JsonObject | None) -> int:
+        return math.ceil(scale.entry(Entry.of(session.conversation.format, note))[1]) if note else 0
+
+    return room(now), room(then)
 
 
 def with_upcoming_note(session: Session, reading: Reading) -> Reading:

@@ -12,6 +12,8 @@ from ullage_protocol.sessions import AppendParams, SessionFields
 from ullage_server.engine.conversation import Answered, Conversation, Entry, Rewritten
 from ullage_server.engine.formats import FORMATS, check_messages, evident_format, likely_format
 from ullage_server.engine.formats.base import Format
+from ullage_server.engine.loose_json import as_objects
+from ullage_server.engine.session import rewrites
 from ullage_server.engine.session.state import Session
 from ullage_server.engine.usage import read_usage
 
@@ -25,6 +27,7 @@ def imported(source: Conversation, *, format_is_known: bool) -> Iterator[JsonObj
         "hidesFrame": source.hides_frame,
         "startsMidway": source.starts_midway,
         "window": source.window,
+        "hidden": source.hidden,
         "problems": [problem.to_wire() for problem in source.problems],
     }
     if state := source.imported:
@@ -85,10 +88,28 @@ def updated(session: Session, params: SessionFields) -> JsonObject:
         ]
     named = FORMATS.get(settings.pop("format", None) or "")
     event |= _format_change(session, named, event["fields"], [])
-    entries = session.conversation.entries
-    if "system" in given and entries and entries[0].view.role == "system":
-        event["replacesFirstMessage"] = True
-    return event
+    if "policy" in given:
+        event["policy"] = params.policy.model_dump(by_alias=True) if params.policy else None
+    return event | _after_new_frame(session, params, FORMATS.get(event.get("format", "")))
+
+
+def _after_new_frame(session: Session, params: SessionFields, new_format: Format | None) -> JsonObject:
+    """What a new system prompt or new tools do to the messages."""
+    conversation, given = session.conversation, params.model_fields_set
+    frame, entries = conversation.frame, conversation.entries
+    has_new_system = "system" in given and params.system != frame.system
+    # Chat keeps its prompt in the first message.
+    is_in_first_message = (new_format or conversation.format).system_key is None and frame.system is None
+    if has_new_system and is_in_first_message and entries and entries[0].view.role == "system":
+        entries = entries[1:]
+    if has_new_system or ("tools" in given and _tool_set(params.tools) != _tool_set(frame.fields.get("tools"))):
+        entries = rewrites.without_thinking(conversation, entries, 0)
+    return {} if entries == conversation.entries else {"rewrite": rewrites.rewrite(session, entries)}
+
+
+def _tool_set(tools: object) -> list[str]:
+    """Neither their order nor a cache breakpoint is covered by a thinking signature."""
+    return sorted(json.dumps({**tool, "cache_control": None}, sort_keys=True) for tool in as_objects(tools))
 
 
 def _format_change(

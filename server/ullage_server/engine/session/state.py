@@ -1,11 +1,14 @@
 """A session, folded from its events. Stored sessions depend on this file: an event's meaning never changes."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
 
 from ullage_protocol.base import JsonObject, Problem
 from ullage_protocol.reminders import Rule
 from ullage_protocol.sessions import Summary, TokenUsage
+from ullage_protocol.strategies import Strategy
 from ullage_server.engine import sections
 from ullage_server.engine.conversation import (
     Answered,
@@ -33,6 +36,15 @@ class Record:
     event: JsonObject
 
 
+class UndoPoint(NamedTuple):
+    """The session just before a compaction."""
+
+    entries: list[Entry]
+    frame: Frame
+    known_sections: dict[str, Section] | None
+    originals: int
+
+
 class Session:
     def __init__(self, session_id: str) -> None:
         self.id = session_id
@@ -47,7 +59,11 @@ class Session:
         self.provider_sections: list[JsonObject] = []
         self.spend = TokenUsage()
         self.archive: dict[int, Entry] = {}  # every message that it has ever held, by serial
+        self.originals: list[Entry] = []  # those that were appended, as they came
         self.next_serial = 0
+        self.pins: set[int | None] = set()  # serials of originals
+        self.undo_points: list[UndoPoint] = []
+        self.policy: Strategy | None = None
         self.receipts: dict[str, tuple[int, str]] = {}  # revision and digest, by idempotency key
         self.sections: dict[str, Section] = {}
         self.known_sections: dict[str, Section] | None = None  # as the model last got them
@@ -57,10 +73,18 @@ class Session:
         self.schedules = {"request": Schedule(), "check": Schedule()}
         self.open_calls: set[str] = set()
         self.problems: list[Problem] = []
+        self._reply_is_open = False  # the last thing appended was a reply, without its usage
 
     @property
     def model(self) -> str | None:
         return self.settings.get("model") or self.conversation.model
+
+    def pinned_entries(self) -> frozenset[Entry]:
+        return (
+            frozenset(e for e in self.conversation.entries if e.original.serial in self.pins)
+            if self.pins
+            else frozenset()
+        )
 
     def summary(self) -> Summary:
         return Summary(
@@ -96,7 +120,7 @@ class Session:
             self._add_spend(Usage(**event["spend"]))
         conversation.hides_frame = event.get("hidesFrame", False)
         conversation.starts_midway = event.get("startsMidway", False)
-        conversation.window = event.get("window")
+        conversation.window, conversation.hidden = event.get("window"), event.get("hidden", 0)
         conversation.problems = [Problem.model_validate(problem) for problem in event.get("problems", [])]
 
     def _forked(self, event: JsonObject) -> None:
@@ -113,8 +137,10 @@ class Session:
         conversation.cwd = event.get("cwd", conversation.cwd)
         fields = _merged(frame.fields, event.get("fields", {}))
         self._reframe(replace(frame, fields=fields, system=event.get("system", frame.system)))
-        if event.get("replacesFirstMessage"):
-            conversation.apply(Rewritten(tuple(conversation.entries[1:])))
+        if "policy" in event:
+            self.policy = event["policy"] and TypeAdapter(Strategy).validate_python(event["policy"])
+        if "rewrite" in event:
+            self._rewritten(event["rewrite"])
 
     def _framed(self, event: JsonObject) -> None:
         self._reframe(Frame(event["fields"], event["system"], self.conversation.frame.sections))
@@ -137,7 +163,11 @@ class Session:
         ]
         changes: list[Change] = list(entries)
         if usage := read_usage(event.get("usage")):
-            changes = after_last_reply(entries, Answered(usage, self.model)) if usage.prompt else changes
+            answered = Answered(usage, self.model)
+            if self._reply_is_open and all(entry.view.role != "assistant" for entry in entries):
+                changes = [answered, *entries] if usage.prompt else changes
+            elif usage.prompt:
+                changes = after_last_reply(entries, answered)
         elif not event.get("imported"):
             changes = list(with_own_usage(self.conversation.format, entries))
         for change in changes:
@@ -156,10 +186,10 @@ class Session:
         elif isinstance(change, Entry):
             if change.view.role == "assistant":
                 self._fix_prompt()
-                last = conversation.history[-1] if conversation.history else None
-                continues_reply = isinstance(last, Entry) and last.view.role == "assistant"
-                self.turns += not continues_reply
+                self.turns += not self._reply_is_open
             self._track_calls(change)
+            self.originals.append(change)
+        self._reply_is_open = isinstance(change, Entry) and change.view.role == "assistant"
         conversation.apply(change)
 
     def _track_calls(self, entry: Entry) -> None:
@@ -182,14 +212,42 @@ class Session:
         self._reframe(replace(self.conversation.frame, sections=sections.render(shown)))
 
     def _rewritten(self, event: JsonObject) -> None:
+        conversation = self.conversation
+        if event["compaction"]:
+            self.undo_points.append(
+                UndoPoint(conversation.entries, conversation.frame, self.known_sections, len(self.originals))
+            )
         for made in event["made"]:
-            self._store(made["serial"], made["message"], is_other=made.get("isOther", False))
+            entry = self._store(made["serial"], made["message"], is_other=made["isOther"])
+            entry.origin = self.archive.get(made.get("origin", -1))
         # A salvaged session may lack some.
         entries = tuple(self.archive[serial] for serial in event["serials"] if serial in self.archive)
-        self.conversation.apply(Rewritten(entries, compaction=event["compaction"]))
+        is_undo = bool(event.get("undo") and self.undo_points)
+        conversation.apply(Rewritten(entries, compaction=event["compaction"], undo=is_undo))
+        if is_undo:
+            self._go_back_to(self.undo_points.pop())
+        if "fields" in event:
+            self._framed(event)
+        if event.get("foldsSections"):
+            self.known_sections = dict(self.sections)
+            self._put_in_prompt(self.sections)
+        if "tokensAfter" in event:
+            self._rearm_above(event["tokensAfter"])
+        for spent in event.get("spend", ()):
+            self._add_spend(Usage(**spent))
         self.open_calls.clear()
         for entry in entries:
             self._track_calls(entry)
+
+    def _go_back_to(self, point: UndoPoint) -> None:
+        if self.prompt_is_fixed:
+            self.known_sections = point.known_sections
+            self._reframe(replace(self.conversation.frame, sections=point.frame.sections))
+        for mark in (mark for schedule in self.schedules.values() for mark in schedule.marks.values()):
+            mark["compactions"] = min(mark["compactions"], self.conversation.compactions)
+
+    def _pinned(self, event: JsonObject) -> None:
+        (self.pins.add if event["pinned"] else self.pins.discard)(event["serial"])
 
     def _section_set(self, event: JsonObject) -> None:
         if event["content"] is None:
@@ -211,12 +269,12 @@ class Session:
 
     def _delivered(self, event: JsonObject) -> None:
         self.known_sections = dict(self.sections)
-        self.schedules["request"].marks.update(event["marks"])
+        self.schedules["request"].record(event["marks"])
         if event["note"] is not None:
             self._extend(self._store(event["serial"], event["note"], is_other=True))
 
     def _checked(self, event: JsonObject) -> None:
-        self.schedules["check"].marks.update(event["marks"])
+        self.schedules["check"].record(event["marks"])
 
     def _rearm_above(self, tokens: int) -> None:
         for schedule in self.schedules.values():
@@ -248,6 +306,7 @@ _HANDLERS = {
     "appended": Session._appended,
     "measured": Session._measured,
     "rewritten": Session._rewritten,
+    "pinned": Session._pinned,
     "sectionSet": Session._section_set,
     "ruleSet": Session._rule_set,
     "delivered": Session._delivered,

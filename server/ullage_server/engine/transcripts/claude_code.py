@@ -90,6 +90,8 @@ class ClaudeCodeReader(Reader):
             node.entry = Entry.of(ANTHROPIC, message, line)
             if node.entry.view.role == "user" and (record.get("isCompactSummary") or record.get("isMeta")):
                 node.entry.view.role = "other"
+            if record.get("isCompactSummary") and parent not in self._nodes:
+                node.compaction = {}  # its boundary's line is damaged
             for result in node.entry.view.of_kind("result")[:1]:
                 if caller := self._callers.get(result.call_id):
                     caller.results.append(node)
@@ -113,11 +115,21 @@ class ClaudeCodeReader(Reader):
             if node.id == anchor:
                 for kept in preserved:
                     _place(kept, conversation, placed, measured=False)
+        conversation.hidden = self._hidden_before(nodes)
         if False in self._leaves:
             roots = sum(node.is_sidechain and node.parent not in self._nodes for node in self._nodes.values())
             calls = [each.answered.usage for each in self._replies.values() if each.is_sidechain and each.answered]
             conversation.sub_agents = spend(roots, calls)
         return conversation
+
+    def _hidden_before(self, nodes: list[_Node]) -> int:
+        """The system prompt and tools, as the file's first call measured them, if that call is off the branch."""
+        first = next((node for node in self._nodes.values() if node.reply and not node.is_sidechain), None)
+        if first is None or first.reply is None or first.reply.answered is None or first in nodes:
+            return 0
+        opening = branch(self._nodes, first.id)
+        shown = sum(len(node.entry.view.text) for node in opening if node.entry) // 4
+        return 0 if opening[0].parent else max(0, first.reply.answered.usage.prompt - shown)
 
     def _preserved(self, metadata: JsonObject) -> tuple[str, list[_Node]]:
         """The records that a compaction keeps, and the one after which they go."""

@@ -101,7 +101,8 @@ def _kept_by(compaction: _Node, earlier: list[_Node]) -> list[_Node]:
     if first_id is None and first_index is not None:
         start = sum(node.position < first_index for node in earlier)
     else:
-        start = next((index for index, node in enumerate(earlier) if node.id == first_id), len(earlier))
+        # By its child too, in case its own line is damaged.
+        start = next((index for index, node in enumerate(earlier) if first_id in (node.id, node.parent)), len(earlier))
 
     def messages(nodes: list[_Node], *, system: bool) -> list[_Node]:
         plain = (node for node in nodes if node.kind not in ("compaction", "context_edit"))

@@ -1,0 +1,1 @@
+"""A request being edited, and the edits that repairs and compactions share."""

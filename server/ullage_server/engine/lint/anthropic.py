@@ -1,0 +1,219 @@
+"""The rules of Anthropic Messages. The provider merges consecutive messages of one role into a turn."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count, groupby
+from typing import Any
+
+from ullage_protocol.base import JsonObject
+from ullage_server.engine.editing.draft import Draft, Slot
+from ullage_server.engine.formats.base import with_block
+from ullage_server.engine.lint import rules
+from ullage_server.engine.lint.pairing import Pair, Place, pair_up
+from ullage_server.engine.lint.repairs import Repairs
+from ullage_server.engine.loose_json import as_list, as_object, as_objects, as_text
+
+_CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
+_MAX_BREAKPOINTS = 4
+
+
+def repair(repairs: Repairs) -> None:
+    _start_at_compaction(repairs)
+    _remove_blocks(
+        repairs, rules.UNSIGNED_THINKING, lambda block: block.get("type") == "thinking" and not block.get("signature")
+    )
+    _remove_empties(repairs)
+    _rename_calls(repairs)
+    _pair_results(repairs)
+    _limit_breakpoints(repairs)
+
+
+def _blocks(slot: Slot) -> list[Any]:
+    content = slot.entry.message.get("content")
+    return [{"type": "text", "text": content}] if isinstance(content, str) else as_list(content)
+
+
+def _block_at(place: Place) -> Any:
+    return _blocks(place.slot)[place.index]
+
+
+def _start_at_compaction(repairs: Repairs) -> None:
+    draft, rule = repairs.draft, rules.COMPACTION_FIRST
+    slots = list(draft.sent())
+    # One with no content is a compaction that failed, which the provider passes over.
+    found = [
+        (position, index)
+        for position, slot in enumerate(slots)
+        for index, part in enumerate(slot.entry.view.parts)
+        if part.is_provider_summary and part.text
+    ]
+    if not found or found == [(0, 0)]:
+        return
+    position, index = found[-1]
+    holder, blocks = slots[position], _blocks(slots[position])
+    repairs.flag(rule, holder, blocks[index])
+    task = next((slot for slot in slots if slot.entry.view.role == "user"), None)
+    for slot in slots[:position]:
+        view = slot.entry.view
+        is_plain = all(part.kind == "text" for part in view.parts)
+        if not (is_plain and (slot is task or slot.is_pinned or view.role == "system")):
+            draft.drop(slot, "repair", rule.id)
+    draft.insert(None, {"role": holder.entry.message["role"], "content": [blocks[index]]}, "repair", rule.id)
+    repairs.set_blocks(rule, holder, blocks[index + 1 :])
+
+
+def _remove_blocks(repairs: Repairs, rule: rules.Rule, is_bad: Callable[[JsonObject], bool]) -> None:
+    for slot in repairs.draft.sent():
+        if bad := [block for block in as_objects(slot.entry.message.get("content")) if is_bad(block)]:
+            for block in bad:
+                repairs.flag(rule, slot, block)
+            repairs.set_blocks(rule, slot, [block for block in _blocks(slot) if not is_bad(as_object(block))])
+
+
+def _is_empty_text(block: Any) -> bool:
+    return as_object(block).get("type") == "text" and not as_text(block.get("text")).strip()
+
+
+def _remove_empties(repairs: Repairs) -> None:
+    draft, rule = repairs.draft, rules.EMPTY_TEXT
+    system = as_list(draft.frame.system)
+    if empty := [index for index, block in enumerate(system) if _is_empty_text(block)]:
+        repairs.flag(rule, None, f".system[{empty[0]}]")
+        kept = [block for block in system if not _is_empty_text(block)]
+        draft.reframe(replace(draft.frame, system=kept or None), "repair", rule.id)
+    for slot in draft.sent():
+        content = slot.entry.message.get("content")
+        if not content or (isinstance(content, str) and content.isspace()):
+            repairs.drop(rules.EMPTY_TURN, slot)
+            continue
+        for index, block in enumerate(as_list(content)):
+            inner = as_list(block.get("content")) if as_object(block).get("type") == "tool_result" else []
+            if any(map(_is_empty_text, inner)):
+                repairs.flag(rule, slot, f".content[{index}].content")
+                kept = [each for each in inner if not _is_empty_text(each)]
+                draft.replace(slot, with_block(slot.entry.message, index, content=kept), "repair", rule.id)
+    _remove_blocks(repairs, rule, _is_empty_text)
+
+
+def _rename_calls(repairs: Repairs) -> None:
+    draft = repairs.draft
+    pairs, _ = pair_up(draft)
+    taken, seen = {pair.call.part.call_id for pair in pairs}, set()
+    for pair in pairs:
+        old = pair.call.part.call_id
+        rule = rules.DUPLICATE_CALL_ID if old in seen else None if _CALL_ID.fullmatch(old) else rules.INVALID_CALL_ID
+        seen.add(old)
+        if rule:
+            repairs.flag(rule, pair.call.slot, _block_at(pair.call))
+            stem = re.sub(r"[^a-zA-Z0-9_-]", "_", old)
+            new = next(name for n in count(2) if (name := f"{stem}_{n}") not in taken)
+            taken.add(new)
+            for place, key in ((pair.call, "id"), (pair.result, "tool_use_id")):
+                if place:
+                    draft.replace(
+                        place.slot, with_block(place.slot.entry.message, place.index, **{key: new}), "repair", rule.id
+                    )
+
+
+def _turns(draft: Draft) -> Iterator[list[Slot]]:
+    return (list(turn) for _, turn in groupby(draft.sent(), lambda slot: slot.entry.message.get("role")))
+
+
+def _pair_results(repairs: Repairs) -> None:
+    draft = repairs.draft
+    pairs, spare = pair_up(draft)
+    if spare:
+        for place, rule in spare:
+            repairs.flag(rule, place.slot, _block_at(place))
+        _take_out(repairs, spare)
+        pairs, _ = pair_up(draft)
+    by_caller: dict[Slot, list[Pair]] = {}
+    for pair in pairs:
+        by_caller.setdefault(pair.call.slot, []).append(pair)
+    turns = list(_turns(draft))
+    moved: list[tuple[Place, rules.Rule]] = []
+    arrivals: list[tuple[Slot, list[Any], rules.Rule]] = []
+    for turn, following in zip(turns, [*turns[1:], []], strict=False):
+        own = [pair for slot in turn for pair in by_caller.get(slot, [])]
+        in_place = _leading_results(following, {pair.call.part.call_id for pair in own})
+        for pair in own:
+            if pair.result is None:
+                repairs.flag(rules.MISSING_RESULT, pair.call.slot, _block_at(pair.call))
+                answer = draft.format.failed_result(pair.call.part, {}, rules.INTERRUPTED) or {}
+                arrivals.append((turn[-1], answer["content"], rules.MISSING_RESULT))
+            elif (pair.result.slot, pair.result.index) not in in_place:
+                repairs.flag(rules.MISPLACED_RESULT, pair.result.slot, _block_at(pair.result))
+                moved.append((pair.result, rules.MISPLACED_RESULT))
+                arrivals.append((turn[-1], [_block_at(pair.result)], rules.MISPLACED_RESULT))
+    _take_out(repairs, moved)
+    for caller, blocks, rule in arrivals:
+        _add_results(repairs, caller, blocks, rule)
+
+
+def _leading_results(turn: list[Slot], call_ids: set[str]) -> set[tuple[Slot, int]]:
+    found: set[tuple[Slot, int]] = set()
+    for slot in turn:
+        for index, part in enumerate(slot.entry.view.parts):
+            if part.kind != "result" or slot.entry.message.get("role") != "user":
+                return found
+            if part.call_id in call_ids:
+                found.add((slot, index))
+    return found
+
+
+def _take_out(repairs: Repairs, places: list[tuple[Place, rules.Rule]]) -> None:
+    by_slot: dict[Slot, dict[int, rules.Rule]] = {}
+    for place, rule in places:
+        by_slot.setdefault(place.slot, {})[place.index] = rule
+    for slot, gone in by_slot.items():
+        repairs.set_blocks(next(iter(gone.values())), slot, [b for n, b in enumerate(_blocks(slot)) if n not in gone])
+
+
+def _add_results(repairs: Repairs, caller: Slot, blocks: list[Any], rule: rules.Rule) -> None:
+    """Beside the turn's other results if it has any, so that what the user wrote stays as it is."""
+    draft = repairs.draft
+    following = next((slot for slot in draft.slots[draft.slots.index(caller) + 1 :] if not slot.is_gone), None)
+    leading = (
+        len(following.entry.view.of_kind("result")) if following and following.entry.message["role"] == "user" else 0
+    )
+    if following and leading:
+        present = _blocks(following)
+        repairs.set_blocks(rule, following, [*present[:leading], *blocks, *present[leading:]])
+    else:
+        draft.insert(caller, draft.format.user_message(blocks), "repair", rule.id)
+
+
+def _count_breakpoints(blocks: Any) -> int:
+    return sum(
+        bool(block.get("cache_control")) + _count_breakpoints(block.get("content")) for block in as_objects(blocks)
+    )
+
+
+def _limit_breakpoints(repairs: Repairs) -> None:
+    draft, rule = repairs.draft, rules.CACHE_BREAKPOINTS
+    frame, slots = draft.frame, list(draft.sent())
+    in_frame = _count_breakpoints([frame.fields, *as_list(frame.fields.get("tools")), *as_list(frame.system)])
+    excess = in_frame + sum(_count_breakpoints(slot.entry.message.get("content")) for slot in slots) - _MAX_BREAKPOINTS
+
+    def thinned(blocks: Any) -> Any:
+        nonlocal excess
+        if not isinstance(blocks, list):
+            return blocks
+        kept = []
+        for block in blocks:
+            if excess > 0 and _count_breakpoints([block]):
+                block = {**block, "content": thinned(block["content"])} if "content" in block else dict(block)
+                if excess > 0 and block.pop("cache_control", None):
+                    excess -= 1
+            kept.append(block)
+        return kept
+
+    for slot in slots:
+        if excess > 0 and _count_breakpoints(slot.entry.message.get("content")):
+            repairs.flag(rule, slot, next(block for block in _blocks(slot) if _count_breakpoints([block])))
+            repairs.set_blocks(rule, slot, thinned(_blocks(slot)))
+    if excess > 0:
+        repairs.flag(rule, None, ".tools" if _count_breakpoints(frame.fields.get("tools")) else ".system")
+        fields = {key: thinned(value) if key == "tools" else value for key, value in frame.fields.items()}
+        draft.reframe(replace(frame, fields=fields, system=thinned(frame.system)), "repair", rule.id)

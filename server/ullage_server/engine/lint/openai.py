@@ -1,0 +1,44 @@
+"""The rules of Chat Completions and Responses."""
+
+from ullage_server.engine.editing.draft import Slot
+from ullage_server.engine.lint import rules
+from ullage_server.engine.lint.pairing import repair_result_messages
+from ullage_server.engine.lint.repairs import Repairs
+
+
+def repair_chat(repairs: Repairs) -> None:
+    for slot in repairs.draft.sent():
+        message = slot.entry.message
+        if message.get("tool_calls") == []:
+            repairs.flag(rules.EMPTY_TOOL_CALLS, slot, ".tool_calls")
+            fields = {key: value for key, value in message.items() if key != "tool_calls"}
+            repairs.draft.replace(slot, fields, "repair", rules.EMPTY_TOOL_CALLS.id)
+        has_content = any(part.kind != "thinking" for part in slot.entry.view.parts) or message.get("audio")
+        if not has_content:
+            repairs.drop(rules.EMPTY_TURN, slot)
+    repair_result_messages(repairs, adjacent=True)
+
+
+def repair_responses(repairs: Repairs) -> None:
+    fields = repairs.draft.frame.fields
+    is_stored = bool(fields.get("previous_response_id") or fields.get("conversation"))
+    repair_result_messages(repairs, adjacent=False, calls_are_stored=is_stored)
+    items = list(repairs.draft.sent())
+    is_followed = False
+    for slot in reversed(items):
+        if not _is_reasoning(slot):
+            is_followed = slot.entry.view.role == "assistant"
+        elif not is_followed:
+            repairs.drop(rules.LONE_REASONING, slot)
+    # Providers accept ids without reasoning from replies that had none, and a request cannot show which those were.
+    if any(map(_is_reasoning, items)):
+        for previous, slot in zip([None, *items], items, strict=False):
+            opens_reply = slot.entry.view.role == "assistant" and (
+                previous is None or previous.entry.view.role != "assistant"
+            )
+            if opens_reply and slot.entry.message.get("id") and not _is_reasoning(slot):
+                repairs.flag(rules.MISSING_REASONING, slot, ".id")
+
+
+def _is_reasoning(slot: Slot) -> bool:
+    return slot.entry.message.get("type") == "reasoning"

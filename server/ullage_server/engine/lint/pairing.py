@@ -1,0 +1,86 @@
+"""Which result answers which call."""
+
+from dataclasses import dataclass
+
+from ullage_server.engine.editing.draft import Draft, Slot
+from ullage_server.engine.lint import rules
+from ullage_server.engine.lint.repairs import Repairs
+from ullage_server.engine.view import Part
+
+
+@dataclass(eq=False, slots=True)
+class Place:
+    slot: Slot
+    index: int  # of the part
+    part: Part
+
+
+@dataclass(eq=False, slots=True)
+class Pair:
+    call: Place
+    result: Place | None = None
+
+
+def pair_up(draft: Draft) -> tuple[list[Pair], list[tuple[Place, rules.Rule]]]:
+    """The pairs, and the results that are left over. An id that is used again means its latest calls."""
+    pairs: list[Pair] = []
+    latest: dict[str, list[Pair]] = {}
+    spare = []
+    for slot in draft.sent():
+        for index, part in enumerate(slot.entry.view.parts):
+            if part.kind == "call":
+                pairs.append(Pair(Place(slot, index, part)))
+                earlier = latest.get(part.call_id, [])
+                same_reply = [pair for pair in earlier if pair.call.slot is slot]
+                unanswered = [pair for pair in earlier if pair.call.slot is not slot and pair.result is None]
+                latest[part.call_id] = [*same_reply, pairs[-1], *unanswered]
+            elif part.kind == "result":
+                place, candidates = Place(slot, index, part), latest.get(part.call_id)
+                if not candidates:
+                    spare.append((place, rules.ORPHAN_RESULT))
+                    continue
+                pair = next((pair for pair in candidates if pair.result is None), candidates[0])
+                if pair.result and pair.result.part.text != rules.INTERRUPTED:
+                    spare.append((place, rules.DUPLICATE_RESULT))
+                    continue
+                if pair.result:  # the real result has come after all
+                    spare.append((pair.result, rules.DUPLICATE_RESULT))
+                pair.result = place
+    return pairs, spare
+
+
+def repair_result_messages(repairs: Repairs, *, adjacent: bool, calls_are_stored: bool = False) -> None:
+    """For formats in which each result is a message. With `adjacent`, nothing may stand between it and its call."""
+    draft = repairs.draft
+    pairs, spare = pair_up(draft)
+    for place, rule in spare:
+        if not (calls_are_stored and rule is rules.ORPHAN_RESULT):
+            repairs.drop(rule, place.slot)
+    sent = list(draft.sent())
+    positions = {slot: position for position, slot in enumerate(sent)}
+    callers = {pair.result.slot: pair.call.slot for pair in pairs if pair.result}
+    ends: dict[Slot, tuple[Slot, int]] = {}  # for each caller: its last result in place, and where that was
+    for pair in pairs:
+        caller = pair.call.slot
+        if caller not in ends:
+            end = positions[caller]
+            while not adjacent and end + 1 < len(sent) and sent[end + 1].entry.view.role == "assistant":
+                end += 1
+            while (
+                end + 1 < len(sent) and sent[end + 1] in callers and (not adjacent or callers[sent[end + 1]] is caller)
+            ):
+                end += 1
+            ends[caller] = sent[end], end
+        last, end = ends[caller]
+        if pair.result is None:
+            calls_before = sum(part.kind == "call" for part in caller.entry.view.parts[: pair.call.index])
+            within = f".tool_calls[{calls_before}]" if "tool_calls" in caller.entry.message else ""
+            repairs.flag(rules.MISSING_RESULT, caller, within or (f".content[{pair.call.index}]" if adjacent else ""))
+            if answer := draft.format.failed_result(pair.call.part, caller.entry.message, rules.INTERRUPTED):
+                ends[caller] = draft.insert(last, answer, "repair", rules.MISSING_RESULT.id), end
+            else:
+                draft.drop(caller, "repair", rules.MISSING_RESULT.id)
+        elif adjacent and positions[pair.result.slot] > end:
+            repairs.flag(rules.MISPLACED_RESULT, pair.result.slot)
+            draft.move(pair.result.slot, last, rules.MISPLACED_RESULT.id)
+            ends[caller] = pair.result.slot, end

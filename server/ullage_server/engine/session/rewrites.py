@@ -1,0 +1,74 @@
+"""Events that change messages which are already in a session."""
+
+from dataclasses import replace
+
+from ullage_protocol.base import JsonObject
+from ullage_protocol.errors import InvalidParams, NotFound
+from ullage_server.engine.conversation import Conversation, Entry
+from ullage_server.engine.counting.choice import choose_tariff
+from ullage_server.engine.counting.gauge import Gauge
+from ullage_server.engine.editing import thinking
+from ullage_server.engine.editing.draft import Draft
+from ullage_server.engine.editing.scale import Scale
+from ullage_server.engine.session.state import Session
+
+
+def rewrite(session: Session, entries: list[Entry], *, compaction: bool = False) -> JsonObject:
+    """Messages that the session already holds are named by their serials."""
+    made: list[JsonObject] = []
+    serials = []
+    for entry in entries:
+        if entry.serial is None:
+            fields = {"serial": session.next_serial + len(made), "message": entry.message}
+            made.append({**fields, "isOther": entry.view.role == "other", "origin": entry.original.serial})
+        serials.append(made[-1]["serial"] if entry.serial is None else entry.serial)
+    return {"type": "rewritten", "made": made, "serials": serials, "compaction": compaction}
+
+
+def from_draft(session: Session, draft: Draft, *, compaction: bool) -> JsonObject:
+    event = rewrite(session, [slot.entry for slot in draft.live()], compaction=compaction)
+    before = session.conversation.frame
+    if (draft.frame.fields, draft.frame.system) != (before.fields, before.system):
+        event |= {"fields": draft.frame.fields, "system": draft.frame.system}
+    return event | {"foldsSections": draft.frame.sections != before.sections, "tokensAfter": draft.tokens}
+
+
+def without_thinking(conversation: Conversation, entries: list[Entry], start: int) -> list[Entry]:
+    """`entries`, less the signed thinking from `start` on."""
+    uncounted = Scale(Gauge(choose_tariff("ratio", None, None, "")), conversation)
+    copies = {replace(entry, counted=None): entry for entry in entries}  # the real ones keep their counts
+    draft = Draft(replace(conversation, entries=list(copies)), uncounted)
+    thinking.strip(draft, draft.slots[start:])
+    for slot in draft.live():
+        if slot.before and slot.entry is not slot.before:
+            slot.entry.origin = copies[slot.before].original
+    return [copies.get(slot.entry, slot.entry) for slot in draft.live()]
+
+
+def undone(session: Session) -> JsonObject:
+    if not session.undo_points:
+        raise NotFound("The session has no compaction to take back.")
+    point, conversation = session.undo_points[-1], session.conversation
+    frame, restored = conversation.frame, list(point.entries)
+    if point.frame.system is None and frame.system is not None and conversation.format.system_key is None:
+        del restored[: bool(restored) and restored[0].view.role == "system"]  # that prompt has since been replaced
+    is_same_frame = (frame.system, frame.fields.get("tools")) == (point.frame.system, point.frame.fields.get("tools"))
+    # Later replies were signed over the compacted history.
+    entries = [*restored, *session.originals[point.originals :]]
+    return rewrite(session, without_thinking(conversation, entries, len(restored) if is_same_frame else 0)) | {
+        "undo": True
+    }
+
+
+def entry_at(conversation: Conversation, index: int) -> Entry | None:
+    """`index` is into the request's messages. None for a system prompt that the format put among them."""
+    first, count = conversation.first_index, len(conversation.entries)
+    position = index - first if index >= 0 else count + index
+    if not -first <= position < count:
+        raise InvalidParams(f"There is no message {index}: the request has {first + count}.")
+    return conversation.entries[position] if position >= 0 else None
+
+
+def pinned(session: Session, index: int, is_pinned: bool) -> JsonObject:
+    entry = entry_at(session.conversation, index)
+    return {"type": "pinned", "serial": entry.original.serial if entry else None, "pinned": is_pinned}
