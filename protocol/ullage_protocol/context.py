@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from ullage_protocol.base import JsonObject, Result
+from ullage_protocol.base import JsonObject, Params, Result
 from ullage_protocol.settings import SourceParams
 
 
@@ -32,3 +32,28 @@ class Snapshot(Result):
     pressure_percent: int | float | None = Field(description="Used, as a share of the window less the reserve.")
     compacted: bool = Field(description="Whether the active branch has been compacted.")
     approximation_note: str | None = Field(description="Why the figures may be off. Null when they are measured.")
+
+
+class SubscribeParams(SourceParams):
+    """Exactly one of `sessionId` and `path`."""
+
+    request: None = Field(default=None, description="Not allowed: it cannot change.")
+
+
+class Subscribed(Result):
+    subscription_id: str
+    snapshot: Snapshot
+
+
+class UnsubscribeParams(Params):
+    subscription_id: str
+
+
+class Unsubscribed(Result):
+    subscription_id: str
+
+
+class Changed(Params):
+    subscription_id: str
+    snapshot: Snapshot | None = Field(description="Null while the source cannot be read.")
+    error: str | None = Field(description="Why not.")

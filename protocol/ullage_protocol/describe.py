@@ -7,7 +7,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from ullage_protocol import VERSION
-from ullage_protocol.base import JsonObject, Params
+from ullage_protocol.base import JsonObject, Params, Result
 from ullage_protocol.errors import InvalidParams, UllageError
 from ullage_protocol.methods import CLIENT_METHODS, METHODS, Method
 from ullage_protocol.settings import Settings
@@ -102,7 +102,9 @@ def reference_page() -> str:
         errors = f" Errors: {', '.join(f'`{error.kind}`' for error in method.errors)}." if method.errors else ""
         lines += [f"## {method.name}", "", " ".join(filter(None, notes)), "", *_table(params, shared)]
         lines += [
-            f"Returns {_type({'$ref': method.result.__name__})}.{errors}",
+            "It has no answer."
+            if method.result is Result
+            else f"Returns {_type({'$ref': method.result.__name__})}.{errors}",
             "",
             "```json",
             json.dumps(method.example),
@@ -110,12 +112,12 @@ def reference_page() -> str:
             "",
         ]
     lines += ["## Errors", "", "| Code | `data.kind` | Meaning |", "|---|---|---|"]
-    for error in UllageError.__subclasses__():
+    for error in (each for each in UllageError.__subclasses__() if each.__module__ == UllageError.__module__):
         lines.append(f"| {error.code} | {'' if error is InvalidParams else f'`{error.kind}`'} | {error.__doc__} |")
     lines += ["", "## Types", ""]
     of_methods = {method.params_model.__name__ for method in _ALL}
     for name, schema in schemas.items():
-        if name not in of_methods:
+        if name not in of_methods and schema["properties"]:
             lines += [
                 f"### {name}",
                 "",

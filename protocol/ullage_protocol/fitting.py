@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from ullage_protocol.base import JsonObject, Params, Result
-from ullage_protocol.settings import SessionParams, SourceParams, Tokens
+from ullage_protocol.settings import SessionId, SessionParams, SourceParams, Tokens
 from ullage_protocol.strategies import Strategy
 
 EditKind = Literal[
@@ -98,9 +98,22 @@ class PinParams(SessionParams):
     pinned: bool = True
 
 
-class RecallParams(SessionParams):
-    """Exactly one of `handle` and `query`."""
+class DigestParams(SourceParams):
+    """Exactly one of `sessionId`, `path` and `request`."""
 
+    budget: Annotated[Tokens, Field(ge=200)] = 4000
+
+
+class Digest(Result):
+    text: str
+    tokens: int
+
+
+class RecallParams(Params):
+    """Exactly one of `sessionId` and `path`, and exactly one of `handle` and `query`."""
+
+    session_id: SessionId | None = None
+    path: str | None = Field(default=None, description="A transcript: its active branch, compacted parts included.")
     handle: str | None = Field(default=None, description="A message `m17`, a part `m17.2`, or a range `m3-m9`.")
     query: str | None = Field(default=None, description="Words to search for in all that the session has held.")
     cursor: str | None = Field(default=None, description="`nextCursor` of the page before.")
@@ -111,6 +124,8 @@ class RecallParams(SessionParams):
     def _has_one_way(self) -> Self:
         if (self.handle is None) == (self.query is None):
             raise ValueError("give exactly one of handle, query")
+        if (self.session_id is None) == (self.path is None):
+            raise ValueError("give exactly one of sessionId, path")
         return self
 
 

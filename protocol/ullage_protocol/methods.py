@@ -14,6 +14,7 @@ from ullage_protocol.errors import (
     ModelError,
     NotFound,
     TooLarge,
+    Tripwire,
     UllageError,
     Unreadable,
     Unwritable,
@@ -33,7 +34,7 @@ class Method(Generic[P, R]):
     name: str
     # Typed as the model's constructor, so that clients get its keyword arguments checked.
     params: Callable[P, Params]
-    result: type[R]
+    result: type[R]  # `Result` itself for a notification, which has no answer
     summary: str
     errors: tuple[type[UllageError], ...]
     # A test sends the examples to one server, in table order.
@@ -58,7 +59,7 @@ SESSION_CREATE = Method(
     sessions.CreateParams,
     sessions.Summary,
     "Start a session: empty, from a request or a file, or as a fork.",
-    (AlreadyExists, TooLarge, *_WRITE),
+    (AlreadyExists, TooLarge, Tripwire, *_WRITE),
     {**_DEMO, "model": "claude-sonnet-4-5", "system": "Be brief."},
 )
 SESSION_APPEND = Method(
@@ -66,7 +67,7 @@ SESSION_APPEND = Method(
     sessions.AppendParams,
     sessions.Appended,
     "Add messages. They are on disk before the answer comes.",
-    (Conflict, *_WRITE),
+    (Conflict, Tripwire, *_WRITE),
     {
         **_DEMO,
         "messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello!"}],
@@ -116,6 +117,30 @@ CONTEXT_SNAPSHOT = Method(
 )
 CONTEXT_REPORT = Method(
     "context/report", report.ReportParams, report.Report, "What fills the window.", _READ_SOURCE, _DEMO
+)
+CONTEXT_SUBSCRIBE = Method(
+    "context/subscribe",
+    context.SubscribeParams,
+    context.Subscribed,
+    "The snapshot now, and `context/changed` whenever it changes, until the connection ends.",
+    (LimitReached, *_READ_SOURCE),
+    _DEMO,
+)
+CONTEXT_UNSUBSCRIBE = Method(
+    "context/unsubscribe",
+    context.UnsubscribeParams,
+    context.Unsubscribed,
+    "End a subscription.",
+    (NotFound,),
+    {"subscriptionId": "subscription-1"},
+)
+CONTEXT_DIGEST = Method(
+    "context/digest",
+    fitting.DigestParams,
+    fitting.Digest,
+    "One text that stands in for a whole conversation, task included, for a host that compacts by itself.",
+    _READ_SOURCE,
+    {**_DEMO, "budget": 2000},
 )
 CONTEXT_LINT = Method(
     "context/lint", fitting.LintParams, fitting.Linted, "What a provider would reject.", _READ_SOURCE, _DEMO
@@ -224,5 +249,14 @@ CLIENT_COMPLETE = Method(
     "Sent by the server when the summarizer is `client`. Answer it with your own model.",
     (),
     {"system": "Summarise.", "messages": [{"role": "user", "content": "The record."}], "maxTokens": 1024},
+    to_client=True,
+)
+CONTEXT_CHANGED = Method(
+    "context/changed",
+    context.Changed,
+    Result,
+    "A notification from the server: a subscription's snapshot has changed.",
+    (),
+    {"subscriptionId": "subscription-1", "snapshot": None, "error": "There is no session demo."},
     to_client=True,
 )

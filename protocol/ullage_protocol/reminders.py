@@ -61,9 +61,11 @@ class RuleId(Result):
 
 
 class CheckRulesParams(Params):
-    """Either `sessionId` alone, or `rules` with the figures to test them against."""
+    """Either `sessionId`, or `rules` with the figures to test them against."""
 
     session_id: SessionId | None = None
+    path: str | None = Field(default=None, description="With `sessionId`: test its rules against this transcript.")
+    context_window: Tokens | None = Field(default=None, description="With `path`: the window, if its host knows it.")
     rules: list[Rule] | None = None
     turn: Tokens = Field(default=0, description="Counted from 1.")
     token_count: Tokens = 0
@@ -72,8 +74,8 @@ class CheckRulesParams(Params):
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        stateless = self.model_fields_set - {"session_id", "work_done_token"}
-        if stateless if self.session_id is not None else self.rules is None:
+        stateless = self.model_fields_set - {"session_id", "path", "context_window", "work_done_token"}
+        if stateless if self.session_id is not None else self.rules is None or self.path is not None:
             raise ValueError("give either sessionId, or rules with turn and tokenCount")
         return self
 

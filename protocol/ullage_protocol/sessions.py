@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from ullage_protocol.base import JsonObject, Params, Problem, Result
 from ullage_protocol.context import Snapshot
+from ullage_protocol.guards import GuardMode, MessageFinding
 from ullage_protocol.prompt import PromptOptions
 from ullage_protocol.settings import FormatName, SessionId, SessionParams, Settings
 from ullage_protocol.strategies import Strategy
@@ -16,6 +17,10 @@ class SessionFields(Settings, Params):
     custom: JsonObject | None = Field(default=None, description="Your own values, merged by key. Null removes a key.")
     system: str | list[JsonObject] | None = Field(default=None, description="The system prompt, as text or blocks.")
     tools: list[JsonObject] | None = Field(default=None, description="Tool definitions, in the provider's own form.")
+    guard_appends: GuardMode | None = Field(
+        default=None, description="What a tripwire in new messages does. Default: the config's, else `off`."
+    )
+    guards: list[str] | None = Field(default=None, description="The guards that check new messages. Default: all.")
     policy: Strategy | None = Field(default=None, description="`context/fit` runs it first, when its trigger fires.")
     prompt_options: PromptOptions | None = None
     provider_sections: list[JsonObject] | None = Field(
@@ -31,6 +36,9 @@ class CreateParams(SessionFields):
     request: JsonObject | list[JsonObject] | None = Field(default=None, description="Start from this request or list.")
     path: str | None = Field(default=None, description="Start from this transcript, saved request or neuron session.")
     fork_of: SessionId | None = Field(default=None, description="Start as a copy of this session.")
+    preset: str | None = Field(
+        default=None, description="Start with the sections and reminders of this preset in the config."
+    )
     salvage: bool = Field(default=False, description="With `forkOf`: copy what is readable of a damaged session.")
 
     @model_validator(mode="after")
@@ -76,6 +84,7 @@ class Summary(Result):
 class Appended(Result):
     revision: int
     snapshot: Snapshot
+    warnings: list[MessageFinding] = Field(description="With `guardAppends`: what was warned of, or redacted.")
 
 
 class TokenUsage(Result):

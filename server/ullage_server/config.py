@@ -2,8 +2,9 @@
 
 import os
 import tomllib
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 import platformdirs
 from pydantic import Field, ValidationError
@@ -11,22 +12,18 @@ from pydantic import Field, ValidationError
 from ullage_protocol import textfiles
 from ullage_protocol.base import Input, explain
 from ullage_protocol.errors import Unreadable
-from ullage_protocol.guards import Direction
+from ullage_protocol.guards import GuardMode
 from ullage_protocol.locations import ullage_home
+from ullage_protocol.reminders import Rule
 from ullage_protocol.settings import Settings, Tokens
 from ullage_server.adapters.catalogue import catalogue_window
+from ullage_server.adapters.guard_set import GuardConfig, build_guards
 from ullage_server.adapters.kingfisher import Kingfisher
 from ullage_server.adapters.models import Api, SdkModel
-from ullage_server.adapters.patterns import Patterns
-from ullage_server.engine.guards.verdict import Scan
-from ullage_server.runtime.ports import Action, Guard, Preferences
+from ullage_server.adapters.redaction_key import redaction_key
+from ullage_server.runtime.ports import Preferences, Preset
 
 Positive = Annotated[int, Field(gt=0)]
-
-
-class GuardConfig(Input):
-    patterns: list[str] | dict[str, str] = Field(default_factory=list)
-    verdict: Action | dict[Direction, Action] | None = None
 
 
 class ModelConfig(Input):
@@ -38,6 +35,11 @@ class ModelConfig(Input):
     max_tokens: Positive | None = None
     timeout_seconds: Annotated[float, Field(gt=0)] = 120
     max_retries: Annotated[int, Field(ge=0)] = 2
+
+
+class PresetConfig(Input):
+    sections: dict[str, str] = Field(default_factory=dict)
+    reminders: list[Rule] = Field(default_factory=list)
 
 
 class StoreConfig(Input):
@@ -52,8 +54,10 @@ class DaemonConfig(Input):
 
 class Config(Settings):
     windows: dict[str, Tokens] = Field(default_factory=dict)
+    guard_appends: GuardMode = "off"
     guards: dict[str, GuardConfig] = Field(default_factory=dict)
     models: dict[str, ModelConfig] = Field(default_factory=dict)
+    presets: dict[str, PresetConfig] = Field(default_factory=dict)
     store: StoreConfig = Field(default_factory=StoreConfig)
     daemon: DaemonConfig = Field(default_factory=DaemonConfig)
 
@@ -116,35 +120,11 @@ class ConfigFile:
         return Preferences(
             window_of=window_of,
             models=models,
+            presets={name: Preset(each.sections, each.reminders) for name, each in config.presets.items()},
             settings=config.chosen(),
-            guards=self._guards(config),
+            guards=build_guards(config.guards, self._kingfisher),
+            guard_appends=config.guard_appends,
+            redaction_key=partial(redaction_key, store_folder().with_name("redaction.key")),
             max_hot_sessions=config.store.max_hot_sessions,
             max_hot_bytes=config.store.max_hot_megabytes * 1024 * 1024,
         )
-
-    def _guards(self, config: Config) -> dict[str, Guard]:
-        built_in: dict[str, Scan] = {"secrets": self._kingfisher.scan}
-        guards = {}
-        for name in {**built_in, **config.guards}:
-            chosen = config.guards.get(name, GuardConfig())
-            scans = [built_in[name]] if name in built_in else []
-            if chosen.patterns:
-                listed = chosen.patterns
-                named = listed if isinstance(listed, dict) else {f"pattern-{n}": p for n, p in enumerate(listed, 1)}
-                try:
-                    scans.append(Patterns(named).scan)
-                except ValueError as error:
-                    raise ValueError(f"guards.{name}.patterns: {error}") from None
-            if not scans:
-                raise ValueError(f"guards.{name} needs patterns, or the name of a built-in guard")
-            actions: dict[Direction, Action] = dict.fromkeys(get_args(Direction), "tripwire")
-            if chosen.verdict is not None:
-                actions |= (
-                    chosen.verdict if isinstance(chosen.verdict, dict) else dict.fromkeys(actions, chosen.verdict)
-                )
-            guards[name] = Guard(name, _all_of(scans), actions)
-        return guards
-
-
-def _all_of(scans: list[Scan]) -> Scan:
-    return lambda text: [span for scan in scans for span in scan(text)]

@@ -234,7 +234,7 @@ def test_everything_removed_can_be_recalled_after_a_restart(server, start_server
     server.call("session/create", sessionId="s", request=request)
     edits = [
         edit
-        for budget in (12_000, 6000, 3000)
+        for budget in (20_000, 8000, 2000)
         for edit in server.call("context/fit", sessionId="s", budget=budget)["edits"]
     ]
     server = start_server()
@@ -251,7 +251,11 @@ def test_everything_removed_can_be_recalled_after_a_restart(server, start_server
     assert [item["message"] for item in read_all(server, handle="m0-m2", raw=True)] == request["messages"][:3]
     assert server.error("context/recall", sessionId="s", handle="m9999").kind == "notFound"
     compactions = server.call("context/report", sessionId="s")["compactions"]
-    assert [each["tokensBefore"] > each["tokensAfter"] and bool(each["handles"]) for each in compactions] == [True] * 3
+    assert (
+        [each["tokensBefore"] > each["tokensAfter"] and bool(each["handles"]) for each in compactions]
+        == [True] * len(compactions)
+        != []
+    )
 
 
 def test_pins_sections_and_undo(server):

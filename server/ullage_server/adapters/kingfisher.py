@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
-from ullage_server.engine.guards.verdict import Span
+from ullage_server.engine.guards.credentials import is_stand_in, is_weak_password
+from ullage_server.engine.guards.spans import Span
 from ullage_server.runtime.work import checkpoint
 
 if TYPE_CHECKING:
@@ -14,6 +15,12 @@ if TYPE_CHECKING:
 
 # Zero bytes would make the scanner read the text as UTF-16, and surrogates have no UTF-8.
 _UNSCANNABLE = re.compile("[\0\ud800-\udfff]")
+_PUNCTUATION = b",!?*|&<>()[]{}" + bytes(range(0x80, 0x100))
+_TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
+_END_OF_CLAUSE = re.compile(rb"\.(?![\w-])|:(?<=[\w-]{24}:)(?=\s|$)")
+_PUBLIC = re.compile(r"client-id|pub(lic)?-(api-)?key")  # meant to be shown
+_HASH_LABEL = re.compile(rb"(?:sha\d{1,3}|md5|h1)[=:-]$")  # in a lock file, beside a vendor's name
+_PASSWORD_RULES = ("generic-credential-uri", "curl-auth-user")
 
 
 class Kingfisher:
@@ -21,7 +28,7 @@ class Kingfisher:
         self._scanner: Future[Scanner] | None = None
         self._lock = threading.Lock()
 
-    def _ready(self) -> "Scanner":
+    def ready(self) -> "Scanner":
         """The first compile takes seconds and cannot be interrupted, so it has a thread of its own."""
         with self._lock:
             if self._scanner is None:
@@ -35,14 +42,28 @@ class Kingfisher:
 
     def scan(self, text: str) -> Iterator[Span]:
         data = _UNSCANNABLE.sub(" ", text).encode()
-        all_found = self._ready().scan(data)
-        # A rule for a pair, such as an AWS key id and its secret, shows only the first.
-        has_pair = any(finding.visible for finding in all_found)
-        found = [each.to_dict() for each in all_found if each.visible or (has_pair and "secret" in each.rule_id)]
-        places = {(f["location"]["start_offset"], f["location"]["end_offset"]): f["rule_id"] for f in found}
+        places: dict[tuple[int, int], str] = {}
+        for view in dict.fromkeys((data, _without_punctuation(data))):
+            all_found = self.ready().scan(view)
+            # A rule for a pair, such as a key id and its secret, shows only the first.
+            has_pair = any(finding.visible for finding in all_found)
+            for finding in all_found:
+                rule = finding.rule_id.partition(".")[2] or finding.rule_id
+                is_shown = finding.visible or (has_pair and "secret" in rule.rpartition("/")[2])
+                is_false = is_weak_password if rule in _PASSWORD_RULES else is_stand_in
+                if is_shown and not _PUBLIC.search(rule) and not is_false(finding.secret):
+                    location = finding.to_dict()["location"]
+                    start, end = location["start_offset"], location["end_offset"]
+                    if not _HASH_LABEL.search(data, max(0, start - 12), start):
+                        places.setdefault((start, end), rule)
         points = code_points(data, [offset for place in places for offset in place])
         for (start, end), rule in places.items():
-            yield Span(rule.partition(".")[2] or rule, points[start], points[end])
+            yield Span(rule, points[start], points[end])
+
+
+def _without_punctuation(data: bytes) -> bytes:
+    """Most rules want a space or a quote after a token, which prose does not give. The length stays."""
+    return _END_OF_CLAUSE.sub(b" ", data.translate(_TO_SPACES))
 
 
 def _compile(result: "Future[Scanner]") -> None:

@@ -1,13 +1,10 @@
 """Users' own patterns, in RE2, which takes linear time on any text."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 import re2
 
-from ullage_server.engine.guards.verdict import Span
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
+from ullage_server.engine.guards.spans import SURROGATE, Span
 
 
 class Patterns:
@@ -23,7 +20,10 @@ class Patterns:
                 reason = error.args[0].decode().partition(":")[0]
                 raise ValueError(f"{rule} is not an RE2 pattern: {reason}") from None
 
+    def matches(self, text: str) -> bool:
+        return any(pattern.search(SURROGATE.sub("\ufffd", text)) for pattern in self._compiled.values())
+
     def scan(self, text: str) -> Iterator[Span]:
-        text = _SURROGATE.sub("\ufffd", text)
+        text = SURROGATE.sub("\ufffd", text)
         for rule, pattern in self._compiled.items():
             yield from (Span(rule, *found.span()) for found in pattern.finditer(text) if found.end() > found.start())

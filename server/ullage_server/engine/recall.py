@@ -1,15 +1,16 @@
-"""Gives back a session's originals, by handle or by search."""
+"""Gives back a conversation's originals, by handle or by search."""
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 from ullage_protocol.errors import InvalidParams, NotFound
 from ullage_protocol.fitting import Recalled, RecallPage, RecallParams
-from ullage_server.engine.conversation import Entry
+from ullage_server.engine.conversation import Conversation, Entry, Rewritten
 from ullage_server.engine.handles import handle_of
-from ullage_server.engine.session.state import Session
 from ullage_server.engine.view import Part
 
 _HANDLE = re.compile(r"m(\d{1,12})(?:\.(\d{1,6})|-m(\d{1,12}))?")
@@ -21,17 +22,32 @@ _MOST_WORDS = 32
 _SATURATION, _LENGTH_WEIGHT = 1.2, 0.75
 
 
-def recall(session: Session, params: RecallParams) -> RecallPage:
+class Archive(NamedTuple):
+    by_serial: Mapping[int, Entry]
+    originals: Sequence[Entry]
+    in_context: set[Entry]
+
+
+def archive_of(transcript: Conversation) -> Archive:
+    """Numbers its messages in order, on copies, since the same entries may be on other branches too."""
+    rewritten = (change.entries if isinstance(change, Rewritten) else [change] for change in transcript.history)
+    held = dict.fromkeys(entry for changes in rewritten for entry in changes if isinstance(entry, Entry))
+    copies = {entry: replace(entry, serial=serial) for serial, entry in enumerate(held)}
+    originals = list(copies.values())
+    return Archive(dict(enumerate(originals)), originals, {copies[entry] for entry in transcript.entries})
+
+
+def recall(archive: Archive, params: RecallParams) -> RecallPage:
     place = _CURSOR.fullmatch(params.cursor or "0:0")
     if place is None:
         raise InvalidParams("cursor must be the nextCursor of the page before.")
     position, offset = int(place[1]), int(place[2])
-    in_context = set(session.conversation.entries)
+    in_context = archive.in_context
     by_search = params.handle is None
     found = (
-        _search(session.originals, params.query or "", in_context)
+        _search(archive.originals, params.query or "", in_context)
         if by_search
-        else _named(session, params.handle or "")
+        else _named(archive, params.handle or "")
     )
     items: list[Recalled] = []
     room = params.max_characters
@@ -65,16 +81,16 @@ def _text(parts: Sequence[Part]) -> str:
     return "\n".join(filter(None, texts))
 
 
-def _named(session: Session, handle: str) -> Iterator[_Found]:
+def _named(archive: Archive, handle: str) -> Iterator[_Found]:
     named = _HANDLE.fullmatch(handle.strip())
-    first = session.archive.get(int(named[1])) if named else None
+    first = archive.by_serial.get(int(named[1])) if named else None
     if named and named[3]:
-        entries = [entry for entry in session.originals if int(named[1]) <= (entry.serial or 0) <= int(named[3])]
+        entries = [entry for entry in archive.originals if int(named[1]) <= (entry.serial or 0) <= int(named[3])]
         return ((entry, f"m{entry.serial}", _text(entry.view.parts), 0) for entry in entries)
     if named and first and (named[2] is None or int(named[2]) < len(first.view.parts)):
         parts = first.view.parts if named[2] is None else [first.view.parts[int(named[2])]]
         return iter([(first, named[0], _text(parts), 0)])
-    raise NotFound("The session has no such handle. One looks like m17, m17.2 or m3-m9; a query searches by text.")
+    raise NotFound("There is no such handle. One looks like m17, m17.2 or m3-m9; a query searches by text.")
 
 
 def _documents(entries: Sequence[Entry]) -> Iterator[tuple[Entry, str, str]]:

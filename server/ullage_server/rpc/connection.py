@@ -13,10 +13,11 @@ from ullage_protocol import errors, jsontext
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import UllageError
 from ullage_protocol.framing import Framer, frame
-from ullage_protocol.methods import METHODS
+from ullage_protocol.methods import CONTEXT_CHANGED, METHODS
 from ullage_server.rpc.dispatch import Handler, as_feature, internal_error
 from ullage_server.rpc.language_server import Server
 from ullage_server.rpc.stdio import CHUNK_BYTES
+from ullage_server.runtime import subscriptions
 from ullage_server.runtime.summaries import ask_client
 
 # Past either limit the server stops reading until the client catches up.
@@ -56,6 +57,8 @@ class Connection:
     async def run(self) -> int:
         """Serves until the input ends, `exit` or `stop`; then answers all that is in flight. Gives the exit status."""
         ask_client.set(self.ask)
+        watched = subscriptions.Subscriptions(lambda changed: self.notify(CONTEXT_CHANGED.name, changed.to_wire()))
+        subscriptions.current.set(watched)
         data = b"?"
         while data and not self._is_stopping:
             data = await self._read()
@@ -65,6 +68,7 @@ class Connection:
         for request_id in list(self._asked):
             self._pass_on_response({"id": request_id, "error": {"message": "The client has gone."}})
         await self._until_in_flight(0)
+        watched.close()
         self._writer.close()
         with suppress(OSError):
             await self._writer.wait_closed()

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ullage_protocol import methods
-from ullage_server.runtime import context, fitting, guards, reminders, sessions
+from ullage_server.runtime import context, fitting, guards, reminders, sessions, subscriptions
 from ullage_server.runtime.workspace import Workspace
 
 USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
@@ -19,6 +19,9 @@ USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
     methods.CONTEXT_COUNT.name: context.count,
     methods.CONTEXT_SNAPSHOT.name: context.snapshot,
     methods.CONTEXT_REPORT.name: context.report,
+    methods.CONTEXT_SUBSCRIBE.name: subscriptions.subscribe,
+    methods.CONTEXT_UNSUBSCRIBE.name: subscriptions.unsubscribe,
+    methods.CONTEXT_DIGEST.name: fitting.digest,
     methods.CONTEXT_LINT.name: fitting.lint,
     methods.CONTEXT_FIT.name: fitting.fit,
     methods.CONTEXT_COMPACT.name: fitting.compact,

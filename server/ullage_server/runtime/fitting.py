@@ -8,6 +8,8 @@ from ullage_protocol.errors import Conflict, InvalidParams, ModelError
 from ullage_protocol.fitting import (
     Compacted,
     CompactParams,
+    Digest,
+    DigestParams,
     Edit,
     FitParams,
     Fitted,
@@ -19,13 +21,13 @@ from ullage_protocol.fitting import (
     ShrinkParams,
 )
 from ullage_protocol.sessions import Summary as SessionSummary
-from ullage_protocol.settings import SessionParams
+from ullage_protocol.settings import SessionParams, Settings
 from ullage_server.engine import recall as recalling
 from ullage_server.engine import sections
 from ullage_server.engine.capacity import Reading
 from ullage_server.engine.compaction import fit as fitting
 from ullage_server.engine.compaction import strategies
-from ullage_server.engine.compaction.job import Job, NeedsSummary, Plan, Summary
+from ullage_server.engine.compaction.job import Job, NeedsSummary, Plan, Summary, digest_of_everything
 from ullage_server.engine.conversation import Entry
 from ullage_server.engine.counting.gauge import Gauge
 from ullage_server.engine.editing.scale import Scale
@@ -50,7 +52,12 @@ def _job(reading: Reading, session: Session | None, pinned: list[int]) -> Job:
     if session:
         scale = Scale(reading.gauge, conversation)
         return Job(
-            conversation, scale, pins | session.pinned_entries(), session.originals, sections.render(session.sections)
+            conversation,
+            scale,
+            pins | session.pinned_entries(),
+            session.originals,
+            sections.render(session.sections),
+            session.voided,
         )
     # Counted from its content alone, so that the result counts the same when it is sent back.
     content = conversation.without_usage()
@@ -240,6 +247,21 @@ async def undo(workspace: Workspace, params: SessionParams) -> SessionSummary:
 
 
 async def recall(workspace: Workspace, params: RecallParams) -> RecallPage:
-    return await workspace.run(
-        lambda: recalling.recall(workspace.sessions.get(params.session_id), params), params.session_id
-    )
+    def work() -> RecallPage:
+        if params.session_id is None:
+            archive = recalling.archive_of(workspace.read_outside(params.path, None, Settings()).conversation)
+        else:
+            session = workspace.sessions.get(params.session_id)
+            archive = recalling.Archive(session.archive, session.originals, set(session.conversation.entries))
+        return recalling.recall(archive, params)
+
+    return await workspace.run(work, params.session_id, path=params.path)
+
+
+async def digest(workspace: Workspace, params: DigestParams) -> Digest:
+    def write(opened: Opened) -> Digest:
+        job = _job(opened.reading, opened.session, [])
+        text = digest_of_everything(job, params.budget)
+        return Digest(text=text, tokens=round(job.scale.tariff.text(text) * job.scale.tariff.ratio))
+
+    return await workspace.with_source(params, write)

@@ -7,10 +7,11 @@ from typing import Any, Literal, Protocol
 from ullage_protocol.base import Problem
 from ullage_protocol.errors import AlreadyExists, NotFound
 from ullage_protocol.fitting import Completion
-from ullage_protocol.guards import Direction
+from ullage_protocol.guards import Direction, GuardMode
+from ullage_protocol.reminders import Rule
 from ullage_protocol.report import SubAgents
 from ullage_server.engine.counting.meter import Meter
-from ullage_server.engine.guards.verdict import Scan
+from ullage_server.engine.guards.spans import Scan
 from ullage_server.engine.session.state import Record
 
 
@@ -96,6 +97,16 @@ class Guard:
     name: str
     scan: Scan
     actions: Mapping[Direction, Action]
+    allows: Callable[[str], bool]
+    ignored_rules: frozenset[str]
+    timeout_seconds: float  # and as much again for each million characters
+    prepare: Callable[[], object]  # one-time work, which the time-out does not cover
+
+
+@dataclass(frozen=True)
+class Preset:
+    sections: Mapping[str, str]
+    reminders: Sequence[Rule]
 
 
 @dataclass(frozen=True)
@@ -103,8 +114,11 @@ class Preferences:
     """The user's config, as the runtime needs it."""
 
     window_of: Callable[[str], int | None]
+    redaction_key: Callable[[], bytes]
     settings: Mapping[str, Any] = field(default_factory=dict)  # by wire name
+    guard_appends: GuardMode = "off"
     guards: Mapping[str, Guard] = field(default_factory=dict)
     models: Mapping[str, Model] = field(default_factory=dict)
+    presets: Mapping[str, Preset] = field(default_factory=dict)
     max_hot_sessions: int = 64
     max_hot_bytes: int = 256 * 1024 * 1024

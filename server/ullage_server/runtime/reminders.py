@@ -12,11 +12,11 @@ from ullage_protocol.reminders import (
     SectionParams,
 )
 from ullage_protocol.sessions import Summary
-from ullage_protocol.settings import SessionParams
+from ullage_protocol.settings import SessionParams, Settings
 from ullage_server.engine import sections
 from ullage_server.engine.reminders import matches
 from ullage_server.engine.session import events
-from ullage_server.engine.session.delivery import due_rules
+from ullage_server.engine.session.delivery import moment_of
 from ullage_server.engine.session.state import Session
 from ullage_server.runtime.workspace import Workspace
 
@@ -58,9 +58,22 @@ async def check_rules(workspace: Workspace, params: CheckRulesParams) -> Reminde
     due = Reminders(reminders=[])
 
     def plan(session: Session) -> JsonObject | None:
-        marks = due_rules(session, workspace.measure_session(session), "check")
+        if params.path is None:
+            now = moment_of(workspace.measure_session(session), session.turns)
+        else:
+            meter = workspace.read_outside(params.path, None, Settings())
+            reading = workspace.measure(meter, session.settings, {"contextWindow": params.context_window})
+            now = moment_of(reading, len(reading.gauge.calls))
+        schedule = session.schedules["check"]
+        marks = schedule.due(session.rules, now)
         due.reminders = [session.rules[rule_id].content for rule_id in marks]
-        return {"type": "checked", "marks": marks} if marks else None
+        # A transcript shrinks without the session's knowing, so its fall below a threshold is recorded here.
+        has_fallen = params.path is not None and any(
+            mark.get("tokens", 0) > now.tokens for mark in schedule.marks.values()
+        )
+        return {"type": "checked", "marks": marks, "tokens": now.tokens} if marks or has_fallen else None
 
-    await workspace.run(lambda: workspace.sessions.commit(session_id, plan, revises=False), session_id)
+    await workspace.run(
+        lambda: workspace.sessions.commit(session_id, plan, revises=False), session_id, path=params.path
+    )
     return due

@@ -1,10 +1,12 @@
 """The life of a session."""
 
 import secrets
+from collections.abc import Iterator
 from dataclasses import replace
 
 from ullage_protocol.base import JsonObject, Params, Problem
 from ullage_protocol.errors import InvalidParams, LimitReached, NotFound, UllageError, Unreadable, Unwritable
+from ullage_protocol.guards import MessageFinding
 from ullage_protocol.sessions import (
     Appended,
     AppendParams,
@@ -22,6 +24,7 @@ from ullage_server.engine.formats import evident_format
 from ullage_server.engine.session import events
 from ullage_server.engine.session.delivery import delivery
 from ullage_server.engine.session.state import Record, Session
+from ullage_server.runtime.guards import Checker, screen
 from ullage_server.runtime.hot_sessions import fold, now, record_for
 from ullage_server.runtime.work import checkpoint, mark_committed
 from ullage_server.runtime.workspace import Workspace
@@ -31,12 +34,25 @@ async def create(workspace: Workspace, params: CreateParams) -> Summary:
     def work() -> Summary:
         records, own_id = _forked(workspace, params) if params.fork_of else _imported(workspace, params)
         session = fold(Session(params.session_id or own_id or secrets.token_hex(8)), records)
-        records.append(record_for(session, events.updated(session, params), session.revision))
-        session.apply(records[-1])
+        for event in _opening_events(workspace, session, params):
+            records.append(record_for(session, event, session.revision))
+            session.apply(records[-1])
         workspace.sessions.create(session, records)
         return session.summary()
 
     return await workspace.run(work, params.session_id, params.fork_of, path=params.path)
+
+
+def _opening_events(workspace: Workspace, session: Session, params: CreateParams) -> Iterator[JsonObject]:
+    """Each is applied before the next is made."""
+    yield events.updated(session, params)
+    if params.preset is not None:
+        presets = workspace.preferences().presets
+        if params.preset not in presets:
+            raise NotFound(f"The config has no preset {params.preset[:60]!r}. It has: {', '.join(presets) or 'none'}.")
+        preset = presets[params.preset]
+        yield from (events.section_set(session, label, content) for label, content in preset.sections.items())
+        yield from (events.rule_added(session, rule) for rule in preset.reminders)
 
 
 def _imported(workspace: Workspace, params: CreateParams) -> tuple[list[Record], str | None]:
@@ -53,7 +69,24 @@ def _imported(workspace: Workspace, params: CreateParams) -> tuple[list[Record],
     )
     at = now()
     made = events.imported(source, format_is_known=is_named or is_evident)
-    return [Record(sequence, 1, at, event) for sequence, event in enumerate(made, 1)], own_id
+    records = [Record(sequence, 1, at, event) for sequence, event in enumerate(made, 1)]
+    _screen_imported(workspace, params, [record.event for record in records])
+    return records, own_id
+
+
+def _screen_imported(workspace: Workspace, params: CreateParams, made: list[JsonObject]) -> None:
+    appends = [event for event in made if event["type"] == "appended"]
+    rewritten = [each for event in made for each in event.get("made", ())]
+    messages = [*(event["messages"][0] for event in appends), *(each["message"] for each in rewritten)]
+    screened, _ = _screened(workspace, params.to_wire(), messages)
+    has_changed = False
+    for event, message in zip(appends, screened, strict=False):
+        if has_changed:
+            event["voidedAfter"] = event["first"] - 1
+        has_changed |= message != event["messages"][0]
+        event["messages"] = [message]
+    for each, message in zip(rewritten, screened[len(appends) :], strict=True):
+        each["message"] = message
 
 
 def _forked(workspace: Workspace, params: CreateParams) -> tuple[list[Record], None]:
@@ -68,14 +101,28 @@ def _forked(workspace: Workspace, params: CreateParams) -> tuple[list[Record], N
     ], None
 
 
-async def append(workspace: Workspace, params: AppendParams) -> Appended:
-    def plan(session: Session) -> JsonObject | None:
-        return events.appended(session, params) if events.earlier_revision(session, params) is None else None
+def _screened(
+    workspace: Workspace, guarding: JsonObject, messages: list[JsonObject]
+) -> tuple[list[JsonObject], list[MessageFinding]]:
+    preferences = workspace.preferences()
+    mode = guarding.get("guardAppends") or preferences.guard_appends
+    if mode == "off":
+        return messages, []
+    return screen(Checker(preferences, guarding.get("guards")), messages, redacts=mode == "redact")
 
+
+async def append(workspace: Workspace, params: AppendParams) -> Appended:
     def work() -> Appended:
+        guarding = workspace.sessions.get(params.session_id).guarding
+        messages, warnings = _screened(workspace, guarding, params.messages)
+
+        def plan(session: Session) -> JsonObject | None:
+            is_repeat = events.earlier_revision(session, params, messages) is not None
+            return None if is_repeat else events.appended(session, params, messages)
+
         session = workspace.sessions.commit(params.session_id, plan)
-        revision = events.earlier_revision(session, params) or session.revision
-        return Appended(revision=revision, snapshot=workspace.measure_session(session).snapshot())
+        revision = events.earlier_revision(session, params, messages) or session.revision
+        return Appended(revision=revision, snapshot=workspace.measure_session(session).snapshot(), warnings=warnings)
 
     return await workspace.run(work, params.session_id)
 

@@ -15,7 +15,7 @@ from ullage_protocol.textfiles import sniff_encoding
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("files", metavar="FILE", nargs="*", help="text to check, or - for stdin (default: stdin)")
-    parser.add_argument("--direction", help="input, output, toolCall or toolResult (default: input)")
+    parser.add_argument("--direction", help="input, output, toolCall or toolResult (default: each message's own, else input)")
     parser.add_argument(
         "--guard", dest="guards", metavar="NAME", action="append", help="run only this guard; may be repeated"
     )
@@ -40,7 +40,7 @@ def _check(server: Server, file: str, args: Namespace) -> int:
     data = read_bytes(file)
     text = decode(data, file)
     chosen = {name: value for name in ("direction", "guards", "redact") if (value := getattr(args, name))}
-    result = server.call("guard/check", {"text": text, **chosen})
+    result = server.call("guard/check", {"text": text, "document": not args.direction, **chosen})
     if args.json:
         terminal.print_json(result)
     elif args.redact:

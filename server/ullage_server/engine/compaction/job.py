@@ -1,17 +1,17 @@
 """What fitting and the strategies share: their inputs, what must stay, and what stands in for what goes."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from ullage_protocol.fitting import LintProblem
 from ullage_server.engine import lint, marks
-from ullage_server.engine.compaction.digest import write_digest
+from ullage_server.engine.compaction.digest import LATEST, TASK, write_digest
 from ullage_server.engine.compaction.shorten import head_and_tail
 from ullage_server.engine.conversation import Conversation, Entry
 from ullage_server.engine.editing import thinking
 from ullage_server.engine.editing.draft import Draft, Slot
 from ullage_server.engine.editing.scale import Scale
-from ullage_server.engine.editing.steps import Unit, units
+from ullage_server.engine.editing.steps import Unit, units, user_requests
 
 _REMOVALS = ("clip", "clear", "clearArguments", "drop")
 _CHARACTERS_OF_A_RESULT_TO_SUMMARISE = 8000
@@ -40,6 +40,7 @@ class Job:
     pinned: frozenset[Entry] = frozenset()
     past: Sequence[Entry] = ()  # a session's messages as they came, removed ones included
     sections: str | None = None  # a session's, as they stand now
+    voided: Set[Entry] = frozenset()
     summaries: Sequence[Summary] = ()  # in the order in which they were asked for
 
 
@@ -57,6 +58,9 @@ class Plan:
     def __post_init__(self) -> None:
         self.draft = Draft(self.job.conversation, self.job.scale, self.job.pinned)
         self.problems = lint.repair(self.draft) if self.repairs else []
+        thinking.strip(
+            self.draft, (slot for slot in self.draft.slots if self.repairs and slot.before in self.job.voided)
+        )
         thinking.strip_voided(self.draft)
         self._signed = thinking.signed_in_open_round(self.draft)
 
@@ -115,6 +119,18 @@ class Plan:
         while position < len(slots) and slots[position].edits and slots[position].edits[0].kind == "summary":
             position += 1
         return slots[position - 1] if position else None
+
+
+def digest_of_everything(job: Job, room: int) -> str:
+    plan = Plan(job, repairs=False)
+    earlier, requests = plan.take_digests(), user_requests(plan.draft)
+    summaries = [unit.slots[0] for unit in units(plan.draft) if unit.kind == "summary"]
+    # An earlier digest has the task already.
+    lasting = [slot.entry.view.text for slot in dict.fromkeys([*([] if earlier else requests[:1]), *summaries[-1:]])]
+    latest = [slot.entry.view.text for slot in requests[-1:] if slot.entry.view.text not in lasting]
+    for slot in plan.draft.live():
+        plan.draft.drop(slot)
+    return write_digest(plan.draft, earlier, job.past, room, {TASK: lasting, LATEST: latest}) or ""
 
 
 def ask_for_summary(summarizer: str, slots: Sequence[Slot], tokens: int) -> NeedsSummary:

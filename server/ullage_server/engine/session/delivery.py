@@ -19,11 +19,12 @@ from ullage_server.engine.sections import describe_changes
 from ullage_server.engine.session.state import Session
 
 
-def due_rules(session: Session, reading: Reading, schedule: str) -> dict[str, Mark]:
-    if not session.rules:
-        return {}
-    now = Moment(session.turns, session.conversation.compactions, reading.gauge.used, reading.limit())
-    return session.schedules[schedule].due(session.rules, now)
+def moment_of(reading: Reading, turn: int) -> Moment:
+    return Moment(turn, reading.conversation.compactions, reading.gauge.used, reading.limit())
+
+
+def _due(session: Session, reading: Reading) -> dict[str, Mark]:
+    return session.schedules["request"].due(session.rules, moment_of(reading, session.turns)) if session.rules else {}
 
 
 def _note(session: Session, rule_ids: Iterable[str]) -> JsonObject | None:
@@ -36,7 +37,7 @@ def delivery(session: Session, reading: Reading) -> JsonObject | None:
     """The event to store before a request is handed out, if any."""
     if session.open_calls or not session.conversation.entries:
         return None  # nothing may come between calls and their results
-    fired = due_rules(session, reading, "request")
+    fired = _due(session, reading)
     note = _note(session, fired)
     if not fired and not note and (session.prompt_is_fixed or session.known_sections == session.sections):
         return None
@@ -45,7 +46,7 @@ def delivery(session: Session, reading: Reading) -> JsonObject | None:
 
 def room_for_notes(session: Session, reading: Reading) -> tuple[int, int]:
     """The most that the next note can take, margin included: as the session is, and after a compaction."""
-    scale, due = Scale(reading.gauge, session.conversation), due_rules(session, reading, "request")
+    scale, due = Scale(reading.gauge, session.conversation), _due(session, reading)
     later = [rule_id for rule_id, rule in session.rules.items() if rule_id in due or rule.trigger != "everyNTurns"]
     now, then = (_note(session, rule_ids) for rule_ids in (due, later))
 

@@ -88,6 +88,8 @@ def updated(session: Session, params: SessionFields) -> JsonObject:
         ]
     named = FORMATS.get(settings.pop("format", None) or "")
     event |= _format_change(session, named, event["fields"], [])
+    if guarding := {key: value for key, value in params.to_wire().items() if key in ("guardAppends", "guards")}:
+        event["guarding"] = guarding
     if "policy" in given:
         event["policy"] = params.policy.model_dump(by_alias=True) if params.policy else None
     return event | _after_new_frame(session, params, FORMATS.get(event.get("format", "")))
@@ -132,33 +134,39 @@ def _format_change(
     return {"format": chosen.name, "formatIsKnown": evident is not None}
 
 
-def earlier_revision(session: Session, params: AppendParams) -> int | None:
+def earlier_revision(session: Session, params: AppendParams, screened: list[JsonObject]) -> int | None:
     """The revision that this same append made, if it has been made before."""
     if params.idempotency_key not in session.receipts:
         return None
     revision, digest = session.receipts[params.idempotency_key]
-    if digest != _digest(params):
+    if digest != _digest(screened, params):
         raise Conflict("This idempotencyKey was already used for other messages. Use a new key.")
     return revision
 
 
-def _digest(params: AppendParams) -> str:
-    return hashlib.sha256(json.dumps([params.messages, params.usage], sort_keys=True).encode()).hexdigest()[:32]
+def _digest(messages: list[JsonObject], params: AppendParams) -> str:
+    return hashlib.sha256(json.dumps([messages, params.usage], sort_keys=True).encode()).hexdigest()[:32]
 
 
-def appended(session: Session, params: AppendParams) -> JsonObject:
+def appended(session: Session, params: AppendParams, screened: list[JsonObject]) -> JsonObject:
+    """`screened` is the messages as the guards let them through."""
     if params.expected_revision not in (None, session.revision):
         raise Conflict(
             f"The session is at revision {session.revision}, not {params.expected_revision}. Get it, then try again.",
             revision=session.revision,
         )
-    event: JsonObject = {"type": "appended", "first": session.next_serial, "messages": params.messages}
+    event: JsonObject = {"type": "appended", "first": session.next_serial, "messages": screened}
+    if screened != params.messages:
+        # Later replies were signed over the text as it was.
+        event["voidedAfter"] = session.next_serial + next(
+            n for n, each in enumerate(screened) if each != params.messages[n]
+        )
     if params.usage is not None:
         if read_usage(params.usage) is None:
             raise InvalidParams("usage needs a prompt size: input_tokens, prompt_tokens or input.")
         event["usage"] = params.usage
     if params.idempotency_key is not None:
-        event |= {"key": params.idempotency_key, "digest": _digest(params)}
+        event |= {"key": params.idempotency_key, "digest": _digest(screened, params)}
     return event | _format_change(session, None, {}, params.messages)
 
 

@@ -63,6 +63,8 @@ class Session:
         self.next_serial = 0
         self.pins: set[int | None] = set()  # serials of originals
         self.undo_points: list[UndoPoint] = []
+        self.guarding: JsonObject = {}
+        self.voided: set[Entry] = set()  # any thinking in these was signed over text that was then redacted
         self.policy: Strategy | None = None
         self.receipts: dict[str, tuple[int, str]] = {}  # revision and digest, by idempotency key
         self.sections: dict[str, Section] = {}
@@ -137,6 +139,7 @@ class Session:
         conversation.cwd = event.get("cwd", conversation.cwd)
         fields = _merged(frame.fields, event.get("fields", {}))
         self._reframe(replace(frame, fields=fields, system=event.get("system", frame.system)))
+        self.guarding = _merged(self.guarding, event.get("guarding", {}))
         if "policy" in event:
             self.policy = event["policy"] and TypeAdapter(Strategy).validate_python(event["policy"])
         if "rewrite" in event:
@@ -172,6 +175,8 @@ class Session:
             changes = list(with_own_usage(self.conversation.format, entries))
         for change in changes:
             self._extend(change)
+        if "voidedAfter" in event:
+            self.voided.update(entries[event["voidedAfter"] - event["first"] + 1 :])
         if "key" in event:
             self.receipts[event["key"]] = self.revision, event["digest"]
 
@@ -275,6 +280,7 @@ class Session:
 
     def _checked(self, event: JsonObject) -> None:
         self.schedules["check"].record(event["marks"])
+        self.schedules["check"].rearm_above(event["tokens"])
 
     def _rearm_above(self, tokens: int) -> None:
         for schedule in self.schedules.values():
