@@ -1,5 +1,10 @@
+import ctypes
+import fcntl
 import os
 import shutil
+import socket
+import struct
+import sys
 from pathlib import Path
 
 import pytest
@@ -82,3 +87,19 @@ def corpus():
     folder = STARTING_ENVIRONMENT.get("ULLAGE_CORPUS")
     require(folder and Path(folder).is_dir(), "set ULLAGE_CORPUS to a folder of real transcripts")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def loopback_only():
+    """Moves this thread, and every thread and process that it starts, to a network that has only loopback."""
+    libc, new_network = ctypes.CDLL(None), 0x40000000
+    require(sys.platform == "linux", "third-party hosts are tested only on Linux")
+    with open("/proc/thread-self/ns/net") as original:
+        require(libc.unshare(new_network) == 0, "run as root, so that hosts can be cut off from the network")
+        try:
+            with socket.socket() as control:
+                set_flags, up = 0x8914, 1
+                fcntl.ioctl(control, set_flags, struct.pack("16sH22x", b"lo", up))
+            yield
+        finally:
+            libc.setns(original.fileno(), new_network)
