@@ -21,6 +21,8 @@ COMMANDS = {
     "lint": "List what a provider would reject, or repair it.",
     "guard": "Check text for secrets and other findings, or redact them.",
     "sessions": "List, show or delete stored sessions.",
+    "newest": "Print the path of this folder's newest transcript.",
+    "render": "Print a stored report or snapshot as text.",
     "call": "Call any method of the server.",
     "serve": "Run the server on stdin and stdout.",
     "daemon": "Show or stop the warm daemon.",

@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from ullage_client.cli import terminal
 from ullage_client.cli.server import Server
@@ -14,6 +14,9 @@ from ullage_client.connection import Json
 from ullage_protocol import textfiles
 from ullage_protocol.errors import UllageError
 from ullage_protocol.framing import MAX_MESSAGE_BYTES
+
+if TYPE_CHECKING:
+    from ullage_client.discovery import Transcript
 
 STDIN = "-"
 _CHUNK_BYTES = 1 << 20
@@ -92,7 +95,7 @@ def open_source(args: Namespace, default: str | None = None) -> Iterator[Source]
             raise UsageError("Give FILE or --session, not both.")
         yield Source({"sessionId": args.session})
         return
-    file = args.file if args.file is not None else default or _newest_transcript()
+    file = args.file if args.file is not None else default or _announce_newest()
     # /dev/stdin and /dev/fd/N would name the server's descriptors, not ours.
     if file != STDIN and os.path.isfile(path := os.path.realpath(file)) and not path.startswith("/dev/fd/"):
         yield Source({"path": path})
@@ -119,13 +122,17 @@ def _spooled(file: str) -> Iterator[str]:
         os.unlink(path)
 
 
-def _newest_transcript() -> str:
+def newest_transcript(remedy: str = "") -> "Transcript":
     from ullage_client import discovery
 
     folder = os.getcwd()
     transcript = discovery.newest_transcript(folder)
     if transcript is None:
-        places = ", ".join(discovery.places_searched())
-        raise UsageError(f"No transcript for {folder} in {places}. Give a FILE, - for stdin, or --session ID.")
+        raise UsageError(f"No transcript for {folder} in {', '.join(discovery.places_searched())}. {remedy}".rstrip())
+    return transcript
+
+
+def _announce_newest() -> str:
+    transcript = newest_transcript(remedy="Give a FILE, - for stdin, or --session ID.")
     terminal.tell(f"Reading the newest {transcript.agent} transcript for this folder: {transcript.path}")
     return transcript.path
