@@ -7,6 +7,7 @@ import pytest
 from tests.benchmarks import fitting as benchmark
 from tests.fitting.agent import FORMATS, Agent, holds, start
 from tests.fitting.provider_rules import CHECKS, check_anthropic, listed
+from tests.server.test_counting import png
 from tests.support import assistant, user
 
 
@@ -307,3 +308,123 @@ def test_recorded_requests_lint_clean_and_fit_unchanged(server, corpus):
         request = json.loads(line)["request"]
         assert server.call("context/lint", request=request)["problems"] == []
         assert server.call("context/fit", request=request, budget=100_000)["request"] == request
+
+
+def words(count, tag=""):
+    return f"start{tag} " + "word " * (count // 2) + f"middle{tag} " + "word " * (count // 2) + f"end{tag}"
+
+
+def use(call_id, **arguments):
+    return {"type": "tool_use", "id": call_id, "name": "write", "input": arguments}
+
+
+def answer(call_id, content):
+    return {"type": "tool_result", "tool_use_id": call_id, "content": content}
+
+
+def text(content):
+    return {"type": "text", "text": content}
+
+
+def fit_messages(server, messages, name="anthropic"):
+    fitted = server.call("context/fit", request=messages, budget=8000, format=name)["request"]
+    CHECKS[name]({"input" if name == "openai-responses" else "messages": fitted})
+    return fitted
+
+
+def steps(count, seed=0):
+    agent = Agent("anthropic")
+    agent.numbers = iter(range(1000 * seed, 10**6))
+    return agent.loop(count, 100)["messages"][1:]
+
+
+def test_a_request_in_several_messages_stays_whole(server):
+    opening, closing = [user(words(2000)), user(words(1000, "task"))], [user(words(3000, "doc")), user("Translate it.")]
+    fitted = fit_messages(server, [*opening, *steps(40), assistant("Done."), *closing])
+    assert (fitted[:2], fitted[-2:]) == (opening, closing)
+
+
+def test_a_reminder_beside_results_is_no_request(server):
+    request = user(words(5000))
+    last = [assistant([use("z")]), user([answer("z", "ok"), text("<system-reminder>Hurry.</system-reminder>")])]
+    assert request in fit_messages(server, [user("Task."), assistant("Yes?"), request, *steps(30), *last])
+
+
+def test_what_the_model_wrote_or_saw_gives_way_before_an_unseen_result(server):
+    result = user([answer("z", words(1000))])
+    fetched = [
+        {"type": "server_tool_use", "id": "s", "name": "fetch", "input": {}},
+        {"type": "web_fetch_tool_result", "content": words(12_000)},
+    ]
+    for reply in ([use("z", body=words(12_000))], [text(words(12_000)), use("z")], [*fetched, use("z")]):
+        assert fit_messages(server, [user("Task."), assistant(reply), result])[-1] == result
+    mixed = [assistant([use("y")]), user([answer("y", words(9000)), text("Also do X.")])]
+    fitted = fit_messages(server, [user("Task."), *mixed, *steps(6)])
+    assert (fitted[-12:], holds(fitted, "Also do X.")) == (steps(6), True)
+    reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "x" * 90_000}
+    call = {"type": "function_call", "id": "it_1", "call_id": "z", "name": "f", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": "z", "output": words(1000)}
+    assert fit_messages(server, [user("Task."), reasoning, call, output], "openai-responses")[-1] == output
+
+
+def test_a_long_paste_or_summary_is_cut_before_short_instructions_go(server):
+    said = [user(f"Use port {8000 + n}.") for n in range(10)]
+    talk = [message for each in said for message in (assistant("OK."), each)]
+    fitted = fit_messages(
+        server, [user("Task."), *talk, assistant("OK."), user(words(12_000)), assistant("OK."), user("Go on.")]
+    )
+    assert all(each in fitted for each in said)
+    assert (holds(fitted, "start word"), holds(fitted, "word end"), holds(fitted, "middle ")) == (True, True, False)
+    assert holds(
+        fit_messages(server, [user("[Summary of earlier conversation]\n" + words(9000)), *steps(40)]), "start word"
+    )
+
+
+def test_as_many_unseen_images_stay_as_fit(server):
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": png(1000, 1000, 10)}}
+    ids = "abcdef"
+    for results in ([answer(each, [image]) for each in ids], [answer("a", [image] * 6)]):
+        calls = assistant([use(each["tool_use_id"]) for each in results])
+        assert json.dumps(fit_messages(server, [user("Task."), calls, user(results)])).count('"image"') == 5
+
+
+def test_output_that_the_user_has_just_run_is_unseen_too(server):
+    run = {"role": "bashExecution", "command": "make", "output": words(3000)}
+    old = [user("Task."), assistant([text(words(4000))]), user("Next."), assistant([text(words(4000))])]
+    assert run in fit_messages(server, [*old, run, user("Fix this.")], "pi")
+
+
+def test_a_round_whose_steps_must_stay_is_closed(server):
+    agent = Agent("anthropic", thinks=True)
+    server.call("session/create", sessionId="s", request=agent.loop(30) | {"thinking": {"type": "adaptive"}})
+    server.call("context/pin", sessionId="s", index=-1)
+    request = server.call("context/fit", sessionId="s", budget=5000)["request"]
+    check_anthropic(request)
+    sent = len(request["messages"])
+    agent.step(request, [10])
+    server.call("session/append", sessionId="s", messages=request["messages"][sent:])
+    server.call("session/undo", sessionId="s")
+    check_anthropic(server.call("session/get", sessionId="s")["request"])
+
+
+def test_a_policy_that_cannot_get_under_its_trigger_still_works_in_batches(server):
+    request = Agent("openai-chat").loop(40)
+    server.call(
+        "session/create",
+        sessionId="s",
+        request=request | {"messages": request["messages"][:2]},
+        policy=window(20, maxTokens=500),
+    )
+    changes = 0
+    for start_of_step in range(2, 82, 2):
+        server.call("session/append", sessionId="s", messages=request["messages"][start_of_step : start_of_step + 2])
+        changes += server.call("context/fit", sessionId="s")["changed"]
+    assert 0 < changes <= 10
+
+
+def test_a_digest_of_everything_keeps_the_task_through_a_second_compaction(server):
+    first = server.call("context/digest", request=[user("Port the parser to Rust."), *steps(30)], budget=600)
+    later = [user(first["text"]), user("Now the tests."), *steps(30, 1)]
+    second = server.call("context/digest", request=later, budget=600)
+    assert all(fact in second["text"] for fact in ("Port the parser to Rust.", "Now the tests.", "src/file_"))
+    assert max(first["tokens"], second["tokens"]) <= 600

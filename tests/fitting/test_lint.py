@@ -59,6 +59,7 @@ CASES = [
     ),
     ("openai-chat", "empty-tool-calls", "[1].tool_calls", [GO, {**assistant("x"), "tool_calls": []}]),
     ("openai-chat", "empty-turn", "[1]", [GO, assistant(None)]),
+    ("openai-chat", "missing-result-id", "[2]", [GO, CHAT_CALL, {"role": "tool", "content": "ok"}]),
     ("openai-responses", "lone-reasoning", "[1]", [GO, REASONING, GO]),
     (
         "openai-responses",

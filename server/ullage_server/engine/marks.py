@@ -37,5 +37,11 @@ def cut(what: str, handle: str | None) -> str:
     return f"{CUT_OPENING}{what}{f'; recall {handle}' if handle else ''}]"
 
 
+def handles_of_a_step(text: str) -> str | None:
+    """A carried step stands for several messages, and names them in its first line."""
+    found = re.match(rf"<{STEP}>\n[^\n]{{0,200}}\(recall (m[\dm-]+)\)\n", text)
+    return found[1] if found else None
+
+
 def shows_an_edit(text: str) -> bool:
     return text.startswith((f"<{DIGEST}>", f"<{STEP}>", SUMMARY_OPENING, CLEARED)) or CUT_OPENING in text

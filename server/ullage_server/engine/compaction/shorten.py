@@ -1,18 +1,23 @@
 """Edits that keep a message but make it smaller. None of them ever makes one larger."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.fitting import EditKind
 from ullage_server.engine import marks
 from ullage_server.engine.editing.draft import Draft, Slot
+from ullage_server.engine.formats.base import with_block
+from ullage_server.engine.formats.content import join_parts
 from ullage_server.engine.handles import handle_of
+from ullage_server.engine.loose_json import as_list, as_object
 from ullage_server.engine.view import Part
 
 _BULKY_CHARACTERS = 300
 _KEPT_OF_AN_ARGUMENT = 80
 _KEPT_OF_A_LIST = 20
-LEAST_CLIP = 120  # characters, half from each end
+_LEAST_TOKENS = 20
+_LEAST_CLIP = 120  # characters, half from each end
 
 
 def part_tokens(draft: Draft, part: Part) -> int:
@@ -20,11 +25,12 @@ def part_tokens(draft: Draft, part: Part) -> int:
     return round(cost.text * draft.scale.tariff.ratio) + cost.fixed
 
 
-def _apply(draft: Draft, slot: Slot, message: JsonObject | None, kind: EditKind, call_id: str | None = None) -> None:
-    if message is not None:
+def _apply(draft: Draft, slot: Slot, message: JsonObject, kind: EditKind, parts: Sequence[Part] = ()) -> None:
+    """Once for all of a message's parts, because the copy is counted whole."""
+    if message is not slot.entry.message:
         entry = draft.copy_of(slot, message)
         if draft.scale.entry(entry, is_past_turn=slot.is_past_turn)[1] < slot.weight:
-            draft.replace(slot, entry, kind, call_id=call_id)
+            draft.replace(slot, entry, kind, call_id=parts[0].call_id if len(parts) == 1 else None)
 
 
 def head_and_tail(text: str, characters: int, handle: str | None) -> str:
@@ -39,34 +45,71 @@ def head_and_tail(text: str, characters: int, handle: str | None) -> str:
     return f"{head}\n{marks.cut(f'{len(text) - len(head) - len(tail):,} characters', handle)}\n{tail}"
 
 
-def clip(draft: Draft, slot: Slot, index: int, tokens: float) -> None:
-    """Cuts the middle out of a result, or out of a message that nobody typed, to leave about `tokens`."""
-    part, message = slot.entry.view.parts[index], slot.entry.message
-    is_result = part.kind == "result"
-    whole = part.text if is_result else slot.entry.view.text
-    handle = handle_of(slot.entry, part.call_id if is_result else None)
-    lost_media = f"\n{marks.cut(f'{len(part.media)} image(s) or document(s)', handle)}" if part.media else ""
-    characters, text = len(whole), whole
-    while (size := part_tokens(draft, Part("text", text + lost_media))) > tokens and characters > LEAST_CLIP:
-        characters = max(LEAST_CLIP, int(min(characters, len(text)) * tokens / size * 0.97))
-        text = head_and_tail(whole, characters, handle)
-    text = (text + lost_media).lstrip("\n") if lost_media else text
-    if is_result:
-        _apply(draft, slot, draft.format.with_result(message, index, text), "clip", part.call_id)
-    else:
-        _apply(draft, slot, draft.format.with_text(message, text), "clip")
+def _clipped(draft: Draft, part: Part, tokens: float, handle: str | None) -> tuple[str, int]:
+    """The text for about `tokens`, and how many of its images and documents stay."""
+    kept = 0
+    while kept < len(part.media) and (cost := draft.scale.tariff.media(part.media[kept])) + _LEAST_TOKENS <= tokens:
+        kept, tokens = kept + 1, tokens - cost
+    lost = len(part.media) - kept
+    notice = f"\n{marks.cut(f'{lost} image(s) or document(s)', handle)}" if lost else ""
+    characters, text = len(part.text), part.text
+    while (size := part_tokens(draft, Part("text", text + notice))) > tokens and characters > _LEAST_CLIP:
+        characters = max(_LEAST_CLIP, int(min(characters, len(text)) * max(0, tokens) / size * 0.97))
+        text = head_and_tail(part.text, characters, handle)
+    return text + notice if text else notice.lstrip(), kept
 
 
-def clear(draft: Draft, slot: Slot, index: int, placeholder: str | None = None) -> None:
-    part = slot.entry.view.parts[index]
-    if not part.text.startswith((marks.CUT_OPENING, marks.CLEARED)) or "\n" in part.text:
+def clip_results(draft: Draft, slot: Slot, caps: Mapping[int, float]) -> None:
+    """Cuts the middle out of each result that `caps` names, to leave about that many tokens."""
+    message, parts = slot.entry.message, slot.entry.view.parts
+    for index, tokens in caps.items():
+        part = parts[index]
+        text, media = _clipped(draft, part, tokens, handle_of(slot.entry, part.call_id))
+        if len(text) < len(part.text) or media < len(part.media):
+            message = draft.format.with_result(message, index, text, media) or message
+    _apply(draft, slot, message, "clip", [parts[index] for index in caps])
+
+
+def clip_message(draft: Draft, slot: Slot, tokens: float) -> None:
+    """For a message without calls or results."""
+    whole = join_parts(slot.entry.view.parts)
+    text, _ = _clipped(
+        draft, Part("text", whole.text), tokens, marks.handles_of_a_step(whole.text) or handle_of(slot.entry)
+    )
+    if whole.media:
+        text = f"{marks.cut(f'{len(whole.media)} image(s) or document(s)', handle_of(slot.entry))}\n{text}".rstrip()
+    _apply(draft, slot, draft.format.with_text(slot.entry.message, text) or slot.entry.message, "clip")
+
+
+def clip_reply_text(draft: Draft, slot: Slot, tokens: float) -> None:
+    message = slot.entry.message
+    for index, part in enumerate(slot.entry.view.parts):
+        if part.kind == "text" and len(text := _clipped(draft, part, tokens, handle_of(slot.entry))[0]) < len(
+            part.text
+        ):
+            content = message.get("content")
+            if isinstance(content, str) and index == 0:
+                message = {**message, "content": text}
+            elif "text" in as_object(next(iter(as_list(content)[index:]), None)):
+                message = with_block(message, index, text=text)
+    _apply(draft, slot, message, "clip")
+
+
+def clear_results(draft: Draft, slot: Slot, most: int | None = None, placeholder: str | None = None) -> None:
+    """The first `most` results of the message, or all."""
+    message, cleared = slot.entry.message, []
+    results = [(index, part) for index, part in enumerate(slot.entry.view.parts) if part.kind == "result"]
+    for index, part in results[:most]:
         text = placeholder or marks.cut("this result", handle_of(slot.entry, part.call_id))
-        _apply(draft, slot, draft.format.with_result(slot.entry.message, index, text), "clear", part.call_id)
+        if part.media or len(part.text) > len(text):
+            message = draft.format.with_result(message, index, text) or message
+            cleared.append(part)
+    _apply(draft, slot, message, "clear", cleared)
 
 
-def clear_arguments(draft: Draft, slot: Slot, index: int) -> None:
-    """Long values go, and the shape stays, so that the call still reads as a valid one."""
-    part, handle = slot.entry.view.parts[index], handle_of(slot.entry)
+def clear_arguments(draft: Draft, slot: Slot) -> None:
+    """Long values go, and the shape stays, so that each call still reads as a valid one."""
+    message, handle = slot.entry.message, handle_of(slot.entry)
 
     def thinned(value: Any) -> Any:
         if isinstance(value, str) and len(value) > _BULKY_CHARACTERS:
@@ -80,9 +123,11 @@ def clear_arguments(draft: Draft, slot: Slot, index: int) -> None:
             return [*map(thinned, value[:_KEPT_OF_A_LIST] if rest else value), *rest]
         return {key: thinned(item) for key, item in value.items()} if isinstance(value, dict) else value
 
-    given = part.text if part.arguments is None else part.arguments
-    if len(part.text) > _BULKY_CHARACTERS and (arguments := thinned(given)) != given:
-        _apply(draft, slot, draft.format.with_arguments(slot.entry.message, index, arguments), "clearArguments")
+    for index, part in enumerate(slot.entry.view.parts):
+        given = part.text if part.arguments is None else part.arguments
+        if part.kind == "call" and len(part.text) > _BULKY_CHARACTERS and (arguments := thinned(given)) != given:
+            message = draft.format.with_arguments(message, index, arguments) or message
+    _apply(draft, slot, message, "clearArguments")
 
 
 def fair_share(sizes: list[int], room: float) -> float:

@@ -4,7 +4,7 @@ from ullage_protocol.strategies import Composite, SlidingWindow, Strategy, Summa
 from ullage_server.engine import marks
 from ullage_server.engine.compaction import shorten
 from ullage_server.engine.compaction.job import Plan, ask_for_summary, is_covered
-from ullage_server.engine.editing.steps import Unit, drop_unit, units, unseen, user_requests
+from ullage_server.engine.editing.steps import Unit, drop_unit, sent_together, units, unseen, user_requests
 
 SUMMARY_TOKENS = 1024
 _MOST_DIGEST_TOKENS = 4000
@@ -35,6 +35,7 @@ def _older_than(plan: Plan, messages: int, *, keep_task: bool) -> list[Unit]:
         cut -= 1
     older, latest = all_units[:cut], unseen(all_units)
     kept = {*requests[-1:], *(requests[:1] if keep_task else ())}
+    kept.update(unit.slots[0] for unit in sent_together(all_units, requests) if keep_task)
     # What is left must open with the request that its first step answers.
     first = next((unit for unit in all_units[cut:] if unit.kind in ("user", "step")), None)
     if first and first.kind == "step":
@@ -52,12 +53,11 @@ def _drop(plan: Plan, older: list[Unit]) -> None:
 def _clear_results(plan: Plan, keep_recent: int) -> None:
     draft = plan.draft
     latest = unseen(units(draft))
-    results = [
-        (slot, n) for slot in draft.sent() for n, part in enumerate(slot.entry.view.parts) if part.kind == "result"
-    ]
-    for slot, index in results[: max(0, len(results) - keep_recent)]:
-        if not slot.is_pinned and not (latest and slot in latest.slots):
-            shorten.clear(draft, slot, index, marks.CLEARED)
+    left = sum(len(slot.entry.view.of_kind("result")) for slot in draft.sent()) - keep_recent
+    for slot in draft.sent():
+        if left > 0 and not slot.is_pinned and not (latest and slot in latest.slots):
+            shorten.clear_results(draft, slot, left, marks.CLEARED)
+        left -= len(slot.entry.view.of_kind("result"))
 
 
 def _summarise(plan: Plan, strategy: Summarization, limit: int) -> None:

@@ -1,12 +1,15 @@
 """A request as units that stay or go whole. A step is a reply with its reasoning, its calls and their results."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Literal
 
 from ullage_server.engine import marks
 from ullage_server.engine.editing.draft import Draft, Slot
 
 UnitKind = Literal["fixed", "user", "step", "note", "summary", "digest"]
+# Few, because a compaction leaves old user messages side by side too.
+_MOST_SENT_TOGETHER = 2
 _SUMMARY_OPENINGS = (marks.SUMMARY_OPENING, "This session is being continued from a previous conversation")
 
 
@@ -77,6 +80,16 @@ def unseen(all_units: list[Unit]) -> Unit | None:
 
 def user_requests(draft: Draft) -> list[Slot]:
     return [slot for slot in draft.sent() if slot.entry.view.role == "user"]
+
+
+def sent_together(all_units: list[Unit], requests: list[Slot]) -> list[Unit]:
+    """User messages that adjoin the first or the latest one, and so may be part of the same request."""
+    found: list[Unit] = []
+    for request, direction in [*((slot, 1) for slot in requests[:1]), *((slot, -1) for slot in requests[-1:])]:
+        position = next(n for n, unit in enumerate(all_units) if request in unit.slots)
+        near = all_units[position::direction][1 : 1 + _MOST_SENT_TOGETHER]
+        found += takewhile(lambda unit: unit.kind == "user", near)
+    return found
 
 
 def drop_unit(draft: Draft, unit: Unit) -> None:

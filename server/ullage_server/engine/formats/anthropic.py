@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.formats.base import Format, with_block
+from ullage_server.engine.formats.base import Format, text_and_media, with_block
 from ullage_server.engine.formats.content import read_block, read_call, read_content, read_result
 from ullage_server.engine.loose_json import as_object, as_objects, as_text
 from ullage_server.engine.view import Part, Role, View
@@ -29,9 +29,22 @@ class Anthropic(Format):
             for block in as_objects(message.get("content"))
         )
 
-    def with_result(self, message: JsonObject, index: int, text: str) -> JsonObject:
-        was_text = isinstance(message["content"][index].get("content"), str)
-        return with_block(message, index, content=text if was_text else [{"type": "text", "text": text}])
+    def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject:
+        content = message["content"][index].get("content")
+        return with_block(
+            message, index, content=text if isinstance(content, str) else text_and_media(text, content, media)
+        )
+
+    def without_working(self, message: JsonObject) -> JsonObject | None:
+        parts = self.read(message).parts
+        if not isinstance(message.get("content"), list) or all(part.kind != "opaque" for part in parts):
+            return message
+        blocks = zip(message["content"], parts, strict=True)
+        # Citations point into the results that go.
+        kept = [
+            {k: v for k, v in as_object(b).items() if k != "citations"} for b, part in blocks if part.kind != "opaque"
+        ]
+        return {**message, "content": kept} if kept else None
 
     def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
         return with_block(message, index, input=arguments) if isinstance(arguments, dict) else None

@@ -8,7 +8,8 @@ from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams
 from ullage_protocol.settings import FormatName
 from ullage_server.engine import marks
-from ullage_server.engine.formats.content import join_parts, read_content
+from ullage_server.engine.formats.content import join_parts, read_block, read_content
+from ullage_server.engine.loose_json import as_objects
 from ullage_server.engine.view import Part, Role, View
 
 
@@ -54,10 +55,9 @@ class Format(ABC):
     def view(self, message: JsonObject) -> View:
         view = self.read(message)
         if view.role == "user" and view.parts:
-            if all(part.kind == "result" for part in view.parts):
-                view.role = "tool"
-            elif marks.is_ours([part.text for part in view.parts]):
-                view.role = "other"
+            texts = [part.text for part in view.parts if part.kind != "result"]
+            if not texts or marks.is_ours(texts):
+                view.role = "other" if len(texts) == len(view.parts) else "tool"
         return view
 
     def role_of(self, message: JsonObject) -> Role:
@@ -74,8 +74,8 @@ class Format(ABC):
     # Edits return a changed copy. `index` is that of a part in the message's view.
 
     @abstractmethod
-    def with_result(self, message: JsonObject, index: int, text: str) -> JsonObject | None:
-        """None if this kind of result cannot hold text."""
+    def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject | None:
+        """Keeps that many of its images and documents. None if this kind of result cannot hold text."""
 
     @abstractmethod
     def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
@@ -87,6 +87,10 @@ class Format(ABC):
 
     def with_text(self, message: JsonObject, text: str) -> JsonObject | None:
         return {**message, "content": text} if "content" in message else None
+
+    def without_working(self, message: JsonObject) -> JsonObject | None:
+        """A reply less its unsigned reasoning and the tools that its provider ran. None if that is all of it."""
+        return message
 
     def is_signed(self, message: JsonObject) -> bool:
         """Whether its thinking is bound to all that comes before it. If so, its parts are its blocks."""
@@ -107,6 +111,11 @@ class Format(ABC):
             request[self.system_key] = system
         request[self.messages_key] = messages
         return request
+
+
+def text_and_media(text: str, content: Any, media: int, text_kind: str = "text") -> list[JsonObject]:
+    kept = [block for block in as_objects(content) if read_block(block).media][:media] if media else []
+    return [{"type": text_kind, "text": text}, *kept]
 
 
 def with_block(message: JsonObject, index: int, **fields: Any) -> JsonObject:

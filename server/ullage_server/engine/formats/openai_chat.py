@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.formats.base import Format, Frame, extend_text
+from ullage_server.engine.formats.base import Format, Frame, extend_text, text_and_media
 from ullage_server.engine.formats.content import read_call, read_content, read_result
 from ullage_server.engine.loose_json import as_object, as_objects, as_text, compact
 from ullage_server.engine.view import Part, Role, View
@@ -47,8 +47,11 @@ class OpenAIChat(Format):
             or any(block.get("type") in ("image_url", "file") for block in as_objects(message.get("content")))
         )
 
-    def with_result(self, message: JsonObject, index: int, text: str) -> JsonObject:
-        return {**message, "content": text}
+    def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject:
+        return {**message, "content": text_and_media(text, message.get("content"), media) if media else text}
+
+    def without_working(self, message: JsonObject) -> JsonObject:
+        return {key: value for key, value in message.items() if key not in ("reasoning_content", "reasoning")}
 
     def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
         calls = as_objects(message.get("tool_calls"))

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.formats.base import Format, Frame
+from ullage_server.engine.formats.base import Format, Frame, text_and_media
 from ullage_server.engine.formats.content import (
     join_parts,
     read_call,
@@ -69,9 +69,15 @@ class OpenAIResponses(Format):
     def accepts(self, message: JsonObject) -> bool:
         return super().accepts(message) or ("role" not in message and ("type" in message or "id" in message))
 
-    def with_result(self, message: JsonObject, index: int, text: str) -> JsonObject | None:
+    def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject | None:
         takes_text = message.get("type") not in ("computer_call_output", "shell_call_output")
-        return {**message, "output": text} if takes_text else None
+        output = text_and_media(text, message.get("output"), media, "input_text") if media else text
+        return {**message, "output": output} if takes_text else None
+
+    def without_working(self, message: JsonObject) -> JsonObject | None:
+        if any(part.kind in ("thinking", "opaque") for part in self.read(message).parts):
+            return None
+        return {key: value for key, value in message.items() if key != "id"}  # an id would ask for its reasoning
 
     def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
         if message.get("type") == "function_call" and isinstance(arguments, dict):

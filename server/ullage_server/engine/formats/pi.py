@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.formats.base import Format, join_text, with_block
+from ullage_server.engine.formats.base import Format, join_text, text_and_media, with_block
 from ullage_server.engine.formats.content import (
     join_parts,
     read_block,
@@ -58,8 +58,8 @@ class Pi(Format):
     def accepts(self, message: JsonObject) -> bool:
         return isinstance(message.get("role"), str)  # extensions add roles of their own
 
-    def with_result(self, message: JsonObject, index: int, text: str) -> JsonObject:
-        return {**message, "content": [{"type": "text", "text": text}]}
+    def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject:
+        return {**message, "content": text_and_media(text, message.get("content"), media)}
 
     def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
         return with_block(message, index, arguments=arguments) if isinstance(arguments, dict) else None

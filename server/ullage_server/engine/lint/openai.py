@@ -7,8 +7,18 @@ from ullage_server.engine.lint.repairs import Repairs
 
 
 def repair_chat(repairs: Repairs) -> None:
+    waiting: list[str] = []
     for slot in repairs.draft.sent():
         message = slot.entry.message
+        if message.get("role") != "tool":
+            waiting = [call.call_id for call in slot.entry.view.of_kind("call") if call.call_id]
+        elif message.get("tool_call_id") in waiting:
+            waiting.remove(message["tool_call_id"])
+        elif waiting and not message.get("tool_call_id"):
+            repairs.flag(rules.MISSING_RESULT_ID, slot)
+            repairs.draft.replace(
+                slot, {**message, "tool_call_id": waiting.pop(0)}, "repair", rules.MISSING_RESULT_ID.id
+            )
         if message.get("tool_calls") == []:
             repairs.flag(rules.EMPTY_TOOL_CALLS, slot, ".tool_calls")
             fields = {key: value for key, value in message.items() if key != "tool_calls"}

@@ -39,6 +39,9 @@ COMPACTION_FIRST = Rule(
     "A compaction block is not the first block, or not the only one.",
     "Start at the last one. Of what came before, keep only the task, system and pinned messages.",
 )
+MISSING_RESULT_ID = Rule(
+    "missing-result-id", "A tool message has no `tool_call_id`.", "Use that of the call in its place."
+)
 EMPTY_TOOL_CALLS = Rule("empty-tool-calls", "`tool_calls` is an empty list.", "Remove the key.")
 LONE_REASONING = Rule(
     "lone-reasoning", "A reasoning item lacks the item that followed it.", "Remove the reasoning item."
@@ -63,7 +66,7 @@ BY_FORMAT = {
         UNSIGNED_THINKING,
         COMPACTION_FIRST,
     ),
-    "openai-chat": (*_PAIRING, MISPLACED_RESULT, EMPTY_TOOL_CALLS, EMPTY_TURN),
+    "openai-chat": (*_PAIRING, MISPLACED_RESULT, MISSING_RESULT_ID, EMPTY_TOOL_CALLS, EMPTY_TURN),
     "openai-responses": (*_PAIRING, LONE_REASONING, MISSING_REASONING),
     "pi": (*_PAIRING, MISPLACED_RESULT),
 }

@@ -38,7 +38,10 @@ def without_thinking(conversation: Conversation, entries: list[Entry], start: in
     uncounted = Scale(Gauge(choose_tariff("ratio", None, None, "")), conversation)
     copies = {replace(entry, counted=None): entry for entry in entries}  # the real ones keep their counts
     draft = Draft(replace(conversation, entries=list(copies)), uncounted)
+    signed = thinking.signed_in_open_round(draft)
     thinking.strip(draft, draft.slots[start:])
+    if any(slot.entry is not slot.before or slot.is_gone for slot in signed):
+        thinking.close_open_round(draft)
     for slot in draft.live():
         if slot.before and slot.entry is not slot.before:
             slot.entry.origin = copies[slot.before].original
