@@ -428,3 +428,6 @@ def test_a_digest_of_everything_keeps_the_task_through_a_second_compaction(serve
     second = server.call("context/digest", request=later, budget=600)
     assert all(fact in second["text"] for fact in ("Port the parser to Rust.", "Now the tests.", "src/file_"))
     assert max(first["tokens"], second["tokens"]) <= 600
+    lines = [f"- decision {number} was taken for a reason" for number in range(120)]
+    summary = {"role": "compactionSummary", "summary": "\n".join(lines)}
+    assert all(line in server.call("context/digest", request=[summary, user("Go.")])["text"] for line in lines[::17])

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tests.support import assistant, user
+from tests.server.transcripts import PI_HEADER, pi_chain, pi_reply, pi_user
+from tests.support import assistant, user, write_jsonl
 
 
 def request_of(server):
@@ -105,3 +106,18 @@ def test_turn_rules_repetition_and_removal(server):
     turn(server)
     assert due(server) == []
     assert server.error("inject/remove", sessionId="s", ruleId=repeating).kind == "notFound"
+
+
+def test_a_presets_rules_can_follow_a_transcript(server, home, tmp_path):
+    (home / "config.toml").write_text(
+        "[presets.p]\nsections = {Rules = 'B'}\n"
+        "reminders = [{trigger = 'pressurePercent', value = 50, content = 'Hurry.'}]"
+    )
+    assert "p." in server.error("session/create", sessionId="s", preset="q").message
+    server.call("session/create", sessionId="s", preset="p")
+    assert server.call("section/render", sessionId="s")["text"] == "## Rules\nB"
+    fired = []
+    for prompt in (100, 600, 700, 100, 600):
+        path = write_jsonl(tmp_path / "log", [PI_HEADER, *pi_chain(pi_user("a"), pi_reply("b", prompt, 5))])
+        fired.append(len(server.call("inject/check", sessionId="s", path=path, contextWindow=1000)["reminders"]))
+    assert fired == [0, 1, 0, 0, 1]

@@ -49,7 +49,7 @@ class FollowedFile:
             self._lines.read(file, status.st_size)
             conversation = self._lines.reader.conversation()
         else:
-            conversation = self._read_anew(file, status.st_size)
+            conversation = self.read_anew(file, status.st_size)
         self._stamp, self.size = stamp, file.tell()
         self._samples = self._sample(file)
         return conversation
@@ -61,7 +61,7 @@ class FollowedFile:
             samples.append(file.read(min(_SAMPLE_BYTES, self.size - start)))
         return samples
 
-    def _read_anew(self, file: BinaryIO, size: int) -> Conversation:
+    def read_anew(self, file: BinaryIO, size: int) -> Conversation:
         self._lines = None
         file.seek(0)
         is_packed = file.read(4) == _ZSTANDARD

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # Zero bytes would make the scanner read the text as UTF-16, and surrogates have no UTF-8.
 _UNSCANNABLE = re.compile("[\0\ud800-\udfff]")
+_WINDOW, _CONTEXT, _LONGEST_SECRET = 49_152, 512, 16_384  # in characters
 _PUNCTUATION = b",!?*|&<>()[]{}" + bytes(range(0x80, 0x100))
 _TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
 _END_OF_CLAUSE = re.compile(rb"\.(?![\w-])|:(?<=[\w-]{24}:)(?=\s|$)")
@@ -41,6 +42,15 @@ class Kingfisher:
                 checkpoint("Compiling the secret rules")
 
     def scan(self, text: str) -> Iterator[Span]:
+        """In overlapping windows, because some rules take quadratic time on a whole text."""
+        for start in range(0, len(text), _WINDOW):
+            checkpoint("Checking for secrets", start, len(text))
+            first = max(0, start - _CONTEXT)
+            for rule, found_at, end in self._scan_window(text[first : start + _WINDOW + _LONGEST_SECRET]):
+                if start <= first + found_at < start + _WINDOW:
+                    yield Span(rule, first + found_at, first + end)
+
+    def _scan_window(self, text: str) -> Iterator[Span]:
         data = _UNSCANNABLE.sub(" ", text).encode()
         places: dict[tuple[int, int], str] = {}
         for view in dict.fromkeys((data, _without_punctuation(data))):

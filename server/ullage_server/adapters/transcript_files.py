@@ -1,6 +1,7 @@
 """Transcripts and saved requests on disk. They are read, and never written."""
 
 import glob
+import io
 import os
 import stat
 import threading
@@ -56,6 +57,10 @@ class TranscriptFiles:
             ):
                 self._followed.popitem(last=False)
         return meter
+
+    def read_text(self, text: str) -> Conversation:
+        data = text.encode(errors="replace")
+        return FollowedFile(None).read_anew(io.BytesIO(data), len(data))
 
     def sub_agents(self, path: str, meter: Meter) -> SubAgents | None:
         conversation = meter.conversation

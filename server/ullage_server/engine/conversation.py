@@ -23,6 +23,7 @@ class Entry:
     message: JsonObject
     view: View
     line: int | None = None  # in its transcript
+    more_lines: tuple[int, ...] = ()  # of a reply that was written in several records
     serial: int | None = None  # in its session, among all messages that it has ever held
     origin: "Entry | None" = None  # the message as it came, if this is an edited copy
     terms: tuple[tuple[str, float], ...] | None = None  # the names in it, once a digest has looked

@@ -15,10 +15,12 @@ from ullage_protocol.errors import UllageError
 from ullage_protocol.framing import Framer, frame
 from ullage_protocol.methods import CONTEXT_CHANGED, METHODS
 from ullage_server.rpc.dispatch import Handler, as_feature, internal_error
+from ullage_server.rpc.editor import Editor
 from ullage_server.rpc.language_server import Server
 from ullage_server.rpc.stdio import CHUNK_BYTES
 from ullage_server.runtime import subscriptions
 from ullage_server.runtime.summaries import ask_client
+from ullage_server.runtime.workspace import Workspace
 
 # Past either limit the server stops reading until the client catches up.
 MAX_IN_FLIGHT = 128
@@ -37,10 +39,16 @@ class _InFlight(NamedTuple):
 
 class Connection:
     def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, handlers: Mapping[str, Handler]
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        handlers: Mapping[str, Handler],
+        workspace: Workspace,
     ) -> None:
         self._reader, self._writer = reader, writer
         writer.transport.set_write_buffer_limits(MAX_UNSENT_BYTES)
+        self._workspace = workspace
+        self._editor: Editor | None = None
         self._framer = Framer()
         self._server = Server(self._from_pygls)
         for name, method in METHODS.items():
@@ -51,7 +59,7 @@ class Connection:
         self._asked: dict[str, asyncio.Future[Any]] = {}
         self._shutdowns: list[_InFlight] = []
         self._reply_sent = asyncio.Event()
-        self._is_initialized = self._is_shut_down = self._is_stopping = False
+        self._is_shut_down = self._is_stopping = False
         self._status = 0
 
     async def run(self) -> int:
@@ -69,6 +77,8 @@ class Connection:
             self._pass_on_response({"id": request_id, "error": {"message": "The client has gone."}})
         await self._until_in_flight(0)
         watched.close()
+        if self._editor:
+            self._editor.close()
         self._writer.close()
         with suppress(OSError):
             await self._writer.wait_closed()
@@ -183,13 +193,13 @@ class Connection:
     def _check_lifecycle(self, method: str) -> None:
         if self._is_shut_down:
             raise UllageError("The server is shutting down.", code=errors.INVALID_REQUEST)
-        if method == types.INITIALIZE and self._is_initialized:
-            raise UllageError("initialize was already sent.", code=errors.INVALID_REQUEST)
-        needs_handshake = self._framer.headers or self._server.protocol.get_message_type(method)
-        if needs_handshake and not self._is_initialized and method not in (types.INITIALIZE, types.SHUTDOWN):
-            raise UllageError("Send initialize first.", code=errors.NOT_INITIALIZED)
-        if self._framer.headers and not self._is_initialized and method == types.SHUTDOWN:
-            raise UllageError("Send initialize first.", code=errors.NOT_INITIALIZED)
+        if method == types.INITIALIZE:
+            if self._editor:
+                raise UllageError("initialize was already sent.", code=errors.INVALID_REQUEST)
+        elif self._editor is None:
+            is_lsp = method != types.SHUTDOWN and self._server.protocol.get_message_type(method)
+            if self._framer.headers or is_lsp:
+                raise UllageError("Send initialize first.", code=errors.NOT_INITIALIZED)
 
     def _hand_to_pygls(self, method: str, message: JsonObject, request: _InFlight) -> None:
         protocol, own_id = self._server.protocol, next(self._ids)
@@ -205,7 +215,8 @@ class Connection:
             except Exception:
                 raise errors.InvalidParams(f"The parameters are not those that LSP defines for {method}.") from None
         if isinstance(typed, JsonRPCRequestMessage) or hasattr(typed, "id"):
-            self._is_initialized |= method == types.INITIALIZE
+            if method == types.INITIALIZE:
+                self._editor = Editor(self._server, self._workspace)
             self._in_flight[own_id] = request
         else:
             self._answer(request, {"result": None})

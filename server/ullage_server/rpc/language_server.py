@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.protocol import LanguageServerProtocol, default_converter
 
@@ -27,7 +28,14 @@ class _Protocol(LanguageServerProtocol):
 
 class Server(LanguageServer):
     def __init__(self, send: Callable[[Any], None]) -> None:
-        super().__init__("ullage", VERSION, protocol_cls=_Protocol, converter_factory=_shared_converter)
+        # Whole texts, because pygls finds lines for a partial change at characters where editors do not.
+        super().__init__(
+            "ullage",
+            VERSION,
+            types.TextDocumentSyncKind.Full,
+            protocol_cls=_Protocol,
+            converter_factory=_shared_converter,
+        )
         assert isinstance(self.protocol, _Protocol)
         self.protocol.send = send
 

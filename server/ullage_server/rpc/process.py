@@ -77,7 +77,7 @@ class Process:
         return 0
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> int:
-        connection = Connection(reader, writer, self._handlers)
+        connection = Connection(reader, writer, self._handlers, self._workspace)
         self._connections.add(connection)
         if self._is_stopping:
             connection.stop()

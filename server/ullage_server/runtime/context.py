@@ -1,5 +1,6 @@
 """Counting, the snapshot and the report."""
 
+from ullage_protocol.base import JsonObject
 from ullage_protocol.context import Count, CountParams, Snapshot
 from ullage_protocol.prompt import PromptOptions
 from ullage_protocol.report import Report, ReportParams
@@ -9,13 +10,20 @@ from ullage_server.engine.report import build_report
 from ullage_server.runtime.workspace import Opened, Workspace
 
 
+def count_text(workspace: Workspace, text: str, chosen: JsonObject) -> int:
+    settings = {
+        **workspace.preferences().settings,
+        **{key: value for key, value in chosen.items() if value is not None},
+    }
+    tariff = choose_tariff(
+        settings.get("counter"), settings.get("charsPerToken"), settings.get("model"), settings.get("format", "")
+    )
+    return round(tariff.text(text) * tariff.ratio)
+
+
 async def count(workspace: Workspace, params: CountParams) -> Count:
     def of_text() -> Count:
-        settings = {**workspace.preferences().settings, **{k: v for k, v in params.chosen().items() if v is not None}}
-        tariff = choose_tariff(
-            settings.get("counter"), settings.get("charsPerToken"), settings.get("model"), settings.get("format", "")
-        )
-        return Count(tokens=round(tariff.text(params.text or "") * tariff.ratio))
+        return Count(tokens=count_text(workspace, params.text or "", params.chosen()))
 
     def of_source(opened: Opened) -> Count:
         reading = opened.reading

@@ -46,7 +46,7 @@ _LOW_WATER_PERCENT = 70
 Planner = Callable[[Job, Reading, Session | None], tuple[Plan, int]]
 
 
-def _job(reading: Reading, session: Session | None, pinned: list[int]) -> Job:
+def job_for(reading: Reading, session: Session | None, pinned: list[int]) -> Job:
     conversation = reading.conversation
     pins = frozenset(filter(None, (rewrites.entry_at(conversation, index) for index in pinned)))
     if session:
@@ -75,7 +75,7 @@ def _budget(given: int | None, reading: Reading, name: str) -> int:
 
 async def lint(workspace: Workspace, params: LintParams) -> Linted:
     def check(opened: Opened) -> Linted:
-        plan = Plan(_job(opened.reading, opened.session, []))
+        plan = Plan(job_for(opened.reading, opened.session, []))
         return Linted(problems=plan.problems, request=plan.draft.request() if params.repair else None)
 
     return await workspace.with_source(params, check)
@@ -154,7 +154,7 @@ class _Shrinking:
     def _outside(self) -> Fitted:
         if self._opened is None:
             reading = self.workspace.open(self.params).reading
-            self._opened, self._window = (_job(reading, None, self.params.pinned), reading), reading.window()[0]
+            self._opened, self._window = (job_for(reading, None, self.params.pinned), reading), reading.window()[0]
         job, reading = self._opened
         plan, budget = self.planner(replace(job, summaries=self.summaries), reading, None)
         return self._result(plan, budget)
@@ -167,7 +167,7 @@ class _Shrinking:
             nonlocal result
             reading = workspace.measure_session(session, params.chosen())
             self._check_unchanged(session)
-            job = replace(_job(reading, session, params.pinned), summaries=self.summaries)
+            job = replace(job_for(reading, session, params.pinned), summaries=self.summaries)
             try:
                 plan, budget = self.planner(job, reading, session)
             except NeedsSummary:
@@ -260,7 +260,7 @@ async def recall(workspace: Workspace, params: RecallParams) -> RecallPage:
 
 async def digest(workspace: Workspace, params: DigestParams) -> Digest:
     def write(opened: Opened) -> Digest:
-        job = _job(opened.reading, opened.session, [])
+        job = job_for(opened.reading, opened.session, [])
         text = digest_of_everything(job, params.budget)
         return Digest(text=text, tokens=round(job.scale.tariff.text(text) * job.scale.tariff.ratio))
 

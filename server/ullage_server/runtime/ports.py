@@ -10,6 +10,7 @@ from ullage_protocol.fitting import Completion
 from ullage_protocol.guards import Direction, GuardMode
 from ullage_protocol.reminders import Rule
 from ullage_protocol.report import SubAgents
+from ullage_server.engine.conversation import Conversation
 from ullage_server.engine.counting.meter import Meter
 from ullage_server.engine.guards.spans import Scan
 from ullage_server.engine.session.state import Record
@@ -70,6 +71,9 @@ class Transcripts(Protocol):
         """Equal for paths that share a meter, which only one thread may use at a time."""
 
     def read(self, path: str, format_name: str | None) -> Meter: ...
+
+    def read_text(self, text: str) -> Conversation:
+        """For what an editor has not yet saved."""
 
     def sub_agents(self, path: str, meter: Meter) -> SubAgents | None:
         """The transcript's own, with those that have files beside it."""

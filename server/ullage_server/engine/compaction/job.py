@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from ullage_protocol.fitting import LintProblem
 from ullage_server.engine import lint, marks
-from ullage_server.engine.compaction.digest import LATEST, TASK, write_digest
+from ullage_server.engine.compaction.digest import LATEST, SUMMARY, TASK, write_digest
 from ullage_server.engine.compaction.shorten import head_and_tail
 from ullage_server.engine.conversation import Conversation, Entry
 from ullage_server.engine.editing import thinking
@@ -124,13 +124,13 @@ class Plan:
 def digest_of_everything(job: Job, room: int) -> str:
     plan = Plan(job, repairs=False)
     earlier, requests = plan.take_digests(), user_requests(plan.draft)
-    summaries = [unit.slots[0] for unit in units(plan.draft) if unit.kind == "summary"]
-    # An earlier digest has the task already.
-    lasting = [slot.entry.view.text for slot in dict.fromkeys([*([] if earlier else requests[:1]), *summaries[-1:]])]
-    latest = [slot.entry.view.text for slot in requests[-1:] if slot.entry.view.text not in lasting]
+    summaries = [unit.slots[0].entry.view.text for unit in units(plan.draft) if unit.kind == "summary"]
+    # An earlier digest or summary has the task already.
+    task = [] if earlier or summaries else [slot.entry.view.text for slot in requests[:1]]
+    latest = [slot.entry.view.text for slot in requests[-1:] if slot.entry.view.text not in task]
     for slot in plan.draft.live():
         plan.draft.drop(slot)
-    return write_digest(plan.draft, earlier, job.past, room, {TASK: lasting, LATEST: latest}) or ""
+    return write_digest(plan.draft, earlier, job.past, room, {TASK: task, SUMMARY: summaries, LATEST: latest}) or ""
 
 
 def ask_for_summary(summarizer: str, slots: Sequence[Slot], tokens: int) -> NeedsSummary:

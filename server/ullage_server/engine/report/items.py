@@ -65,7 +65,8 @@ def largest(items: Iterable[Item], first_index: int) -> list[LargeItem]:
 def _label(item: Item) -> str:
     arguments = (item.call.arguments if item.call else None) or {}
     first_argument = next((value for value in arguments.values() if isinstance(value, str)), "")
-    text = (item.activity.command if item.activity else "") or first_argument or (item.call or item.part).text
+    text = (item.activity.command if item.activity else "") or first_argument
+    text = text or (item.call.name if item.call and item.call.text in ("", "{}") else (item.call or item.part).text)
     # Before the cut, which could leave half a colour code for no client to recognise.
     words = " ".join(_COLOUR_CODE.sub("", text[: 20 * _LABEL_CHARACTERS]).split())[:_LABEL_CHARACTERS]
     return words or (type(item.part.media[0]).__name__.lower() if item.part.media else item.part.kind)

@@ -18,12 +18,14 @@ class _Reply:
 
     line: int
     is_sidechain: bool
+    lines: tuple[int, ...] = ()
     blocks: list[JsonObject] = field(default_factory=list)
     results: list["_Node"] = field(default_factory=list)
     answered: Answered | None = None
     _entry: Entry | None = None
 
-    def add(self, message: JsonObject) -> None:
+    def add(self, message: JsonObject, line: int) -> None:
+        self.lines += (line,)
         content = message.get("content")
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else as_objects(content)
         self.blocks = self.blocks + [block for block in blocks if block not in self.blocks]
@@ -37,6 +39,7 @@ class _Reply:
     @property
     def entry(self) -> Entry:
         self._entry = self._entry or Entry.of(ANTHROPIC, {"role": "assistant", "content": self.blocks}, self.line)
+        self._entry.more_lines = self.lines[1:]
         return self._entry
 
 
@@ -84,7 +87,7 @@ class ClaudeCodeReader(Reader):
             node.compaction = as_object(record.get("compactMetadata"))
         elif record.get("type") == "assistant" and message.get("model") != "<synthetic>":
             node.reply = self._replies.setdefault(as_text(message.get("id")) or node_id, _Reply(line, is_sidechain))
-            node.reply.add(message)
+            node.reply.add(message, line)
             self._callers.update({as_text(block["id"]): node.reply for block in node.reply.blocks if "id" in block})
         elif record.get("type") == "user" and message:
             node.entry = Entry.of(ANTHROPIC, message, line)
