@@ -87,3 +87,34 @@ def pi_records(cwd="/project", text="Fix the bug", calls=3):
         answer = {"role": "toolResult", "toolCallId": f"c{number}", "toolName": "read", "content": content}
         records += [{"type": "message", "message": message} for message in (reply, answer)]
     return records
+
+
+def claude_records(calls=1, prompt_tokens=30_000):
+    """A Claude Code transcript in which each call answers one prompt."""
+    records = []
+    for number in range(calls):
+        usage = {"input_tokens": prompt_tokens + 100 * number, "output_tokens": 20}
+        reply = {**assistant([{"type": "text", "text": "Done."}]), "model": "claude-sonnet-4-5", "usage": usage}
+        records += [
+            {"type": "user", "uuid": f"u{number}", "parentUuid": f"a{number - 1}" if number else None},
+            {"type": "assistant", "uuid": f"a{number}", "parentUuid": f"u{number}"},
+        ]
+        records[-2]["message"], records[-1]["message"] = user("Go on"), {**reply, "id": f"msg_{number}"}
+    return [{**record, "sessionId": "s"} for record in records]
+
+
+def printed_and_imported(*arguments, input=""):
+    """A command's output, and the top-level modules that it imported."""
+    program = (
+        "import sys; before = set(sys.modules); from ullage_client.cli import main; main();"
+        "print(*{name.partition('.')[0] for name in sys.modules.keys() - before}, file=sys.stderr)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program, *map(str, arguments)], input=input, capture_output=True, encoding="utf-8"
+    )
+    return done.stdout, set(done.stderr.split())
+
+
+def assert_light(modules):
+    assert modules - sys.stdlib_module_names == {"ullage_client", "ullage_protocol"}
+    assert not modules & {"asyncio", "dataclasses", "logging", "shutil", "subprocess", "tempfile"}

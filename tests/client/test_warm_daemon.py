@@ -2,15 +2,13 @@ import json
 import os
 import signal
 import socket
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from tests.client.support import complaint, output, result, unix_only, wait_until
+from tests.client.support import assert_light, complaint, output, printed_and_imported, result, unix_only, wait_until
 from tests.support import TIMEOUT
 from ullage_protocol import locations
 
@@ -97,12 +95,6 @@ def test_a_failed_start_is_explained(tmp_path, flags):
 
 def test_the_warm_snapshot_imports_only_the_standard_library(transcript):
     output("snapshot", transcript)
-    program = (
-        "import sys; before = set(sys.modules); from ullage_client.cli import main; main();"
-        "print(*{name.partition('.')[0] for name in sys.modules.keys() - before})"
-    )
-    printed = subprocess.check_output([sys.executable, "-c", program, "snapshot", transcript], encoding="utf-8")
-    gauge, modules = printed.splitlines()
+    gauge, modules = printed_and_imported("snapshot", transcript)
     assert "headroom" in gauge
-    assert set(modules.split()) - sys.stdlib_module_names == {"ullage_client", "ullage_protocol"}
-    assert not set(modules.split()) & {"asyncio", "dataclasses", "logging", "shutil", "subprocess", "tempfile"}
+    assert_light(modules)

@@ -89,11 +89,14 @@ class Connection:
             params["workDoneToken"] = call_id
         body = _encode({"id": call_id, "method": method, "params": params})
         with self._lock:
-            if self._why_ended is not None:
-                raise Disconnected(self._why_ended)
+            self.check_open()
             self._calls[call_id] = _Call(method, body, deliver)
             self._outbox.put(body)
         return call_id
+
+    def check_open(self) -> None:
+        if self._why_ended is not None:
+            raise Disconnected(self._why_ended)
 
     def cancel(self, call_id: int) -> None:
         if call := self._calls.get(call_id):

@@ -88,8 +88,11 @@ class Source:
 
 
 @contextmanager
-def open_source(args: Namespace, default: str | None = None) -> Iterator[Source]:
-    """Without a FILE, a session or a `default`, the source is the newest transcript for the current folder."""
+def open_source(args: Namespace, default: str | None = None, *, lasting: bool = False) -> Iterator[Source]:
+    """Without a FILE, a session or a `default`, the source is the newest transcript for the current folder.
+
+    A `lasting` source is read again as it changes, so a copy of a pipe will not do.
+    """
     if args.session is not None:
         if args.file is not None:
             raise UsageError("Give FILE or --session, not both.")
@@ -99,6 +102,8 @@ def open_source(args: Namespace, default: str | None = None) -> Iterator[Source]
     # /dev/stdin and /dev/fd/N would name the server's descriptors, not ours.
     if file != STDIN and os.path.isfile(path := os.path.realpath(file)) and not path.startswith("/dev/fd/"):
         yield Source({"path": path})
+    elif lasting:
+        raise UsageError(f"Cannot follow {display_name(file)}: there is no such regular file.")
     else:
         with _spooled(file) as path:
             yield Source({"path": path}, spooled_from=display_name(file))

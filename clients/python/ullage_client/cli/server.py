@@ -1,6 +1,7 @@
 """A command's line to the server."""
 
 from argparse import Namespace
+from queue import Empty, SimpleQueue
 from typing import Self
 
 from ullage_client.cli.terminal import ProgressLine
@@ -15,6 +16,7 @@ class Server:
         self._private = args.no_daemon
         self._connection: Connection | None = None
         self._progress = ProgressLine()
+        self._changes: SimpleQueue[Json] = SimpleQueue()
 
     def __enter__(self) -> Self:
         return self
@@ -30,9 +32,27 @@ class Server:
         finally:
             self._progress.erase()
 
+    def next_change(self, seconds: float) -> Json | None:
+        """The latest `context/changed` of a subscription, or None if none comes in time."""
+        assert self._connection
+        try:
+            change = self._changes.get(timeout=seconds)
+        except Empty:
+            self._connection.check_open()
+            return None
+        while not self._changes.empty():
+            change = self._changes.get()
+        return change
+
+    def _accept(self, message: Json) -> bool:
+        if message["method"] != "context/changed":
+            return False
+        self._changes.put(message["params"])
+        return True
+
     def _connect(self) -> Connection:
         if not self._private:
-            return Connection(attach_or_spawn())
+            return Connection(attach_or_spawn(), self._accept)
         from ullage_client.private_server import PrivateServer
 
-        return Connection(PrivateServer())
+        return Connection(PrivateServer(), self._accept)

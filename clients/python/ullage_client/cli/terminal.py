@@ -12,6 +12,7 @@ from ullage_client.connection import Progress
 from ullage_client.render.text import ASCII_STAND_INS, DEFAULT_WIDTH, clean, cut
 
 _ERASE_LINE = "\r\x1b[K"
+_HOME, _ERASE_BELOW = "\x1b[H", "\x1b[J"
 
 
 def prepare() -> None:
@@ -52,12 +53,12 @@ def columns(stream: TextIO) -> int:
     return DEFAULT_WIDTH
 
 
-def _takes_escapes(stream: TextIO) -> bool:
+def takes_escapes(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def wants_colour() -> bool:
-    return _takes_escapes(sys.stdout) and not os.environ.get("NO_COLOR")
+    return takes_escapes(sys.stdout) and not os.environ.get("NO_COLOR")
 
 
 def tell(message: str) -> None:
@@ -74,11 +75,21 @@ def print_json(result: object, *, compact: bool = False) -> None:
     print(json.dumps(result, indent=2) if indented else json.dumps(result, separators=(",", ":")))
 
 
+def redraw(text: str) -> None:
+    """Overwrites the screen in place. It sets no terminal mode, so however we end, there is none to restore."""
+    rows = os.get_terminal_size(sys.stdout.fileno()).lines
+    lines = text.split("\n")
+    # The last row is for the cursor: a line more would scroll the top away.
+    if 2 < rows <= len(lines):
+        lines[rows - 2 :] = [cut(f"… and {len(lines) - rows + 2} more lines", columns(sys.stdout))]
+    print(_HOME + "".join(f"{_ERASE_LINE}{line}\n" for line in lines) + _ERASE_BELOW, end="", flush=True)
+
+
 class ProgressLine:
     """A line on stderr that is overwritten by each step, and erased at the end."""
 
     def __init__(self) -> None:
-        self.enabled = _takes_escapes(sys.stderr)
+        self.enabled = takes_escapes(sys.stderr)
         self._showing = False
 
     def show(self, step: Progress) -> None:

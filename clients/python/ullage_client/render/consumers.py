@@ -30,14 +30,18 @@ def _sizes(page: Page, rows: Sequence[Row]) -> list[Column]:
     ]
 
 
+def kind_of(item: Row) -> str:
+    return " ".join(filter(None, (item["tool"], _KINDS.get(item["category"], "other"))))
+
+
 def largest(page: Page) -> list[Line]:
     items, more = page.preview(page.report["largest"], _PREVIEW_ROWS)
     if not items:
         return []
-    kinds = [" ".join(filter(None, (item["tool"], _KINDS.get(item["category"], "other")))) for item in items]
+    kinds = [kind_of(item) for item in items]
     names_file = [item["label"] == item["file"] for item in items]
     labels = [
-        page.path(item["label"]) if is_file else page.excerpt(_without_cwd(page, item["label"]), _PREVIEW_LABEL_CELLS)
+        page.path(item["label"]) if is_file else page.excerpt(without_cwd(page, item["label"]), _PREVIEW_LABEL_CELLS)
         for item, is_file in zip(items, names_file, strict=True)
     ]
     columns = [
@@ -49,7 +53,7 @@ def largest(page: Page) -> list[Line]:
     return [*heading("Largest items", ["share of used tokens"], page.width), *table(columns, page.width), *more]
 
 
-def _without_cwd(page: Page, command: str) -> str:
+def without_cwd(page: Page, command: str) -> str:
     """Agents start many commands by entering the folder that they are already in."""
     return command.removeprefix(f"cd {page.report['source']['cwd']} && ")
 

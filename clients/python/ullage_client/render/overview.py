@@ -118,12 +118,6 @@ def growth(page: Page) -> list[Line]:
     report = page.report
     if all(call["growth"] is None for call in report["timeline"]):
         return []
-    details = []
-    if report["growthPerCall"] is not None:
-        details.append(f"averaging {'+' * (report['growthPerCall'] > 0)}{tokens(report['growthPerCall'])} tokens")
-    if report["callsLeft"] is not None:
-        left = f"about {counted(report['callsLeft'], 'call')}" if report["callsLeft"] else "no calls"
-        details.append(f"{left} left at this rate")
     per_line = max(1, min(page.width - 2, _SPARKLINE_CELLS))
     calls = report["timeline"] if page.full else report["timeline"][-per_line:]
     peak = max(0, *(call["growth"] or 0 for call in calls))
@@ -133,10 +127,20 @@ def growth(page: Page) -> list[Line]:
         extent = f"last {len(calls)} of {counted(len(report['timeline']), 'call')}"
     key = [extent, f"peak +{tokens(peak)}", *(["↓ compaction"] if any(call["compacted"] for call in calls) else [])]
     return [
-        *heading("Growth per call", details, page.width),
+        *heading("Growth per call", outlook(report), page.width),
         *([("  ", PLAIN), *sparks[start : start + per_line]] for start in range(0, len(sparks), per_line)),
         *flow(([(part, DIM)] for part in key), " · ", page.width, indent="  "),
     ]
+
+
+def outlook(report: Row) -> list[str]:
+    details = []
+    if report["growthPerCall"] is not None:
+        details.append(f"averaging {'+' * (report['growthPerCall'] > 0)}{tokens(report['growthPerCall'])} tokens")
+    if report["callsLeft"] is not None:
+        left = f"about {counted(report['callsLeft'], 'call')}" if report["callsLeft"] else "no calls"
+        details.append(f"{left} left at this rate")
+    return details
 
 
 def _spark(call: Row, peak: int) -> Span:
