@@ -7,11 +7,12 @@ import argparse
 import gc
 import sys
 from importlib import import_module
+from typing import NoReturn
 
 from ullage_client.cli import terminal
-from ullage_client.cli.status import BROKEN_PIPE, FAILURE, FINDING, INTERRUPTED, UsageError
+from ullage_client.cli.status import BROKEN_PIPE, FAILURE, FINDING, INTERRUPTED, SUCCESS, UsageError, explain
 from ullage_protocol import VERSION
-from ullage_protocol.errors import CannotFit, Tripwire, UllageError
+from ullage_protocol.errors import CannotFit, Tripwire
 
 COMMANDS = {
     "report": "Show what fills the context window.",
@@ -25,34 +26,42 @@ COMMANDS = {
     "render": "Print a stored report or snapshot as text.",
     "call": "Call any method of the server.",
     "serve": "Run the server on stdin and stdout.",
+    "mcp": "Offer the context and recall tools to an MCP host.",
+    "statusline": "Draw Claude Code's status line.",
+    "hook": "Answer a Claude Code hook: guards, reminders and sections.",
     "daemon": "Show or stop the warm daemon.",
 }
+# Claude Code runs these. To it, status 2 means "block the user", so they have `show_failure(message)` and exit with 0.
+_HOSTED = ("hook", "statusline")
+
+
+class _HostedParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
 def main() -> int:
     gc.freeze()  # Spares a short process from collecting its own imports, at exit above all.
     terminal.prepare()
+    argv = sys.argv[1:]
+    name = next((word for word in argv if word in COMMANDS), None)
+    if name in _HOSTED:  # Put first, so that its own parser sees even a misplaced option.
+        argv.insert(0, argv.pop(argv.index(name)))
     try:
         try:
-            return _run(sys.argv[1:])
+            return _run(argv)
         finally:
             terminal.flush()
-    except (UllageError, UsageError) as error:
-        terminal.tell(f"ullage: {error}")
-        return FINDING if isinstance(error, Tripwire | CannotFit) else FAILURE
     except BrokenPipeError:
         return BROKEN_PIPE
     except KeyboardInterrupt:
         return INTERRUPTED
-    except OSError as error:
-        terminal.tell(f"ullage: {error.filename}: {error.strerror}" if error.filename else f"ullage: {error.strerror}")
-        return FAILURE
     except Exception as error:
-        if sys.flags.dev_mode:
-            raise
-        # Only the type: the text of an unforeseen exception may quote a conversation.
-        terminal.tell(f"ullage: internal error ({type(error).__name__}). Set PYTHONDEVMODE=1 for a traceback.")
-        return FAILURE
+        if name in _HOSTED:
+            import_module(f"{__name__}.{name}").show_failure(explain(error))
+            return SUCCESS
+        terminal.tell(f"ullage: {explain(error)}")
+        return FINDING if isinstance(error, Tripwire | CannotFit) else FAILURE
 
 
 def _run(argv: list[str]) -> int:
@@ -61,7 +70,7 @@ def _run(argv: list[str]) -> int:
     if name == "serve":  # The server parses its own options.
         args = argparse.Namespace(server_options=arguments)
     else:
-        parser = argparse.ArgumentParser(
+        parser = (_HostedParser if name in _HOSTED else argparse.ArgumentParser)(
             f"ullage {name}", description=COMMANDS[name], formatter_class=_help_formatter, allow_abbrev=False
         )
         command.configure(parser)
@@ -76,7 +85,7 @@ def _choose_command(argv: list[str]) -> tuple[str, list[str]]:
         "ullage",
         usage="ullage COMMAND [options]",
         description="How full an AI agent's context window is, and what filled it.\n\ncommands:\n"
-        + "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items()),
+        + "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items()),
         epilog="`ullage COMMAND --help` lists a command's options.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

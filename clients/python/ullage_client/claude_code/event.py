@@ -1,0 +1,39 @@
+"""The JSON object that Claude Code writes to a command's stdin."""
+
+import json
+import os
+from typing import Any
+
+from ullage_client.cli.status import UsageError
+from ullage_client.connection import Json
+
+
+class Event:
+    """Fields come and go between versions of Claude Code, so any may be absent."""
+
+    def __init__(self, data: bytes) -> None:
+        try:
+            self._fields = json.loads(data)
+        except (ValueError, RecursionError):
+            self._fields = None
+        if not isinstance(self._fields, dict):
+            raise UsageError("stdin is not the JSON object that Claude Code sends.")
+
+    def get(self, *keys: str) -> Any:
+        value = self._fields
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def transcript(self) -> str | None:
+        """None until Claude Code has written a message, which is after the first prompt's hook."""
+        path = self.get("transcript_path")
+        if not isinstance(path, str) or not os.path.isfile(path := os.path.expanduser(path)):
+            return None
+        with open(path, "rb") as lines:
+            return path if any(b'"message"' in line for line in lines) else None
+
+    def window(self) -> Json:
+        """As a setting. The transcript does not tell a 1M window from a 200k one."""
+        size = self.get("context_window", "context_window_size")
+        return {"contextWindow": size} if size else {}

@@ -1,0 +1,71 @@
+"""Turns the server's verdict on a prompt, a tool call or a tool's output into what Claude Code can do about it."""
+
+import json
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ullage_client.claude_code.event import Event
+from ullage_client.claude_code.reply import Reply
+from ullage_client.cli.server import Server
+from ullage_client.cli.status import UsageError
+from ullage_client.connection import Json
+
+
+class _Traffic(NamedTuple):
+    field: str
+    direction: str
+    noun: str
+
+
+_TRAFFIC = {
+    "UserPromptSubmit": _Traffic("prompt", "input", "prompt"),
+    "PreToolUse": _Traffic("tool_input", "toolCall", "tool call"),
+    "PostToolUse": _Traffic("tool_response", "toolResult", "tool output"),
+    "PostToolUseFailure": _Traffic("error", "toolResult", "tool error"),
+}
+# The server reports a broken guard as a tripwire. It is our failure, and must not stop the user.
+_FAULTS = ("guard-crashed", "guard-timed-out")
+_ABOUT_PLACEHOLDERS = (
+    "ullage replaced parts of this output with [REDACTED:...] placeholders. The originals are unchanged, so do not "
+    "write a placeholder back to a file."
+)
+
+
+def guard(server: Server, event: Event, reply: Reply) -> None:
+    name = event.get("hook_event_name")
+    if name not in _TRAFFIC:
+        return
+    field, direction, noun = _TRAFFIC[name]
+    if (value := event.get(field)) is None:
+        raise UsageError(f"The {name} event has no {field}.")
+    # As one text, because a key such as "password" says what its value is.
+    params = {
+        "text": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+        "direction": direction,
+    }
+    findings = server.call("guard/check", params)["findings"]
+    if faults := [each for each in findings if each["rule"] in _FAULTS]:
+        reply.tell_user(f"This {noun} was not fully checked ({_named(faults)}).")
+    if warnings := [each for each in findings if each["verdict"] == "warn"]:
+        reply.tell_user(f"Warning about this {noun} ({_named(warnings)}).")
+    trips = [each for each in findings if each["verdict"] == "tripwire" and each["rule"] not in _FAULTS]
+    if not trips:
+        return
+    blocked = f"ullage blocked this {noun} ({_named(trips)})."
+    if name == "UserPromptSubmit":
+        reply.block_prompt(f"{blocked} Take that part out, or allow it in ullage's config.")
+    elif name == "PreToolUse":
+        reply.deny_call(f"{blocked} Leave that part out, or ask the user.")
+    elif name == "PostToolUse":
+        # Only the guards that tripped, so that what merely drew a warning stays readable.
+        guards = sorted({each["guard"] for each in trips})
+        redacted = server.call("guard/check", {**params, "guards": guards, "redact": True})["redactedText"]
+        reply.replace_output(redacted if isinstance(value, str) else json.loads(redacted))
+        reply.tell_model(_ABOUT_PLACEHOLDERS)
+        reply.tell_user(f"Redacted this {noun} ({_named(trips)}).")
+    else:
+        reply.tell_user(f"The model sees this {noun} ({_named(trips)}): Claude Code lets no hook change it.")
+
+
+def _named(findings: Iterable[Json]) -> str:
+    return ", ".join(dict.fromkeys(f"{each['guard']}/{each['rule']}" for each in findings))

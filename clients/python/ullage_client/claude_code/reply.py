@@ -1,0 +1,46 @@
+"""What a hook prints."""
+
+from ullage_client.connection import Json
+from ullage_client.render.text import clean
+
+
+class Reply:
+    """Filled step by step, so that a later failure cannot take back a block or a redaction."""
+
+    def __init__(self, event_name: str | None = None) -> None:
+        self._event_name = event_name
+        self._for_user: list[str] = []
+        self._for_model: list[str] = []
+        self._general: Json = {}
+        self._specific: Json = {}
+        self.blocks = False
+
+    def tell_user(self, message: str) -> None:
+        self._for_user.append(f"ullage: {clean(message)}")
+
+    def tell_model(self, text: str) -> None:
+        self._for_model.append(text)
+
+    def block_prompt(self, reason: str) -> None:
+        self.blocks = True
+        self._general = {"decision": "block", "reason": reason}
+        # Otherwise the block message repeats the prompt, secret and all.
+        self._specific = {"suppressOriginalPrompt": True}
+
+    def deny_call(self, reason: str) -> None:
+        """There is no "allow": it would skip the user's own permission rules."""
+        self.blocks = True
+        self._specific = {"permissionDecision": "deny", "permissionDecisionReason": reason}
+
+    def replace_output(self, output: object) -> None:
+        self._specific = {"updatedToolOutput": output}
+
+    def to_json(self) -> Json:
+        reply, specific = dict(self._general), dict(self._specific)
+        if self._for_user:
+            reply["systemMessage"] = "\n".join(self._for_user)
+        if self._for_model:
+            specific["additionalContext"] = "\n\n".join(self._for_model)
+        if specific:
+            reply["hookSpecificOutput"] = {"hookEventName": self._event_name, **specific}
+        return reply
