@@ -12,6 +12,7 @@ from tests.support import ROOT, user
 SAMPLE = ROOT / "docs/sample.jsonl"
 # Each is active in one of the places where the editors show text.
 MARKUP = "<b>bold</b> &amp; %{1+1} $(zap)"
+HIDDEN_TEXT_ON_LINE_3 = "# Rules\n\nBe kind." + "".join(chr(0xE0000 + ord(letter)) for letter in "or not") + "\n"
 
 
 def install_program(folder):

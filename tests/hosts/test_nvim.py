@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.hosts.editor_support import (
+    HIDDEN_TEXT_ON_LINE_3,
     MARKUP,
     SAMPLE,
     append_reply,
@@ -143,6 +144,36 @@ def test_a_chosen_file_or_session_is_followed_and_its_text_stays_text(nvim, proj
     assert MARKUP in seen["report"]
     assert seen["sessions"] == ["demo"]
     assert seen["session"][0].endswith("0% · 37.5k left")
+
+
+def test_instruction_files_share_one_server_for_diagnostics_and_lenses(nvim, project):
+    for name in ("AGENTS.md", "review.prompt"):
+        (project / name).write_text(HIDDEN_TEXT_ON_LINE_3)
+    seen = nvim("""
+        local function diagnosed_line()
+          await(function() return vim.inspect(vim.diagnostic.get(0)) end, "ullage")
+          return vim.diagnostic.get(0)[1].lnum + 1
+        end
+        vim.cmd.edit("main.py")
+        local seen = { servers_for_code = #vim.lsp.get_clients({ _uninitialized = true }) }
+        vim.cmd.edit("AGENTS.md")
+        seen.markdown = diagnosed_line()
+        if vim.lsp.codelens.enable then
+          await(function() return vim.inspect(vim.lsp.codelens.get({ bufnr = 0 })) end, "tokens")
+        end
+        vim.cmd.edit("review.prompt")
+        seen.prompt = diagnosed_line()
+        seen.servers = #vim.lsp.get_clients()
+
+        vim.cmd("Ullage restart")
+        local function attached()
+          return table.concat(vim.tbl_map(function(client) return client.id end, vim.lsp.get_clients({ bufnr = 0 })))
+        end
+        await(function() return "[" .. attached() .. "]" end, "[2]")
+        seen.restarted = diagnosed_line()
+        return seen
+    """)
+    assert seen == {"servers_for_code": 0, "markdown": 3, "prompt": 3, "servers": 1, "restarted": 3}
 
 
 def test_a_missing_program_is_explained_without_an_error_at_startup(nvim, project):

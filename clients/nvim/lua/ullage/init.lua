@@ -5,7 +5,7 @@ local statusline = require("ullage.statusline")
 
 local M = {}
 
----@param options? { cmd?: string[], filetypes?: string[], seconds_between_looks?: number }
+---@param options? { cmd?: string[], filetypes?: string[], extensions?: string[], seconds_between_looks?: number }
 function M.setup(options)
   assert(vim.fn.has("nvim-0.11") == 1, "ullage needs Neovim 0.11 or later")
   for name, value in pairs(options or {}) do
@@ -18,7 +18,7 @@ function M.setup(options)
   local function on(events, callback)
     vim.api.nvim_create_autocmd(events, { group = group, callback = callback })
   end
-  on("FileType", function(event)
+  on({ "FileType", "BufReadPost", "BufNewFile" }, function(event)
     server.attach(event.buf)
   end)
   on({ "DirChanged", "FocusGained" }, function()

@@ -64,10 +64,17 @@ function M.connect()
   return client_id and vim.lsp.get_client_by_id(client_id)
 end
 
+local function is_wanted(buffer)
+  local name = vim.api.nvim_buf_get_name(buffer)
+  if name == "" or vim.bo[buffer].buftype ~= "" or not vim.api.nvim_buf_is_loaded(buffer) then
+    return false
+  end
+  return vim.list_contains(config.filetypes, vim.bo[buffer].filetype)
+    or vim.list_contains(config.extensions, name:match("%.(%w+)$"))
+end
+
 function M.attach(buffer)
-  local is_file = vim.bo[buffer].buftype == "" and vim.api.nvim_buf_get_name(buffer) ~= ""
-  local wanted = is_file and vim.list_contains(config.filetypes, vim.bo[buffer].filetype)
-  local client = wanted and vim.api.nvim_buf_is_loaded(buffer) and M.connect()
+  local client = is_wanted(buffer) and M.connect()
   if client then
     vim.lsp.buf_attach_client(buffer, client.id)
   end
