@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.fitting.provider import Provider
+from tests.postgres import Postgres
 from tests.support import Server, require
 
 # Everything else is dropped, so no API key, base URL or agent folder reaches a test.
@@ -103,3 +105,35 @@ def loopback_only():
             yield
         finally:
             libc.setns(original.fileno(), new_network)
+
+
+@pytest.fixture
+def provider():
+    with Provider() as provider:
+        yield provider
+        provider.shutdown()
+
+
+@pytest.fixture
+def configure(provider, home):
+    """Names the stand-in as the summarizer `local`."""
+
+    def configure(api="openai-chat", more=""):
+        url = provider.url if api == "anthropic" else f"{provider.url}/v1"
+        (home / "config.toml").write_text(f"[models.local]\napi = '{api}'\nmodel = 'tiny'\nbase_url = '{url}'\n{more}")
+
+    configure()
+    return configure
+
+
+@pytest.fixture(scope="session")
+def postgres_cluster():
+    with Postgres() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def postgres(postgres_cluster):
+    """The cluster, with an empty database at `url`."""
+    postgres_cluster.new_database()
+    return postgres_cluster

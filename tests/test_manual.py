@@ -27,8 +27,9 @@ def shell(command):
 
 
 @pytest.mark.parametrize("config", blocks("toml"))
-def test_config_examples_are_accepted(server, home, config):
+def test_config_examples_are_accepted(server, start_server, home, config):
     (home / "config.toml").write_text(config)
+    server = start_server() if "\nurl =" in config else server
     assert server.call("guard/check", text="")["verdict"] == "pass"
 
 

@@ -82,7 +82,7 @@ class ModelError(UllageError):
 
 
 class LimitReached(UllageError):
-    """A resource ran out, such as disk space. Nothing was changed."""
+    """A run reached one of its limits, or disk space ran out."""
 
     code, kind = 1009, "limitReached"
 
@@ -91,6 +91,24 @@ class Unwritable(UllageError):
     """The store refused a write. Nothing was changed."""
 
     code, kind = 1010, "unwritable"
+
+
+class Unavailable(UllageError):
+    """A database or a sandbox cannot be reached or used."""
+
+    code, kind = 1011, "unavailable"
+
+
+class Terminated(UllageError):
+    """A hook ended the run, or failed."""
+
+    code, kind = 1012, "terminated"
+
+
+class Cancelled(UllageError):
+    """The request or the run was cancelled."""
+
+    code, kind = CANCELLED, "cancelled"
 
 
 def from_wire(error: dict[str, object]) -> UllageError:

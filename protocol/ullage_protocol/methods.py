@@ -4,18 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from ullage_protocol import context, daemon, fitting, guards, reminders, report, sessions
+from ullage_protocol import agents, context, daemon, fitting, guards, reminders, report, sessions
 from ullage_protocol.base import JsonObject, Params, Result
 from ullage_protocol.errors import (
     AlreadyExists,
+    Cancelled,
     CannotFit,
     Conflict,
     LimitReached,
     ModelError,
     NotFound,
+    Terminated,
     TooLarge,
     Tripwire,
     UllageError,
+    Unavailable,
     Unreadable,
     Unwritable,
 )
@@ -49,7 +52,7 @@ class Method(Generic[P, R]):
         return cast(type[Params], self.params)
 
 
-_READ = (NotFound, Unreadable)
+_READ = (NotFound, Unreadable, Unavailable)
 _READ_SOURCE = (*_READ, TooLarge)
 _WRITE = (*_READ, LimitReached, Unwritable)
 _DEMO = {"sessionId": "demo"}
@@ -236,6 +239,77 @@ GUARD_CHECK = Method(
     _READ,
     {"text": "Update the task-list.", "direction": "input"},
 )
+SESSION_COPY = Method(
+    "session/copy",
+    sessions.CopyParams,
+    sessions.Copied,
+    "Copy sessions between the files and the PostgreSQL store.",
+    _WRITE,
+    {"to": "postgres"},
+)
+_RUN = (ModelError, Tripwire, Terminated, Cancelled, CannotFit, *_WRITE)
+_FIRST_RUN = {"runId": "first"}
+TOOL_REGISTER = Method(
+    "tool/register",
+    agents.ToolParams,
+    agents.Registered,
+    "Offer a tool that this connection runs, through `client/tool`.",
+    (),
+    {"name": "read", "description": "Read a file.", "inputSchema": {"type": "object"}},
+)
+AGENT_REGISTER = Method(
+    "agent/register",
+    agents.AgentParams,
+    agents.Registered,
+    "Add or replace a sub-agent, for as long as this server runs.",
+    (NotFound, ModelError),
+    {"name": "reader", "model": "local", "systemPrompt": "Answer in a paragraph.", "tools": ["read"]},
+)
+AGENT_LIST = Method("agent/list", Params, agents.AgentList, "The registered sub-agents.", (), {})
+AGENT_RUN = Method(
+    "agent/run",
+    agents.RunParams,
+    agents.RunResult,
+    "Run a sub-agent to its answer. The error of a run that had started has its `usage` in `data`.",
+    (AlreadyExists, *_RUN),
+    {**_DEMO, **_FIRST_RUN, "name": "reader", "message": "What do the notes say?"},
+)
+AGENT_RUN_MANY = Method(
+    "agent/runMany",
+    agents.RunManyParams,
+    agents.Outcomes,
+    "Run several, eight at a time. One failure does not stop the rest.",
+    (),
+    {"runs": [{"name": "reader", "message": "And the plan?"}]},
+)
+AGENT_STATUS = Method("agent/status", agents.RunIdParams, agents.RunStatus, "What a run is doing.", _READ, _FIRST_RUN)
+AGENT_SIGNAL = Method(
+    "agent/signal",
+    agents.SignalParams,
+    agents.RunStatus,
+    "Approve or refuse the call that a run is waiting on.",
+    (Conflict, *_READ),
+    {**_FIRST_RUN, "callId": "3f2a", "approved": True},
+)
+AGENT_CANCEL = Method(
+    "agent/cancel", agents.RunIdParams, agents.RunStatus, "Stop a run, in whichever process it is.", _WRITE, _FIRST_RUN
+)
+AGENT_RESUME = Method(
+    "agent/resume",
+    agents.RunIdParams,
+    agents.RunResult,
+    "Take over a durable run whose process has died, or get a finished run's outcome again.",
+    (Conflict, *_RUN),
+    _FIRST_RUN,
+)
+HOOK_REGISTER = Method(
+    "hook/register",
+    agents.HookParams,
+    agents.Registered,
+    "Have `client/hook` called on these events, in the runs that this connection starts.",
+    (),
+    {"name": "audit", "events": ["PreToolExecution"]},
+)
 SESSION_DELETE = Method(
     "session/delete", SessionParams, sessions.Summary, "Delete a session and its files.", (NotFound, Unwritable), _DEMO
 )
@@ -258,5 +332,33 @@ CONTEXT_CHANGED = Method(
     "A notification from the server: a subscription's snapshot has changed.",
     (),
     {"subscriptionId": "subscription-1", "snapshot": None, "error": "There is no session demo."},
+    to_client=True,
+)
+_TOOL_CALL = {**_FIRST_RUN, "callId": "3f2a", "name": "read", "arguments": {"path": "a"}, "idempotencyKey": "3f2a"}
+CLIENT_TOOL = Method(
+    "client/tool",
+    agents.ToolCall,
+    agents.ToolOutput,
+    "Sent by the server to run a tool of the client's.",
+    (),
+    _TOOL_CALL,
+    to_client=True,
+)
+CLIENT_HOOK = Method(
+    "client/hook",
+    agents.HookCall,
+    agents.HookAnswer,
+    "Sent by the server for each event that a hook of the client's has asked for.",
+    (),
+    {**_FIRST_RUN, "name": "audit", "event": "LoopIteration", "payload": {"turn": 0}},
+    to_client=True,
+)
+AGENT_WAITING = Method(
+    "agent/waiting",
+    agents.ToolCall,
+    Result,
+    "A notification from the server: this call needs `agent/signal`.",
+    (),
+    _TOOL_CALL,
     to_client=True,
 )

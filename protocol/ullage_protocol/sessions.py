@@ -1,6 +1,6 @@
 """Stored conversations."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -118,3 +118,13 @@ class Saved(Summary):
 class SessionList(Result):
     sessions: list[Summary] = Field(description="Most recently changed first.")
     problems: list[Problem]
+
+
+class CopyParams(Params):
+    to: Literal["files", "postgres"] = Field(description="The other of the two is the source.")
+    session_id: SessionId | None = Field(default=None, description="Default: all.")
+
+
+class Copied(Result):
+    copied: list[str]
+    problems: list[Problem] = Field(description="Sessions that are damaged, or differ from the copy that is there.")

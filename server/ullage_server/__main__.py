@@ -1,4 +1,4 @@
-"""Starts the server, on stdio or as the warm daemon."""
+"""Starts the server: on stdio, as the warm daemon, or as a worker."""
 
 import argparse
 import gc
@@ -13,6 +13,7 @@ def main() -> int:
     parser.add_argument("--memory", action="store_true", help="keep sessions in memory, not on disk")
     parser.add_argument("--stdio", action="store_true", help="the default; accepted because editors pass it")
     parser.add_argument("--listen", action="store_true", help="be the warm daemon, on the user's private socket")
+    parser.add_argument("--worker", action="store_true", help="serve queued runs until stopped")
     arguments = parser.parse_args()
     output = claim_stdout()  # before any library can print
     gc.disable()  # imports make many objects and little garbage
@@ -20,24 +21,34 @@ def main() -> int:
     import anyio
 
     from ullage_protocol.errors import UllageError, Unreadable
-    from ullage_server.adapters.file_store import FileStore
-    from ullage_server.adapters.memory_store import MemoryStore
     from ullage_server.adapters.transcript_files import TranscriptFiles
-    from ullage_server.config import ConfigFile, DaemonConfig, config_path, store_folder
+    from ullage_server.config import Config, ConfigFile, config_path, engine_for, stores_for
     from ullage_server.rpc.process import Process
+    from ullage_server.runtime.agents.runs import Runs
     from ullage_server.runtime.workspace import Workspace
 
     gc.freeze()
     gc.enable()
-    config_file = ConfigFile(config_path())
-    in_memory, idle_seconds = arguments.memory, DaemonConfig().idle_seconds
-    with suppress(Unreadable):  # each request reports it
-        in_memory |= config_file.config().store.kind == "memory"
-        idle_seconds = config_file.config().daemon.idle_seconds
-    store = MemoryStore() if in_memory else FileStore(store_folder())
-    process = Process(Workspace(store, TranscriptFiles(), config_file.preferences), str(config_file.path))
     try:
-        return anyio.run(process.listen, idle_seconds) if arguments.listen else anyio.run(process.serve_stdio, output)
+        config_file, config = ConfigFile(config_path()), Config()
+        with suppress(*(() if arguments.worker else (Unreadable,))):  # each request reports it
+            config = config_file.config()
+        config_file.hold_stores(config)
+        stores = stores_for(config)
+        store = stores[
+            "memory" if arguments.memory else config.store.kind or ("postgres" if config.store.url else "files")
+        ]
+        workspace = Workspace(store, stores, TranscriptFiles(), config_file.preferences)
+        process = Process(
+            workspace, Runs(workspace, engine_for(config, is_worker=arguments.worker)), str(config_file.path)
+        )
+        if arguments.worker:
+            return anyio.run(process.work)
+        return (
+            anyio.run(process.listen, config.daemon.idle_seconds)
+            if arguments.listen
+            else anyio.run(process.serve_stdio, output)
+        )
     except UllageError as error:
         print(f"ullage: {error.message}", file=sys.stderr)
         return 2

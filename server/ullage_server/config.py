@@ -2,6 +2,8 @@
 
 import os
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,18 +12,23 @@ import platformdirs
 from pydantic import Field, ValidationError
 
 from ullage_protocol import textfiles
-from ullage_protocol.base import Input, explain
-from ullage_protocol.errors import Unreadable
+from ullage_protocol.agents import Name, ToolParams
+from ullage_protocol.base import Input, JsonObject, explain
+from ullage_protocol.errors import Unavailable, Unreadable
 from ullage_protocol.guards import GuardMode
 from ullage_protocol.locations import ullage_home
 from ullage_protocol.reminders import Rule
 from ullage_protocol.settings import Settings, Tokens
 from ullage_server.adapters.catalogue import catalogue_window
+from ullage_server.adapters.file_store import FileStore
 from ullage_server.adapters.guard_set import GuardConfig, build_guards
 from ullage_server.adapters.kingfisher import Kingfisher
+from ullage_server.adapters.local_engine import LocalEngine
+from ullage_server.adapters.memory_store import MemoryStore
 from ullage_server.adapters.models import Api, SdkModel
 from ullage_server.adapters.redaction_key import redaction_key
-from ullage_server.runtime.ports import Preferences, Preset
+from ullage_server.adapters.sandboxes import Bubblewrap, NoSandbox
+from ullage_server.runtime.ports import CommandTool, Engine, Preferences, Preset, Sandbox, Store
 
 Positive = Annotated[int, Field(gt=0)]
 
@@ -43,9 +50,27 @@ class PresetConfig(Input):
 
 
 class StoreConfig(Input):
-    kind: Literal["files", "memory"] = "files"
+    kind: Literal["files", "memory"] | None = None
+    url: str | None = None
     max_hot_sessions: Positive = 64
     max_hot_megabytes: Positive = 256
+
+
+class ToolConfig(Input):
+    command: Annotated[list[str], Field(min_length=1)]
+    description: str = ""
+    input_schema: JsonObject = Field(default_factory=lambda: {"type": "object"})
+
+
+class SandboxConfig(Input):
+    kind: Literal["bubblewrap", "none"] = "bubblewrap"
+    work_folder: str | None = None
+    readable: list[str] = Field(default_factory=list)
+    max_output_bytes: Positive = 1_000_000
+
+
+class DurableConfig(Input):
+    url: str | None = None
 
 
 class DaemonConfig(Input):
@@ -58,6 +83,9 @@ class Config(Settings):
     guards: dict[str, GuardConfig] = Field(default_factory=dict)
     models: dict[str, ModelConfig] = Field(default_factory=dict)
     presets: dict[str, PresetConfig] = Field(default_factory=dict)
+    tools: dict[Name, ToolConfig] = Field(default_factory=dict)
+    sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
+    durable: DurableConfig = Field(default_factory=DurableConfig)
     store: StoreConfig = Field(default_factory=StoreConfig)
     daemon: DaemonConfig = Field(default_factory=DaemonConfig)
 
@@ -70,13 +98,65 @@ def store_folder() -> Path:
     return Path(ullage_home() or platformdirs.user_data_dir("ullage", appauthor=False)) / "sessions"
 
 
+@contextmanager
+def _needing(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise Unavailable(f"The config needs an extra. In ullage's folder, run: pip install '.[{extra}]'") from None
+
+
+def stores_for(config: Config) -> dict[str, Store]:
+    stores: dict[str, Store] = {"files": FileStore(store_folder()), "memory": MemoryStore()}
+    if config.store.url:
+        with _needing("postgres"):
+            from ullage_server.adapters.postgres_store import PostgresStore
+        stores["postgres"] = PostgresStore(config.store.url)
+    return stores
+
+
+def engine_for(config: Config, *, is_worker: bool) -> Engine:
+    url = config.durable.url
+    if url is None:
+        return LocalEngine()
+    with _needing("durable"):
+        from ullage_server.adapters.dbos_engine import DbosEngine
+    return DbosEngine(
+        f"sqlite:///{store_folder().with_name('runs.sqlite')}" if url == "sqlite" else url, is_worker=is_worker
+    )
+
+
+def _stores_named(config: Config) -> object:
+    return (
+        config.store.kind == "memory",
+        config.store.kind == "files" or config.store.url is None,
+        config.store.url,
+        config.durable.url,
+    )
+
+
+def _sandbox(config: SandboxConfig) -> Sandbox:
+    def folder(path: str) -> Path:
+        return (config_path().parent / Path(path).expanduser()).resolve()
+
+    work = folder(config.work_folder) if config.work_folder else store_folder().with_name("work")
+    if config.kind == "none":
+        return NoSandbox(work, config.max_output_bytes)
+    return Bubblewrap(work, config.max_output_bytes, tuple(map(folder, config.readable)))
+
+
 class ConfigFile:
     """Read again whenever it changes. A bad one fails each request, since ignoring it would switch guards off."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._kingfisher = Kingfisher()
+        self._held: object = None
         self._loaded: tuple[object, Config, Preferences] | None = None
+
+    def hold_stores(self, config: Config) -> None:
+        """The process has opened these. Writing to them after the config names others would misplace sessions."""
+        self._held = _stores_named(config)
 
     def config(self) -> Config:
         return self._load()[1]
@@ -93,6 +173,10 @@ class ConfigFile:
                 stamp = None
             if self._loaded is None or self._loaded[0] != stamp:
                 config = Config.model_validate(tomllib.loads(textfiles.decode(self.path.read_bytes()) if stamp else ""))
+                if self._held not in (None, _stores_named(config)):
+                    raise ValueError(
+                        "[store] or [durable] has changed. Restart the server, or run `ullage daemon stop`"
+                    )
                 self._loaded = stamp, config, self._wire(config)
             return self._loaded
         except ValidationError as error:
@@ -120,6 +204,13 @@ class ConfigFile:
         return Preferences(
             window_of=window_of,
             models=models,
+            sandbox=_sandbox(config.sandbox),
+            tools={
+                name: CommandTool(
+                    ToolParams(name=name, description=each.description, input_schema=each.input_schema), each.command
+                )
+                for name, each in config.tools.items()
+            },
             presets={name: Preset(each.sections, each.reminders) for name, each in config.presets.items()},
             settings=config.chosen(),
             guards=build_guards(config.guards, self._kingfisher),

@@ -13,7 +13,7 @@ APIS = {"/v1/messages": "anthropic", "/v1/chat/completions": "openai-chat", "/v1
 
 class Provider(ThreadingHTTPServer):
     """`script` holds what to do on the next requests: a status, "empty", "cut", "slow", "junk", a list of calls, or a
-    function to run first."""
+    function of the request that returns one of these. A dict gives the reply's `text`, or its `tool` and `calls`."""
 
     daemon_threads = True
 
@@ -21,6 +21,7 @@ class Provider(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script, self.requests, self.keys, self.rejected = [], [], [], []
+        self.default = None
         self.window, self.thinks = 100_000, False
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
@@ -35,9 +36,9 @@ class Provider(ThreadingHTTPServer):
             self.rejected.append(str(error))
             return 400, {"error": {"type": "invalid_request_error", "message": str(error)}}
         self.requests.append(request)
-        action = self.script.pop(0) if self.script else None
+        action = self.script.pop(0) if self.script else self.default
         if callable(action):
-            action()
+            action = action(request)
         if action == "slow":
             time.sleep(3)
         if isinstance(action, int) or action == "junk":
@@ -45,7 +46,9 @@ class Provider(ThreadingHTTPServer):
         agent = Agent(api, thinks=self.thinks)
         agent.numbers = iter(range(100 * len(self.requests), 10**9))
         text = " " if action == "empty" else f"Summary {len(self.requests)}."
-        reply, _ = agent.reply(request, action if isinstance(action, list) else [], text)
+        wanted = action if isinstance(action, dict) else {"calls": action if isinstance(action, list) else []}
+        reply, _ = agent.reply(request, wanted.get("calls", []), wanted.get("text", text))
+        reply = json.loads(json.dumps(reply).replace('"name": "read"', f'"name": "{wanted.get("tool", "read")}"'))
         prompt, output, is_cut = size(request), size({"messages": reply}), action == "cut"
         usage = {"input_tokens": prompt, "output_tokens": output}
         if api == "anthropic":

@@ -91,7 +91,7 @@ def test_messages_appended_during_a_summary_are_kept(server, provider, configure
     request = agent.loop(20)
     server.call("session/create", sessionId="s", request=request)
     asked, appended = threading.Event(), threading.Event()
-    provider.script = [lambda: (asked.set(), appended.wait(30))]
+    provider.script = [lambda _: (asked.set(), appended.wait(30))]
     server.begin(
         method,
         sessionId="s",
@@ -108,7 +108,7 @@ def test_messages_appended_during_a_summary_are_kept(server, provider, configure
 
 def test_a_summary_of_messages_that_have_since_changed_is_refused(server, provider, configure, loop, start_server):
     other = start_server()
-    provider.script = [lambda: other.call("context/fit", sessionId="s", budget=1500)]
+    provider.script = [lambda _: bool(other.call("context/fit", sessionId="s", budget=1500))]
     assert server.error("context/compact", sessionId="s", strategy=STRATEGY).kind == "conflict"
 
 

@@ -86,7 +86,8 @@ def test_lookalikes_of_secrets_pass(server):
         "api_key = 'YOUR_API_KEY'\nTOKEN=<your-token-here>\nsecret: ${CLIENT_SECRET}\nkey = sk-" + "x" * 48,
         "Authorization: Bearer $ACCESS_TOKEN\nAuthorization: Basic dXNlcjpwYXNzd29yZA==",
         "postgres://user:password@localhost/db",
-        f"commit {digest.hexdigest()[:40]}\nsha256 = '{digest.hexdigest()[:64]}'\nid: {uuid.UUID(bytes=digest.digest()[:16])}",
+        f"commit {digest.hexdigest()[:40]}\nsha256 = '{digest.hexdigest()[:64]}'",
+        f"id: {uuid.UUID(bytes=digest.digest()[:16])}",
         f'"node_modules/js-tokens": {{"integrity": "sha512-{base64.b64encode(digest.digest()).decode()}"}}',
         f"ibm_cloud.py,sha256={base64.urlsafe_b64encode(digest.digest()[:32]).decode()[:43]},120",
         "token = self.next_access_token_v2\npassword = getPasswordFromKeychain(user)\nAKIA" + "IOSFODNN7EXAMPLE",
@@ -111,7 +112,7 @@ def test_personal_data(server):
             assert found(server, text, "personalData") == [(rule, value)], text
     harmless = "git@github.com:a/b.git 1.2.3.4 x[::2] pkg@1.2.3 icon@2x.png ssh://me@host.com/x 4111 1111 1111 1112, "
     harmless += "DE89 3704 0044 0532 0130 01, 000-12-3456, 2024-01-15 10:30:00, "
-        "1700000000000, id 4155552671, 0.4111111111111111"
+    harmless += "1700000000000, id 4155552671, 0.4111111111111111"
     assert found(server, harmless, "personalData") == []
 
 
@@ -294,3 +295,43 @@ def test_no_false_secrets_in_the_standard_library_or_real_transcripts(server, co
 def test_a_secret_is_found_wherever_it_falls_in_a_long_text(server):
     text = "".join(f"{'é ' * 150}({api_key(seed)}) " for seed in range(400))
     assert len(found(server, text, "secrets")) == 400
+
+
+def test_secrets_go_whole_from_the_files_that_people_keep(server):
+    value, body = api_key(3)[20:52], "\n".join(api_key(seed)[14:78] for seed in range(5))
+    for template in [
+        'DB_PASSWORD="{0})?{0}"',
+        "API_KEY={0}:{0}",
+        'api_key     = "{0}"',
+        'const apiKey: string = "{0}"',
+        "MYSQL_PWD={0}\nDB_PASS={0}\nPASSWORD_PROD={0}\nWEATHER_KEY={0}",
+        "<password>{0}</password>",
+        "- name: API_TOKEN\n  value: {0}",
+        "CREATE USER a IDENTIFIED BY '{0}'",
+        "C:\\tools\\token={0}",
+        f"-----BEGIN RSA {'PRIVATE'} KEY-----\n{body}\n{{0}}\n[truncated]",
+    ]:
+        assert value[-9:] not in server.call("guard/check", text=template.format(value), redact=True)["redactedText"], (
+            template
+        )
+    code = "PublicKeyToken=b77a5c561934e089\npassword: req.body.pw1\ntoken = base64UrlEncodeV2;\n"
+    code += "secret: my-app-tls-v2-x509\n"
+    code += f'Failed password: 192.168.1.10\nETag: "{api_key()[20:60]}"'
+    assert found(server, code, "secrets") == []
+    row = "1,4111111111111111,536-22-8417,212-555-2368,https://a.io,bob@corp.com,x@w.weight"
+    assert [rule for rule, _ in found(server, row, "personalData")] == ["payment-card", "us-ssn", "phone", "email"]
+
+
+def test_no_corner_of_a_message_escapes_a_guarded_session(server):
+    server.call("session/create", sessionId="open", request=[user(api_key())])
+    server.call("session/create", sessionId="s", guardAppends="reject")
+    for content in (
+        {"name": api_key()},
+        [{"password": api_key()[20:44]}],
+        f"data:image/png;base64,AAAA and {api_key()}",
+    ):
+        result = user([{"type": "tool_result", "tool_use_id": "c", "content": content}])
+        assert server.error("session/append", sessionId="s", messages=[result]).kind == "tripwire"
+    assert server.error("session/update", sessionId="s", system=api_key()).kind == "tripwire"
+    for start_from in ({"system": api_key()}, {"forkOf": "open"}):
+        assert server.error("session/create", guardAppends="reject", **start_from).kind == "tripwire"

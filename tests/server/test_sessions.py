@@ -1,14 +1,23 @@
 import json
+import os
+from pathlib import Path
 
 import pytest
 
 from tests.support import SERVE, assistant, user
 
 
-@pytest.fixture(params=["files", "memory"])
-def server(request, server, start_server):
+@pytest.fixture(params=["files", "memory", "postgres"])
+def server(request, server, start_server, monkeypatch, tmp_path):
     """Every store keeps the same contract."""
-    return start_server(command=[*SERVE, "--memory"]) if request.param == "memory" else server
+    if request.param == "postgres":
+        monkeypatch.setenv("ULLAGE_HOME", str(tmp_path))
+        (tmp_path / "config.toml").write_text(f"[store]\nurl = '{request.getfixturevalue('postgres').url}'\n")
+    return (
+        server
+        if request.param == "files"
+        else start_server(command=[*SERVE, *["--memory"] * (request.param == "memory")])
+    )
 
 
 def messages_of(server, session="s"):
@@ -103,8 +112,9 @@ def test_a_new_system_prompt_replaces_the_old(server):
     assert messages_of(server) == [{"role": "system", "content": "new"}, user("a")]
 
 
-def test_hot_sessions_are_bounded(server, home):
-    (home / "config.toml").write_text("[store]\nmax_hot_sessions = 3")
+def test_hot_sessions_are_bounded(server):
+    config = Path(os.environ["ULLAGE_HOME"], "config.toml")
+    config.write_text((config.read_text() if config.exists() else "[store]\n") + "max_hot_sessions = 3")
     for number in range(8):
         server.call("session/create", sessionId=f"s{number}", request=[user(str(number))])
     assert server.call("daemon/status")["hotSessions"] == 3

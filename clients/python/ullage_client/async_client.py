@@ -10,6 +10,7 @@ from typing import Any, Self
 from ullage_client.connection import CANCEL, Connection, Event, Json, OnProgress, Progress
 from ullage_client.handlers import failure_to_send
 from ullage_client.server_choice import open_transport
+from ullage_client.tools import Tool, answer
 from ullage_client.transport import Disconnected
 from ullage_client.typed_methods import TypedMethods
 from ullage_protocol.errors import CANCELLED, UllageError
@@ -31,6 +32,7 @@ class AsyncClient(TypedMethods):
         self._open_transport = partial(open_transport, daemon=daemon, memory=memory, command=command)
         self._on_progress = on_progress
         self._handlers = dict(handlers or {})
+        self._tools: dict[str, Tool] = {}
         self._handling: dict[asyncio.Task[object], Json] = {}
         self._connection: Connection | None = None
 
@@ -70,6 +72,21 @@ class AsyncClient(TypedMethods):
         if isinstance(event, UllageError):
             raise event
         return event
+
+    async def tool(self, function: Callable[..., Any]) -> None:
+        """Sub-agents that list the function's name may call it. One that is not async runs on a thread."""
+        self._tools[function.__name__] = tool = Tool(function)
+        self._handlers["client/tool"] = self._run_tool
+        await self.call("tool/register", tool.registration)
+
+    async def _run_tool(self, call: Json) -> Json:
+        tool = self._tools[call["name"]]
+        try:
+            if inspect.iscoroutinefunction(tool.function):
+                return answer(await tool.function(**tool.arguments(call)))
+            return answer(await asyncio.to_thread(tool.function, **tool.arguments(call)))
+        except Exception as error:
+            return answer(error)
 
     async def _call_typed(self, method: Method[..., R], params: Json) -> R:
         return method.result.model_validate(await self.call(method.name, params))

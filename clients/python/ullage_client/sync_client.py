@@ -3,13 +3,16 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from ullage_client.connection import Connection, Json, OnProgress
 from ullage_client.handlers import failure_to_send
 from ullage_client.server_choice import open_transport
+from ullage_client.tools import Tool, answer
 from ullage_client.typed_methods import TypedMethods
 from ullage_protocol.methods import Method, R
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Client(TypedMethods):
@@ -30,6 +33,7 @@ class Client(TypedMethods):
     ) -> None:
         self._on_progress = on_progress
         self._handlers = dict(handlers or {})
+        self._tools: dict[str, Tool] = {}
         self._notifications = ThreadPoolExecutor(1, "ullage-notifications")
         self._connected = threading.Event()
         self._connection = Connection(open_transport(daemon=daemon, memory=memory, command=command), self._accept)
@@ -50,6 +54,20 @@ class Client(TypedMethods):
     ) -> Json:
         """Any method, in the wire's own JSON. Ctrl-C cancels it on the server too."""
         return self._connection.call(method, params, on_progress or self._on_progress)
+
+    def tool(self, function: F) -> F:
+        """A decorator: sub-agents that list the function's name may call it. It runs on a thread of this process."""
+        self._tools[function.__name__] = tool = Tool(function)
+        self._handlers["client/tool"] = self._run_tool
+        self.call("tool/register", tool.registration)
+        return function
+
+    def _run_tool(self, call: Json) -> Json:
+        tool = self._tools[call["name"]]
+        try:
+            return answer(tool.function(**tool.arguments(call)))
+        except Exception as error:
+            return answer(error)
 
     def _call_typed(self, method: Method[..., R], params: Json) -> R:
         return method.result.model_validate(self.call(method.name, params))

@@ -49,6 +49,17 @@ class TypedMethods(ABC):
     @abstractmethod
     def _call_typed(self, method: Method[..., R], params: JsonObject) -> R | Coroutine[Any, Any, R]: ...
 
+    agent_register = Typed(methods.AGENT_REGISTER)
+    agent_list = Typed(methods.AGENT_LIST)
+    agent_run = Typed(methods.AGENT_RUN)
+    agent_run_many = Typed(methods.AGENT_RUN_MANY)
+    agent_status = Typed(methods.AGENT_STATUS)
+    agent_signal = Typed(methods.AGENT_SIGNAL)
+    agent_cancel = Typed(methods.AGENT_CANCEL)
+    agent_resume = Typed(methods.AGENT_RESUME)
+    tool_register = Typed(methods.TOOL_REGISTER)
+    hook_register = Typed(methods.HOOK_REGISTER)
+    session_copy = Typed(methods.SESSION_COPY)
     context_count = Typed(methods.CONTEXT_COUNT)
     context_snapshot = Typed(methods.CONTEXT_SNAPSHOT)
     context_report = Typed(methods.CONTEXT_REPORT)

@@ -72,7 +72,11 @@ def _build(name: str, config: GuardConfig, kingfisher: Kingfisher) -> Guard:
 def _built_in(name: str, config: GuardConfig, kingfisher: Kingfisher) -> list[Scan]:
     match name:
         case "secrets":
-            return [seeing_through_escapes(lambda text: (*kingfisher.scan(text), *credentials.scan(text)))]
+            return [
+                seeing_through_escapes(lambda text: (*kingfisher.scan(text), *credentials.scan(text))),
+                # In a Windows path, `\token` holds no tab.
+                lambda text: credentials.named_values(text) if "\\token" in text else (),
+            ]
         case "personalData":
             return [seeing_through_escapes(partial(personal_data.scan, regions=config.regions))]
         case "hiddenText":

@@ -49,6 +49,11 @@ def encode(record: Record) -> bytes:
     return seal(_fields(record))
 
 
+def decode(line: bytes) -> Record | None:
+    fields = unseal(line)
+    return None if fields is None else _record(fields)
+
+
 @dataclass(frozen=True)
 class Cursor:
     """The end of the last whole record, and enough of that record to tell if the journal was replaced."""

@@ -2,17 +2,25 @@
 
 import asyncio
 import importlib
+import json
 import os
 import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import ModelError
 from ullage_protocol.fitting import Completion
 from ullage_server.engine.counting.openai import MODEL_NAME as OPENAI_MODEL_NAME
+from ullage_server.engine.counting.tokenizer import well_formed
+from ullage_server.engine.formats import FORMATS
+from ullage_server.engine.formats.base import Frame
+from ullage_server.engine.loose_json import compact
 from ullage_server.runtime.ports import Overflow
 
 Api = Literal["anthropic", "openai-chat", "openai-responses"]
+
+_Reply = tuple[list[JsonObject], JsonObject | None, bool]  # messages, usage, and whether the model finished
 
 _OVERFLOW = re.compile(
     r"context[_ ](length|window|size|limit)|prompt is too long|too many tokens|maximum context", re.I
@@ -31,7 +39,31 @@ class SdkModel:
     timeout_seconds: float
     max_retries: int
 
+    def fields(self, max_tokens: int) -> JsonObject:
+        # OpenAI's reasoning models take only the new name, and many compatible servers only the old.
+        is_openai = self.api == "openai-chat" and OPENAI_MODEL_NAME.search(self.model)
+        name = (
+            "max_output_tokens"
+            if self.api == "openai-responses"
+            else "max_completion_tokens"
+            if is_openai
+            else "max_tokens"
+        )
+        return {"model": self.model, name: max_tokens}
+
     async def complete(self, system: str, prompt: str, max_tokens: int) -> Completion:
+        shape = FORMATS[self.api]
+        request = shape.compose(Frame(self.fields(max_tokens), system), [shape.user_message(prompt)])
+        kept = {"store": False} if self.api == "openai-responses" else {}
+        messages, usage, is_finished = await self._exchange(request | kept, {"temperature": 0})
+        text = "\n".join(shape.view(message).text for message in messages)
+        return Completion(text=text, cut_off=not is_finished, usage=usage)
+
+    async def send(self, request: JsonObject) -> tuple[list[JsonObject], JsonObject | None]:
+        return (await self._exchange(request, {}))[:2]
+
+    async def _exchange(self, request: JsonObject, if_allowed: JsonObject) -> _Reply:
+        request = json.loads(well_formed(compact(request)))
         package = self.api.partition("-")[0]
         try:
             sdk = await asyncio.to_thread(importlib.import_module, package)
@@ -43,18 +75,21 @@ class SdkModel:
             # The SDK's own time-out is for each read and each retry; this one is for all of them.
             async with asyncio.timeout(self.timeout_seconds), self._client(sdk) as client:
                 try:
-                    return await self._send(client, system, prompt, max_tokens, {"temperature": 0})
+                    return await self._send(client, request, if_allowed)
                 except sdk.BadRequestError as error:
-                    if "temperature" not in str(error):
+                    if not any(name in str(error) for name in if_allowed):
                         raise
-                    return await self._send(client, system, prompt, max_tokens, {})  # newer models refuse it
+                    return await self._send(client, request, {})  # newer models refuse it
         except (TimeoutError, sdk.APITimeoutError):
-            raise ModelError(f"{self.name} did not answer in {self.timeout_seconds:g} s.") from None
+            raise ModelError(f"{self.name} did not answer in {self.timeout_seconds:g} s.", cause="timeout") from None
         except sdk.APIStatusError as error:
             if error.status_code == 413 or (error.status_code in (400, 422) and _OVERFLOW.search(str(error))):
                 raise Overflow from None
             # Not the body, which may quote the prompt.
-            raise ModelError(f"{self.name} answered with HTTP {error.status_code} ({type(error).__name__}).") from None
+            cause = "error" if error.status_code in (408, 409, 429) or error.status_code >= 500 else "refused"
+            raise ModelError(
+                f"{self.name} answered with HTTP {error.status_code} ({type(error).__name__}).", cause=cause
+            ) from None
         except sdk.APIConnectionError:
             raise ModelError(f"Cannot connect to {self.name}. Check its base_url, and that it is running.") from None
         except (sdk.APIError, AttributeError, LookupError, TypeError, ValueError):
@@ -74,33 +109,20 @@ class SdkModel:
             max_retries=self.max_retries,
         )
 
-    async def _send(self, client: Any, system: str, prompt: str, max_tokens: int, more: dict[str, Any]) -> Completion:
-        user = {"role": "user", "content": prompt}
+    async def _send(self, client: Any, request: JsonObject, more: JsonObject) -> _Reply:
         if self.api == "anthropic":
-            reply = await client.messages.create(
-                model=self.model, system=system, messages=[user], max_tokens=max_tokens, extra_body=more
-            )
-            text = "\n".join(block.text for block in reply.content if block.type == "text")
-            is_finished = reply.stop_reason in ("end_turn", "stop_sequence")
-        elif self.api == "openai-responses":
-            reply = await client.responses.create(
-                model=self.model,
-                instructions=system,
-                input=[user],
-                max_output_tokens=max_tokens,
-                store=False,
-                extra_body=more,
-            )
-            text, is_finished = reply.output_text, reply.status in ("completed", None)
-        else:
-            # OpenAI's reasoning models take only the new name, and many compatible servers only the old.
-            limit = "max_completion_tokens" if OPENAI_MODEL_NAME.search(self.model) else "max_tokens"
-            messages = [{"role": "system", "content": system}, user]
-            reply = await client.chat.completions.create(
-                model=self.model, messages=messages, extra_body=more, **{limit: max_tokens}
-            )
-            choice = reply.choices[0]
-            text, is_finished = choice.message.content or "", choice.finish_reason not in ("length", "content_filter")
-        return Completion(
-            text=text, cut_off=not is_finished, usage=reply.usage.to_dict(warnings=False) if reply.usage else None
+            reply = (await client.messages.create(**request, extra_body=more)).to_dict(warnings=False)
+            messages = [{"role": "assistant", "content": reply["content"]}]
+            return messages, reply.get("usage"), reply.get("stop_reason") in ("end_turn", "stop_sequence")
+        if self.api == "openai-responses":
+            reply = (await client.responses.create(**request, extra_body=more)).to_dict(warnings=False)
+            return list(reply["output"]), reply.get("usage"), reply.get("status") in ("completed", None)
+        reply = (await client.chat.completions.create(**request, extra_body=more)).to_dict(warnings=False)
+        choice = reply["choices"][0]
+        # Servers fill unused fields with nulls and empty lists, which they do not all accept back.
+        message = {key: value for key, value in choice["message"].items() if value or key == "content"}
+        return (
+            [{**message, "role": "assistant"}],
+            reply.get("usage"),
+            choice.get("finish_reason") not in ("length", "content_filter"),
         )

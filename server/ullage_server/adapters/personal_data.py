@@ -9,25 +9,15 @@ from ullage_server.engine.guards.spans import Span
 # Each pattern is bounded, and starts where a match must, so that scanning is linear.
 _DOMAIN = re.compile(r"@(?:[^\W_][\w-]{0,62}\.){1,8}([^\W\d_]{2,24})(?![\w(@-]|\.\w|:[\w/~])")
 _MAILBOX = re.compile(r"[\w.%+'-]{1,64}")
-_NOT_A_TOP_LEVEL = {
-    "png",
-    "jpg",
-    "jpeg",
-    "gif",
-    "svg",
-    "webp",
-    "js",
-    "ts",
-    "css",
-    "json",
-    "html",
-    "txt",
-    "py",
-    "service",
-    "patch",
-}
+# Countries, and the common generic names. Any word would take in `x@w.weight` and `icon@2x.png`.
+_TOP_LEVEL = re.compile(
+    r"(?!js|ts|py|md)[a-z]{2}|com|org|net|edu|gov|mil|int|info|biz|name|pro|dev|app|xyz|online|site|tech|cloud|email|mail"
+    r"|shop|store|blog|club|agency|studio|design|digital|media|network|systems|solutions|company|group|team|family|law"
+    r"|health|bank|school|academy|university|travel|museum|coop|aero|asia|berlin|london|nyc|example|test|[^\x00-\x7f]+",
+    re.IGNORECASE,
+)
 _NUMBER_RUN = re.compile(r"[\d+(](?<![\w.][\d+(])[\d ().-]{7,}+", re.ASCII)
-_START, _END = r"(?<![\w.,/+-])", r"(?![\w/]|[.,-]\d)"
+_START, _END = r"(?<![\w./+-])", r"(?![\w/]|[.-]\d)"
 _CARD = re.compile(
     _START + r"(?:[2-6]\d{12,18}|[2-6]\d{3}([ -])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))" + _END, re.ASCII
 )
@@ -46,6 +36,7 @@ _LABEL_DISTANCE = 30
 
 def scan(text: str, regions: Sequence[str]) -> Iterator[Span]:
     """`regions` are the countries whose phone numbers count without a country code."""
+    text = text.replace("\xa0", " ").replace("\u202f", " ")
     yield from _emails(text)
     yield from _ibans(text)
     for run in _NUMBER_RUN.finditer(text):
@@ -68,8 +59,10 @@ def _emails(text: str) -> Iterator[Span]:
         before = text[max(0, domain.start() - 100) : domain.start()]
         backwards = _MAILBOX.match(before[::-1])
         mailbox = backwards[0][::-1].lstrip(".'+-") if backwards else ""
-        is_in_address = "://" in before.rpartition(" ")[2] and not re.search(r"[=?\n\"]", before.rpartition("://")[2])
-        if mailbox not in ("", "git") and not is_in_address and domain[1].lower() not in _NOT_A_TOP_LEVEL:
+        is_in_address = "://" in before.rpartition(" ")[2] and not re.search(
+            r"[=?\n\t,;\"]", before.rpartition("://")[2]
+        )
+        if mailbox not in ("", "git") and not is_in_address and _TOP_LEVEL.fullmatch(domain[1]):
             yield Span("email", domain.start() - len(mailbox), domain.end())
 
 

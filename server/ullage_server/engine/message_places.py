@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ullage_server.engine.conversation import Conversation, Entry
+from ullage_server.engine.guards.directions import flow_at
 from ullage_server.engine.json_places import JsonPlaces, JsonText, Path
 from ullage_server.engine.requests import Request
 from ullage_server.engine.transcripts.saved_requests import find_request
@@ -75,6 +76,12 @@ class MessagePlaces:
         index = token.path[0] if token.path and self._places.whole else None
         line = index + 1 if isinstance(index, int) else self._places.line_of(offset) + 1
         return next((entry for entry in entries if line == entry.line or line in entry.more_lines), None)
+
+    def is_signed(self, offset: int) -> bool:
+        record = self._places.at(offset)
+        token = next(record.tokens_in(offset, record.end), None) if record else None
+        flow = flow_at(record.value, token.path) if record and token else None
+        return bool(flow and flow.is_signed)
 
     def text_with(self, request: Request) -> str:
         """The file with `request` in place of its own, laid out as it was."""

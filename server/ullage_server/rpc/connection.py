@@ -19,7 +19,7 @@ from ullage_server.rpc.editor import Editor
 from ullage_server.rpc.language_server import Server
 from ullage_server.rpc.stdio import CHUNK_BYTES
 from ullage_server.runtime import subscriptions
-from ullage_server.runtime.summaries import ask_client
+from ullage_server.runtime.agents.registry import Host, current_host
 from ullage_server.runtime.workspace import Workspace
 
 # Past either limit the server stops reading until the client catches up.
@@ -64,7 +64,7 @@ class Connection:
 
     async def run(self) -> int:
         """Serves until the input ends, `exit` or `stop`; then answers all that is in flight. Gives the exit status."""
-        ask_client.set(self.ask)
+        current_host.set(Host(self.ask, self.notify))
         watched = subscriptions.Subscriptions(lambda changed: self.notify(CONTEXT_CHANGED.name, changed.to_wire()))
         subscriptions.current.set(watched)
         data = b"?"
@@ -247,7 +247,7 @@ class Connection:
         self._after_reply()
 
     def _plain_error(self, error: types.ResponseError) -> JsonObject:
-        if error.code == errors.CANCELLED:
+        if error.code == errors.CANCELLED and not error.data:
             return {"code": error.code, "message": "The request was cancelled, and changed nothing."}
         if isinstance(error.data, dict) and "traceback" in error.data:
             return {"code": error.code, "message": "The request failed inside pygls."}

@@ -5,6 +5,7 @@ from typing import Any
 
 from ullage_protocol import methods
 from ullage_server.runtime import context, fitting, guards, reminders, sessions, subscriptions
+from ullage_server.runtime.agents.runs import Runs
 from ullage_server.runtime.workspace import Workspace
 
 USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
@@ -27,6 +28,7 @@ USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
     methods.CONTEXT_COMPACT.name: fitting.compact,
     methods.CONTEXT_PIN.name: fitting.pin,
     methods.CONTEXT_RECALL.name: fitting.recall,
+    methods.SESSION_COPY.name: sessions.copy,
     methods.SESSION_UNDO.name: fitting.undo,
     methods.SECTION_SET.name: reminders.set_section,
     methods.SECTION_REMOVE.name: reminders.remove_section,
@@ -35,4 +37,17 @@ USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
     methods.INJECT_REMOVE.name: reminders.remove_rule,
     methods.INJECT_CHECK.name: reminders.check_rules,
     methods.GUARD_CHECK.name: guards.check,
+}
+
+OF_RUNS: dict[str, Callable[[Runs, Any], Awaitable[Any]]] = {
+    methods.TOOL_REGISTER.name: Runs.register_tool,
+    methods.HOOK_REGISTER.name: Runs.register_hook,
+    methods.AGENT_REGISTER.name: Runs.register,
+    methods.AGENT_LIST.name: Runs.list_agents,
+    methods.AGENT_RUN.name: Runs.run,
+    methods.AGENT_RUN_MANY.name: Runs.run_many,
+    methods.AGENT_STATUS.name: Runs.status,
+    methods.AGENT_SIGNAL.name: Runs.signal,
+    methods.AGENT_CANCEL.name: Runs.cancel,
+    methods.AGENT_RESUME.name: Runs.resume,
 }

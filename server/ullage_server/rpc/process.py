@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import socket
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,15 +19,17 @@ from ullage_protocol.errors import Conflict
 from ullage_protocol.locations import build_id, socket_path
 from ullage_server.rpc.connection import Connection
 from ullage_server.rpc.dispatch import Handler
-from ullage_server.rpc.handlers import USE_CASES
+from ullage_server.rpc.handlers import OF_RUNS, USE_CASES
 from ullage_server.rpc.stdio import CHUNK_BYTES, stdio_streams
+from ullage_server.runtime.agents.runs import Runs
 from ullage_server.runtime.workspace import Workspace
 
 _SECONDS_TO_WAIT_FOR_A_RIVAL = 30
 
 
 class Process:
-    def __init__(self, workspace: Workspace, config_path: str) -> None:
+    def __init__(self, workspace: Workspace, runs: Runs, config_path: str) -> None:
+        self._runs = runs
         self._workspace = workspace
         self._config_path = config_path
         self._started = self._idle_since = time.monotonic()
@@ -36,12 +39,23 @@ class Process:
         self._changed = asyncio.Event()
         self._stop_listening: Callable[[], None] = lambda: None
         self._handlers: dict[str, Handler] = {name: partial(use, workspace) for name, use in USE_CASES.items()}
+        self._handlers |= {name: partial(use, runs) for name, use in OF_RUNS.items()}
         self._handlers |= {methods.DAEMON_STATUS.name: self._status, methods.DAEMON_STOP.name: self._stop_request}
 
     async def serve_stdio(self, output: int) -> int:
         self._stop_on_signals()
         async with stdio_streams(output) as (reader, writer):
-            return await self._serve(reader, writer)
+            status = await self._serve(reader, writer)
+        await self._runs.engine.close()
+        return status
+
+    async def work(self) -> int:
+        """A run that is under way at the end stays pending, for `agent/resume`."""
+        self._stop_on_signals()
+        await self._runs.engine.ready(queue=True)
+        print("ullage: serving queued runs", file=sys.stderr, flush=True)
+        await self._changed.wait()
+        os._exit(0)  # at once, as a crash would: cancelling its runs' steps could be recorded as their outcome
 
     async def listen(self, idle_seconds: float) -> int:
         path = socket_path()
@@ -74,6 +88,7 @@ class Process:
                 self._stop()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), None if self._connections else max(0, left))
+        await self._runs.engine.close()
         return 0
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> int:

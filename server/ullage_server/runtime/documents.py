@@ -1,5 +1,6 @@
 """What an editor shows for a file. Offsets are in code points. Everything here blocks."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -18,7 +19,14 @@ from ullage_server.runtime.guards import Checker
 from ullage_server.runtime.workspace import Workspace
 
 _CONVERSATION_ENDINGS = (".json", ".jsonl", ".ndjson")
+_MESSAGE = re.compile(r'"role"\s*:\s*"(user|assistant)"\s*,\s*"content"')
 _MOST_OF_ONE_RULE = 100
+_ADVICE = {
+    "secrets": "This looks like a credential. Remove it, and replace it if it has been sent",
+    "personalData": "This looks like personal data",
+    "hiddenText": "A model reads these characters, but a person does not see them",
+    "promptInjection": "This tool result may be trying to instruct the model",
+}
 _PART_NAMES = {"call": "call to {}", "result": "tool result", "tools": "tool definitions", "opaque": "other"}
 
 ActionName = Literal["repair", "fit", "redact"]
@@ -58,7 +66,7 @@ class Analysis:
                         finding.end,
                         finding.verdict == "tripwire",
                         code,
-                        f"Found by {finding.guard}: {finding.rule}.",
+                        f"{_ADVICE.get(finding.guard, 'One of your guards matches this')} ({finding.rule}).",
                     )
                 )
         return found
@@ -124,7 +132,11 @@ class ConversationAnalysis(Analysis):
 
     def rewrite(self, action: ActionName) -> Rewrite | None:
         if action == "redact":
-            return super().rewrite(action)
+            # Editing signed thinking would make the provider refuse a request.
+            kept = [
+                each for each in self.findings if not (self.places.is_editable and self.places.is_signed(each.start))
+            ]
+            return Rewrite(self.checker.redacted(self.text, kept))
         try:
             plan = self._repaired if action == "repair" else fit(self._repaired.job, Goal(self.reading.limit() or 0))
         except CannotFit:
@@ -141,14 +153,21 @@ def analyse(workspace: Workspace, path: str, text: str) -> Analysis | None:
     if outline.is_prompt_file(path):
         checker = Checker(workspace.preferences(), ["secrets", "hiddenText"])
         sections = [
-            (start, f"{count_text(workspace, text[start:end], {}):,} tokens") for start, end in outline.headings(text)
+            (start, f"{count_text(workspace, text[start:end], {}):,} tokens in this section")
+            for start, end in outline.headings(text)
         ]
         lenses = [(0, f"{count_text(workspace, text, {}):,} tokens in this file"), *sections]
         return Analysis(text, checker, checker.findings(text, "input"), lenses)
     try:
         conversation = workspace.transcripts.read_text(text)
     except (Unreadable, InvalidParams, TooLarge):
-        return None
+        # A request that is being typed is often not JSON for a moment. Its secrets are still there.
+        if not _MESSAGE.search(text):
+            return None
+        checker = Checker(workspace.preferences())
+        return Analysis(
+            text, checker, checker.findings(text, "input"), [(0, "Not counted: this is not a valid request")]
+        )
     if not any(entry.view.parts for entry in conversation.entries):
         return None  # such as a list of accounts, each with a role
     checker, reading = Checker(workspace.preferences()), workspace.measure(Meter(conversation))

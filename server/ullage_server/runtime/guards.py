@@ -1,6 +1,7 @@
 """Runs the user's guards over a text, a document or a message."""
 
 import json
+import re
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +21,7 @@ from ullage_server.runtime.workspace import Workspace
 
 _CRASHED, _TIMED_OUT = "guard-crashed", "guard-timed-out"
 _LISTED_IN_AN_ERROR = 100
+_ENCODED = re.compile(r'"(data:[\w/+.-]+;base64,)?[\w+/=-]{200,}"')
 
 
 class Checker:
@@ -92,9 +94,8 @@ def _direction_at(places: JsonPlaces, start: int, end: int, otherwise: Direction
     if record is None or token is None:
         return otherwise
     flow = flow_at(record.value, token.path)
-    # A file that is no conversation may keep a secret under any key.
-    is_encoded = str(token.path[-1:]).lower().find("signature") >= 0 or token.end - token.start > 200
-    return flow.direction if flow else None if is_encoded else otherwise
+    # A file that is no conversation may keep a secret under any key. Only long encodings are passed over.
+    return flow.direction if flow else None if _ENCODED.fullmatch(places.text, token.start, token.end) else otherwise
 
 
 async def check(workspace: Workspace, params: GuardParams) -> GuardResult:
@@ -135,7 +136,7 @@ def screen(
             return value
         if isinstance(value, str):
             return screen_text(value, flow, path)
-        if flow.is_arguments:
+        if flow.is_data:
             # As one text, because a key such as "password" says what its value is.
             text = compact(value)
             return value if (screened := screen_text(text, flow, path)) == text else json.loads(screened)

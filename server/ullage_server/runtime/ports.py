@@ -1,10 +1,11 @@
 """What the runtime needs from the outside world. Methods that are not async block, and are called on worker threads."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from ullage_protocol.base import Problem
+from ullage_protocol.agents import ToolCall, ToolOutput, ToolParams
+from ullage_protocol.base import JsonObject, Problem
 from ullage_protocol.errors import AlreadyExists, NotFound
 from ullage_protocol.fitting import Completion
 from ullage_protocol.guards import Direction, GuardMode
@@ -85,12 +86,56 @@ class Overflow(Exception):
 
 class Model(Protocol):
     @property
+    def api(self) -> Literal["anthropic", "openai-chat", "openai-responses"]: ...
+    @property
     def window(self) -> int | None: ...
     @property
     def max_tokens(self) -> int | None: ...
 
     async def complete(self, system: str, prompt: str, max_tokens: int) -> Completion:
         """Raises Overflow or ModelError."""
+
+    def fields(self, max_tokens: int) -> JsonObject:
+        """Of a request: the model's name and the limit on its reply."""
+
+    async def send(self, request: JsonObject) -> tuple[list[JsonObject], JsonObject | None]:
+        """The reply's messages and its usage. Raises as `complete` does."""
+
+
+class Sandbox(Protocol):
+    async def check(self) -> None:
+        """Raises Unavailable if commands cannot be run."""
+
+    async def run(self, command: Sequence[str], call: ToolCall) -> ToolOutput: ...
+
+
+class DurableContext(Protocol):
+    """What a run may do that a replay must not do again."""
+
+    async def step(self, name: str, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject: ...
+    async def wait_for_signal(self, name: str, seconds: float) -> JsonObject | None: ...
+    async def sleep(self, seconds: float) -> None: ...
+    async def now(self) -> float: ...
+    def should_continue_as_new(self) -> bool: ...
+
+
+# Takes a job and a tally. An outcome with `continue` is started again with that tally.
+Workflow = Callable[[DurableContext, JsonObject, JsonObject], Awaitable[JsonObject]]
+
+
+class Engine(Protocol):
+    def serve(self, workflow: Workflow) -> None: ...
+    async def ready(self, *, queue: bool = False) -> None: ...
+    async def run(self, run_id: str, job: JsonObject, *, queue: bool) -> JsonObject: ...
+    async def resume(self, run_id: str, *, queue: bool) -> JsonObject: ...
+    async def signal(self, run_id: str, name: str, value: JsonObject) -> None: ...
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class CommandTool:
+    spec: ToolParams
+    command: Sequence[str]
 
 
 Action = Literal["warn", "tripwire", "off"]
@@ -119,6 +164,8 @@ class Preferences:
 
     window_of: Callable[[str], int | None]
     redaction_key: Callable[[], bytes]
+    sandbox: Sandbox
+    tools: Mapping[str, CommandTool]
     settings: Mapping[str, Any] = field(default_factory=dict)  # by wire name
     guard_appends: GuardMode = "off"
     guards: Mapping[str, Guard] = field(default_factory=dict)

@@ -1,15 +1,28 @@
 """The life of a session."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 from ullage_protocol.base import JsonObject, Params, Problem
-from ullage_protocol.errors import InvalidParams, LimitReached, NotFound, UllageError, Unreadable, Unwritable
+from ullage_protocol.errors import (
+    AlreadyExists,
+    InvalidParams,
+    LimitReached,
+    NotFound,
+    UllageError,
+    Unavailable,
+    Unreadable,
+    Unwritable,
+)
 from ullage_protocol.guards import MessageFinding
 from ullage_protocol.sessions import (
     Appended,
     AppendParams,
+    Copied,
+    CopyParams,
     CreateParams,
     GetParams,
     Saved,
@@ -26,15 +39,20 @@ from ullage_server.engine.session.delivery import delivery
 from ullage_server.engine.session.state import Record, Session
 from ullage_server.runtime.guards import Checker, screen
 from ullage_server.runtime.hot_sessions import fold, now, record_for
+from ullage_server.runtime.ports import Stale
 from ullage_server.runtime.work import checkpoint, mark_committed
 from ullage_server.runtime.workspace import Workspace
 
 
-async def create(workspace: Workspace, params: CreateParams) -> Summary:
+async def create(workspace: Workspace, params: CreateParams, more: Sequence[JsonObject] = ()) -> Summary:
     def work() -> Summary:
         records, own_id = _forked(workspace, params) if params.fork_of else _imported(workspace, params)
+        has_changed = False
+        for position, record in enumerate(records):
+            records[position] = _screened_record(workspace, params.to_wire(), record, follows_a_change=has_changed)
+            has_changed = has_changed or records[position] != record
         session = fold(Session(params.session_id or own_id or secrets.token_hex(8)), records)
-        for event in _opening_events(workspace, session, params):
+        for event in chain(_opening_events(workspace, session, params), more):
             records.append(record_for(session, event, session.revision))
             session.apply(records[-1])
         workspace.sessions.create(session, records)
@@ -43,9 +61,13 @@ async def create(workspace: Workspace, params: CreateParams) -> Summary:
     return await workspace.run(work, params.session_id, params.fork_of, path=params.path)
 
 
+def _updated(workspace: Workspace, session: Session, params: CreateParams | UpdateParams) -> JsonObject:
+    return _screened_system(workspace, session.guarding | params.to_wire(), events.updated(session, params))
+
+
 def _opening_events(workspace: Workspace, session: Session, params: CreateParams) -> Iterator[JsonObject]:
     """Each is applied before the next is made."""
-    yield events.updated(session, params)
+    yield _updated(workspace, session, params)
     if params.preset is not None:
         presets = workspace.preferences().presets
         if params.preset not in presets:
@@ -70,23 +92,26 @@ def _imported(workspace: Workspace, params: CreateParams) -> tuple[list[Record],
     at = now()
     made = events.imported(source, format_is_known=is_named or is_evident)
     records = [Record(sequence, 1, at, event) for sequence, event in enumerate(made, 1)]
-    _screen_imported(workspace, params, [record.event for record in records])
     return records, own_id
 
 
-def _screen_imported(workspace: Workspace, params: CreateParams, made: list[JsonObject]) -> None:
-    appends = [event for event in made if event["type"] == "appended"]
-    rewritten = [each for event in made for each in event.get("made", ())]
-    messages = [*(event["messages"][0] for event in appends), *(each["message"] for each in rewritten)]
-    screened, _ = _screened(workspace, params.to_wire(), messages)
-    has_changed = False
-    for event, message in zip(appends, screened, strict=False):
-        if has_changed:
+def _screened_record(workspace: Workspace, guarding: JsonObject, record: Record, *, follows_a_change: bool) -> Record:
+    """For what a new session starts from."""
+    event = _screened_system(workspace, guarding, record.event)
+    if "messages" in event:
+        event = event | {"messages": screened(workspace, guarding, event["messages"])[0]}
+        if follows_a_change or event["messages"][:-1] != record.event["messages"][:-1]:
             event["voidedAfter"] = event["first"] - 1
-        has_changed |= message != event["messages"][0]
-        event["messages"] = [message]
-    for each, message in zip(rewritten, screened[len(appends) :], strict=True):
-        each["message"] = message
+    if event.get("made"):
+        passed = screened(workspace, guarding, [each["message"] for each in event["made"]])[0]
+        event = event | {"made": [each | {"message": new} for each, new in zip(event["made"], passed, strict=True)]}
+    return replace(record, event=event)
+
+
+def _screened_system(workspace: Workspace, guarding: JsonObject, event: JsonObject) -> JsonObject:
+    if not event.get("system"):
+        return event
+    return event | {"system": screened(workspace, guarding, [{"content": event["system"]}])[0][0]["content"]}
 
 
 def _forked(workspace: Workspace, params: CreateParams) -> tuple[list[Record], None]:
@@ -101,7 +126,7 @@ def _forked(workspace: Workspace, params: CreateParams) -> tuple[list[Record], N
     ], None
 
 
-def _screened(
+def screened(
     workspace: Workspace, guarding: JsonObject, messages: list[JsonObject]
 ) -> tuple[list[JsonObject], list[MessageFinding]]:
     preferences = workspace.preferences()
@@ -114,7 +139,7 @@ def _screened(
 async def append(workspace: Workspace, params: AppendParams) -> Appended:
     def work() -> Appended:
         guarding = workspace.sessions.get(params.session_id).guarding
-        messages, warnings = _screened(workspace, guarding, params.messages)
+        messages, warnings = screened(workspace, guarding, params.messages)
 
         def plan(session: Session) -> JsonObject | None:
             is_repeat = events.earlier_revision(session, params, messages) is not None
@@ -165,7 +190,7 @@ async def get(workspace: Workspace, params: GetParams) -> SessionContents:
 
 
 async def update(workspace: Workspace, params: UpdateParams) -> Summary:
-    return await workspace.change(params.session_id, lambda session: events.updated(session, params))
+    return await workspace.change(params.session_id, lambda session: _updated(workspace, session, params))
 
 
 async def save(workspace: Workspace, params: SessionParams) -> Saved:
@@ -215,6 +240,8 @@ async def list_all(workspace: Workspace, params: Params) -> SessionList:
                 problems += stored.problems
             except NotFound:
                 continue
+            except Unavailable:
+                raise
             except UllageError as error:
                 problems.append(Problem(message=error.message, session_id=session_id))
         return SessionList(
@@ -223,3 +250,31 @@ async def list_all(workspace: Workspace, params: Params) -> SessionList:
 
     await workspace.turns.wait_for_all()
     return await workspace.run(work)
+
+
+async def copy(workspace: Workspace, params: CopyParams) -> Copied:
+    if "postgres" not in workspace.stores:
+        raise NotFound("There is no PostgreSQL store. Set `url` under [store] in the config.")
+    source, target = workspace.stores["files" if params.to == "postgres" else "postgres"], workspace.stores[params.to]
+
+    def work() -> Copied:
+        done, ids = Copied(copied=[], problems=[]), [params.session_id] if params.session_id else source.ids()
+        for position, session_id in enumerate(ids):
+            checkpoint("Copying sessions", position, len(ids))
+            try:
+                records = list(source.read(session_id).records)
+                with suppress(AlreadyExists):
+                    target.create(session_id, records)
+                # A copy that was made earlier is brought up to date, unless it has gone its own way.
+                there = target.read(session_id)
+                if list(there.records) != records[: len(there.records)]:
+                    raise Stale
+                for record in records[len(there.records) :]:
+                    there = target.append(session_id, there.cursor, record)
+                done.copied.append(session_id)
+            except (Stale, Unreadable) as error:
+                message = str(error) or f"The {params.to} store has other changes to this session, and was left alone."
+                done.problems.append(Problem(message=message, session_id=session_id))
+        return done
+
+    return await workspace.run(work, params.session_id)

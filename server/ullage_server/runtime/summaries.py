@@ -2,26 +2,21 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
-from typing import Any
 
 from pydantic import ValidationError
 
-from ullage_protocol.base import JsonObject, explain
+from ullage_protocol.base import explain
 from ullage_protocol.errors import ModelError, NotFound, UllageError
 from ullage_protocol.fitting import Completion
 from ullage_protocol.methods import CLIENT_COMPLETE
 from ullage_server.engine.compaction.job import NeedsSummary
 from ullage_server.engine.counting.tokenizer import count_tokens, well_formed
 from ullage_server.engine.usage import Usage, read_usage
+from ullage_server.runtime.agents.registry import current_host
 from ullage_server.runtime.guards import redact_secrets
 from ullage_server.runtime.ports import Model, Overflow
 from ullage_server.runtime.work import reporter
 from ullage_server.runtime.workspace import Workspace
-
-# Sends a request to the client whose own request is being served.
-ask_client: ContextVar[Callable[[str, JsonObject], Awaitable[Any]]] = ContextVar("ask_client")
 
 _SYSTEM = (
     "You summarise the record of an AI agent's work, so that the agent can carry on without it. Write a short account "
@@ -30,7 +25,7 @@ _SYSTEM = (
     "Write at most {words} words."
 )
 _MAX_TOKENS = 1024
-_UNKNOWN_WINDOW = 8192
+UNKNOWN_WINDOW = 8192
 _CLIENT_SECONDS = 300
 # Chunks are measured with o200k, and the summariser's tokenizer may be finer.
 _CHUNK_SHARE = 0.7
@@ -47,7 +42,7 @@ class _ClientModel:
         params = {"system": system, "messages": [{"role": "user", "content": prompt}], "maxTokens": max_tokens}
         try:
             async with asyncio.timeout(_CLIENT_SECONDS):
-                return Completion.model_validate(await ask_client.get()(CLIENT_COMPLETE.name, params))
+                return Completion.model_validate(await current_host.get().ask(CLIENT_COMPLETE.name, params))
         except TimeoutError:
             raise ModelError(f"The client did not answer {CLIENT_COMPLETE.name} in {_CLIENT_SECONDS} s.") from None
         except ValidationError as error:
@@ -56,7 +51,7 @@ class _ClientModel:
             raise ModelError(f"The client failed {CLIENT_COMPLETE.name} with error {error.code}.") from None
 
 
-def find_model(workspace: Workspace, name: str, client_window: int | None = None) -> Model:
+def find_model(workspace: Workspace, name: str, client_window: int | None = None) -> Model | _ClientModel:
     if name == "client":
         return _ClientModel(client_window)
     models = workspace.preferences().models
@@ -71,7 +66,7 @@ def find_model(workspace: Workspace, name: str, client_window: int | None = None
 async def summarise(workspace: Workspace, need: NeedsSummary, client_window: int | None) -> tuple[str, list[Usage]]:
     """Each call gets the summary so far and the next chunk. Raises ModelError rather than return a poor summary."""
     model = find_model(workspace, need.summarizer, client_window)
-    window = model.window or _UNKNOWN_WINDOW
+    window = model.window or UNKNOWN_WINDOW
     max_tokens = model.max_tokens or min(_MAX_TOKENS, window // 4)
     system = _SYSTEM.format(words=max(40, min(need.tokens, max_tokens) // 2))
     # The summariser may be at another provider than the one that has seen these.

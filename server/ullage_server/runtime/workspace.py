@@ -29,8 +29,15 @@ class Opened:
 
 
 class Workspace:
-    def __init__(self, store: Store, transcripts: Transcripts, preferences: Callable[[], Preferences]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        stores: Mapping[str, Store],
+        transcripts: Transcripts,
+        preferences: Callable[[], Preferences],
+    ) -> None:
         self.store = store
+        self.stores = stores  # by kind, to copy between
         self.transcripts = transcripts
         self.preferences = preferences
         self.sessions = HotSessions(store, preferences)

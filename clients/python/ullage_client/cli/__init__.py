@@ -21,7 +21,7 @@ COMMANDS = {
     "fit": "Print a conversation as a valid request within a budget.",
     "lint": "List what a provider would reject, or repair it.",
     "guard": "Check text for secrets and other findings, or redact them.",
-    "sessions": "List, show or delete stored sessions.",
+    "sessions": "List, show, delete or copy stored sessions.",
     "newest": "Print the path of this folder's newest transcript.",
     "render": "Print a stored report or snapshot as text.",
     "call": "Call any method of the server.",
@@ -29,6 +29,7 @@ COMMANDS = {
     "mcp": "Offer the context and recall tools to an MCP host.",
     "statusline": "Draw Claude Code's status line.",
     "hook": "Answer a Claude Code hook: guards, reminders and sections.",
+    "worker": "Run queued sub-agents, until stopped.",
     "daemon": "Show or stop the warm daemon.",
 }
 # Claude Code runs these. To it, status 2 means "block the user", so they have `show_failure(message)` and exit with 0.

@@ -15,7 +15,9 @@ from ullage_protocol.textfiles import sniff_encoding
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("files", metavar="FILE", nargs="*", help="text to check, or - for stdin (default: stdin)")
-    parser.add_argument("--direction", help="input, output, toolCall or toolResult (default: each message's own, else input)")
+    parser.add_argument(
+        "--direction", help="input, output, toolCall or toolResult (default: each message's own, else input)"
+    )
     parser.add_argument(
         "--guard", dest="guards", metavar="NAME", action="append", help="run only this guard; may be repeated"
     )

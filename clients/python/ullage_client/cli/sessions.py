@@ -5,24 +5,30 @@ from argparse import ArgumentParser, Namespace
 
 from ullage_client.cli import options, terminal
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import SUCCESS, UsageError
+from ullage_client.cli.status import FINDING, SUCCESS, UsageError
 from ullage_client.render.sessions import render_session, render_sessions
 
 # Showing uses session/load, because session/get may append due reminders.
-_METHODS = {"list": "session/list", "show": "session/load", "delete": "session/delete"}
+_METHODS = {"list": "session/list", "show": "session/load", "delete": "session/delete", "copy": "session/copy"}
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", choices=_METHODS, default="list", help="default: list")
-    parser.add_argument("id", metavar="ID", nargs="?", help="the session to show or delete")
+    parser.add_argument(
+        "id", metavar="ID", nargs="?", help="the session to show, delete or copy (default for copy: all)"
+    )
+    parser.add_argument("--to", choices=("files", "postgres"), help="the store to copy to, from the other")
     options.add_json(parser)
     options.add_no_daemon(parser)
 
 
 def run(args: Namespace) -> int:
-    if (args.id is None) != (args.action == "list"):
+    if (args.to is None) == (args.action == "copy"):
+        raise UsageError("`sessions copy` needs --to, and nothing else takes it.")
+    if args.action != "copy" and (args.id is None) != (args.action == "list"):
         raise UsageError(f"`sessions {args.action}` {'needs a' if args.id is None else 'takes no'} session ID.")
     params = {} if args.id is None else {"sessionId": args.id}
+    params |= {"to": args.to} if args.to else {}
     width, colour = terminal.columns(sys.stdout), terminal.wants_colour()
     with Server(args) as server:
         result = server.call(_METHODS[args.action], params)
@@ -34,6 +40,9 @@ def run(args: Namespace) -> int:
             terminal.tell(f"{':'.join(str(part) for part in place if part) or 'ullage'}: {problem['message']}")
         if args.action == "list":
             print(render_sessions(result["sessions"], width=width, colour=colour))
+        elif args.action == "copy":
+            print(f"Copied {len(result['copied'])} session(s).")
+            return FINDING if result["problems"] else SUCCESS
         elif args.action == "show":
             print(render_session(result, server.call("context/snapshot", params), width=width, colour=colour))
         else:

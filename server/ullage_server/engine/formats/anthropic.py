@@ -1,5 +1,6 @@
 """Anthropic Messages."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ullage_protocol.base import JsonObject
@@ -28,6 +29,16 @@ class Anthropic(Format):
             or (block.get("type") == "image" and "source" in block)
             for block in as_objects(message.get("content"))
         )
+
+    def tool_definition(self, name: str, description: str, schema: JsonObject) -> JsonObject:
+        return {"name": name, "description": description, "input_schema": schema}
+
+    def result_messages(self, results: Sequence[Part]) -> list[JsonObject]:
+        blocks = [
+            {"type": "tool_result", "tool_use_id": p.call_id, "content": p.text, "is_error": p.is_error}
+            for p in results
+        ]
+        return [self.user_message(list(blocks))]
 
     def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject:
         content = message["content"][index].get("content")

@@ -1,6 +1,7 @@
 """What every message format provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -70,6 +71,17 @@ class Format(ABC):
 
     def user_message(self, content: str | list[JsonObject]) -> JsonObject:
         return {"role": "user", "content": content}
+
+    def tool_definition(self, name: str, description: str, schema: JsonObject) -> JsonObject:
+        return {"name": name, "description": description, "parameters": schema}
+
+    def result_messages(self, results: Sequence[Part]) -> list[JsonObject]:
+        """For formats that have no error flag, the text says it."""
+        texts = (f"Error: {part.text}" if part.is_error else part.text for part in results)
+        made = (
+            self.failed_result(part, {"type": "function_call"}, text) for part, text in zip(results, texts, strict=True)
+        )
+        return list(filter(None, made))
 
     # Edits return a changed copy. `index` is that of a part in the message's view.
 

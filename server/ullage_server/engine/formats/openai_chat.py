@@ -47,6 +47,9 @@ class OpenAIChat(Format):
             or any(block.get("type") in ("image_url", "file") for block in as_objects(message.get("content")))
         )
 
+    def tool_definition(self, name: str, description: str, schema: JsonObject) -> JsonObject:
+        return {"type": "function", "function": super().tool_definition(name, description, schema)}
+
     def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject:
         return {**message, "content": text_and_media(text, message.get("content"), media) if media else text}
 

@@ -69,6 +69,9 @@ class OpenAIResponses(Format):
     def accepts(self, message: JsonObject) -> bool:
         return super().accepts(message) or ("role" not in message and ("type" in message or "id" in message))
 
+    def tool_definition(self, name: str, description: str, schema: JsonObject) -> JsonObject:
+        return {"type": "function", "strict": False, **super().tool_definition(name, description, schema)}
+
     def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject | None:
         takes_text = message.get("type") not in ("computer_call_output", "shell_call_output")
         output = text_and_media(text, message.get("output"), media, "input_text") if media else text

@@ -188,3 +188,9 @@ def rule_removed(session: Session, rule_id: str) -> JsonObject:
     if rule_id not in session.rules:
         raise NotFound(f"The session has no such rule. It has: {', '.join(session.rules) or 'none'}.")
     return {"type": "ruleSet", "ruleId": rule_id, "rule": None}
+
+
+def charged(session: Session, key: str, spent: JsonObject) -> JsonObject | None:
+    """What a sub-agent has spent. None if the session has been charged for it."""
+    amounts = {"calls": spent["model_calls"], "input": spent["input_tokens"], "output": spent["output_tokens"]}
+    return None if key in session.charged_runs else {"type": "charged", "key": key, **amounts}

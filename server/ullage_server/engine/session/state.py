@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 
 from ullage_protocol.base import JsonObject, Problem
 from ullage_protocol.reminders import Rule
+from ullage_protocol.report import SubAgents
 from ullage_protocol.sessions import Summary, TokenUsage
 from ullage_protocol.strategies import Strategy
 from ullage_server.engine import sections
@@ -67,6 +68,9 @@ class Session:
         self.voided: set[Entry] = set()  # any thinking in these was signed over text that was then redacted
         self.policy: Strategy | None = None
         self.receipts: dict[str, tuple[int, str]] = {}  # revision and digest, by idempotency key
+        self.appends: dict[str, JsonObject] = {}  # the events, by idempotency key
+        self.run: JsonObject = {}  # if it is a sub-agent's
+        self.charged_runs: set[str] = set()
         self.sections: dict[str, Section] = {}
         self.known_sections: dict[str, Section] | None = None  # as the model last got them
         self.prompt_is_fixed = False  # a request with this system prompt has been answered
@@ -127,7 +131,7 @@ class Session:
 
     def _forked(self, event: JsonObject) -> None:
         self.created_at = self.updated_at
-        self.receipts = {}
+        self.receipts, self.appends, self.run = {}, {}, {}
         self.conversation.problems += [Problem.model_validate(problem) for problem in event["problems"]]
 
     def _updated(self, event: JsonObject) -> None:
@@ -179,6 +183,7 @@ class Session:
             self.voided.update(entries[event["voidedAfter"] - event["first"] + 1 :])
         if "key" in event:
             self.receipts[event["key"]] = self.revision, event["digest"]
+            self.appends[event["key"]] = event
 
     def _measured(self, event: JsonObject) -> None:
         self._extend(Answered(Usage(**event["usage"]), event["model"]))
@@ -251,6 +256,20 @@ class Session:
         for mark in (mark for schedule in self.schedules.values() for mark in schedule.marks.values()):
             mark["compactions"] = min(mark["compactions"], self.conversation.compactions)
 
+    def _run_noted(self, event: JsonObject) -> None:
+        self.run = _merged(self.run, event["state"])
+
+    def _charged(self, event: JsonObject) -> None:
+        self.charged_runs.add(event["key"])
+        self._add_spend(Usage(event["input"], event["output"]))
+        before = self.conversation.sub_agents or SubAgents(count=0, calls=0, input_tokens=0, output_tokens=0)
+        self.conversation.sub_agents = SubAgents(
+            count=before.count + 1,
+            calls=before.calls + event["calls"],
+            input_tokens=before.input_tokens + event["input"],
+            output_tokens=before.output_tokens + event["output"],
+        )
+
     def _pinned(self, event: JsonObject) -> None:
         (self.pins.add if event["pinned"] else self.pins.discard)(event["serial"])
 
@@ -312,6 +331,8 @@ _HANDLERS = {
     "appended": Session._appended,
     "measured": Session._measured,
     "rewritten": Session._rewritten,
+    "runNoted": Session._run_noted,
+    "charged": Session._charged,
     "pinned": Session._pinned,
     "sectionSet": Session._section_set,
     "ruleSet": Session._rule_set,

@@ -1,0 +1,1 @@
+"""Sub-agents: one loop, on the sessions, fit and guards that every client uses."""

@@ -1,0 +1,264 @@
+"""What a run does to the world. A crash may repeat any of these, so each first looks at what the session has."""
+
+import asyncio
+import hashlib
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from ullage_protocol import methods
+from ullage_protocol.agents import AgentParams, HookAnswer, HookEvent, ToolCall, ToolOutput, ToolParams
+from ullage_protocol.base import JsonObject
+from ullage_protocol.errors import AlreadyExists, Cancelled, ModelError, Terminated, UllageError
+from ullage_protocol.fitting import FitParams
+from ullage_protocol.sessions import AppendParams, CreateParams
+from ullage_server.engine.conversation import Entry
+from ullage_server.engine.formats import FORMATS
+from ullage_server.engine.loose_json import compact
+from ullage_server.engine.sections import Section
+from ullage_server.engine.session import events
+from ullage_server.engine.session.state import Session
+from ullage_server.engine.usage import read_usage
+from ullage_server.engine.view import Part
+from ullage_server.runtime import fitting, sessions
+from ullage_server.runtime.agents.registry import SPAWN, Host, Job
+from ullage_server.runtime.ports import Model, Overflow
+from ullage_server.runtime.summaries import UNKNOWN_WINDOW
+from ullage_server.runtime.workspace import Workspace
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_LOOKS = 0.2
+_REPLY_TOKENS = 4096
+_OVERFLOW_BUDGETS = (1, 0.7, 0.45)
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(compact(parts).encode(errors="surrogatepass")).hexdigest()[:24]
+
+
+def find_model(workspace: Workspace, agent: AgentParams) -> Model:
+    models = workspace.preferences().models
+    if agent.model not in models:
+        raise ModelError(f"The config has no model {agent.model[:60]!r}. It has: {', '.join(models) or 'none'}.")
+    return models[agent.model]
+
+
+class Actions:
+    """For one agent of a run. `session_id` is its own; the run's state is in the session of the topmost."""
+
+    def __init__(self, workspace: Workspace, job: Job, host: Host | None, name: str, session_id: str) -> None:
+        self._workspace, self._job, self._host = workspace, job, host
+        self.agent, self.session_id = job.agents[name], session_id
+
+    async def _read(self, session_id: str, use: Callable[[Session], T]) -> T:
+        return await self._workspace.run(lambda: use(self._workspace.sessions.get(session_id)), session_id)
+
+    async def note(self, **state: object) -> None:
+        await self._workspace.change(self._job.run_id, lambda session: {"type": "runNoted", "state": state})
+
+    async def is_cancelled(self) -> bool:
+        return await self._read(self._job.run_id, lambda session: bool(session.run.get("cancelled")))
+
+    async def unless_cancelled(self, work: Callable[[], Awaitable[T]], seconds: float) -> T:
+        """The request to cancel is in the store, so that it reaches a run in any process."""
+        task: asyncio.Future[T] | None = None
+        try:
+            async with asyncio.timeout(seconds):
+                while not await self.is_cancelled():
+                    task = task or asyncio.ensure_future(work())
+                    if (await asyncio.wait([task], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
+                        return task.result()
+            raise Cancelled("cancelled")
+        finally:
+            if task and task.cancel():
+                await asyncio.wait([task])
+
+    def tools(self) -> dict[str, ToolParams]:
+        others = "; ".join(f"{name} ({each.description})" for name, each in self._job.agents.items())
+        fields = {"name": {"type": "string", "enum": list(self._job.agents)}, "message": {"type": "string"}}
+        schema = {"type": "object", "properties": fields, "required": list(fields)}
+        spawn = ToolParams(
+            name=SPAWN, description=f"Give a task to an agent, and get its answer: {others}", input_schema=schema
+        )
+        commands = {name: tool.spec for name, tool in self._workspace.preferences().tools.items()}
+        known = {**self._job.client_tools, **commands, SPAWN: spawn}
+        return {name: known[name] for name in self.agent.tools if name in known}
+
+    async def start(self, message: str, parent_id: str | None, depth: int, *, may_exist: bool = False) -> None:
+        """The guards see the message before it is stored or sent."""
+        model = await self._workspace.run(lambda: find_model(self._workspace, self.agent))
+        sections, guarding, cwd = dict[str, Section](), dict[str, Any](), None
+        if parent_id is not None:
+            sections, guarding, cwd = await self._read(
+                parent_id, lambda s: (dict(s.sections), s.guarding, s.conversation.cwd)
+            )
+        mode = guarding.get("guardAppends") or self._workspace.preferences().guard_appends
+        window = model.window or UNKNOWN_WINDOW
+        reply_tokens, shape = model.max_tokens or min(_REPLY_TOKENS, window // 4), FORMATS[model.api]
+        tools = [
+            shape.tool_definition(tool.name, tool.description, tool.input_schema) for tool in self.tools().values()
+        ]
+        params = CreateParams(
+            session_id=self.session_id,
+            request={
+                **model.fields(reply_tokens),
+                **({"tools": tools} if tools else {}),
+                shape.messages_key: [shape.user_message(message)],
+            },
+            system=self.agent.system_prompt or None,
+            format=model.api,
+            context_window=window,
+            reserve_tokens=reply_tokens,
+            compaction_enabled=True,
+            cwd=cwd,
+            guard_appends="reject" if mode == "off" and self.agent.guardrails else mode,
+            guards=guarding.get("guards"),
+        )
+        more = [
+            {"type": "sectionSet", "label": label, "content": each.content, "priority": each.priority}
+            for label, each in sections.items()
+        ]
+        with suppress(*([AlreadyExists] if may_exist else [])):
+            await sessions.create(self._workspace, params, [*more, {"type": "runNoted", "state": {"depth": depth}}])
+
+    async def hook(self, event: HookEvent, **payload: object) -> str | None:
+        """The reason, if a hook skips a tool. The first answer that has an effect ends the round."""
+        for name in self._job.hooks if self._host else ():
+            hook = self._host.hooks.get(name) if self._host else None
+            if self._host is None or hook is None or event not in hook.events:
+                continue
+            call = {"name": name, "event": event, "runId": self._job.run_id, "payload": payload}
+            try:
+                async with asyncio.timeout(self.agent.tool_options.timeout_seconds):
+                    answer = HookAnswer.model_validate(await self._host.ask(methods.CLIENT_HOOK.name, call) or {})
+            except (UllageError, ValidationError, TimeoutError) as error:
+                raise Terminated(f"terminated by hook: {name} failed ({type(error).__name__})") from None
+            if answer.action == "terminate":
+                raise Terminated(f"terminated by hook: {answer.reason}")
+            if answer.action == "skip" and event == "PreToolExecution":
+                return answer.reason
+        return None
+
+    async def reply(self, turn: int, spent: JsonObject) -> JsonObject:
+        """Fits, calls the model and stores its reply. `spent` is filled in even if that reply is then stopped."""
+        key = f"reply-{turn}"
+        if stored := await self._read(self.session_id, lambda session: session.appends.get(key)):
+            messages, usage = stored["messages"], stored.get("usage")
+            _count(usage, spent)
+        else:
+            if self._host and self._host.report:
+                self._host.report(f"{self.agent.name}: turn {turn + 1}", None)
+            await self.hook("LoopIteration", turn=turn)
+            messages, usage = await self._call_model()
+            _count(usage, spent)
+            messages = await self._screened(messages)
+            await self.hook("PostLlmCall", response=messages, usage=usage)
+            await self._append(messages, key, usage if read_usage(usage) else None)
+        shape = await self._read(self.session_id, lambda session: session.conversation.format)
+        parts = [part for message in messages for part in Entry.of(shape, message).view.parts]
+        calls = [
+            {"id": p.call_id, "name": p.name, "arguments": p.arguments if p.text else {}}
+            for p in parts
+            if p.kind == "call"
+        ]
+        return {"text": "".join(part.text for part in parts if part.kind == "text"), "calls": calls}
+
+    async def _call_model(self) -> tuple[list[JsonObject], JsonObject | None]:
+        model, budget = find_model(self._workspace, self.agent), None
+        for share in _OVERFLOW_BUDGETS:
+            fitted = await fitting.fit(
+                self._workspace, FitParams(session_id=self.session_id, budget=budget and int(budget * share))
+            )
+            budget = budget or fitted.tokens_after
+            if fitted.tokens_after < fitted.tokens_before:
+                await self.hook("ContextCompaction", oldTokens=fitted.tokens_before, newTokens=fitted.tokens_after)
+            await self.hook("PreLlmCall", request=fitted.request)
+            assert isinstance(fitted.request, dict)
+            with suppress(Overflow):  # the window in the config is too large
+                return await model.send(fitted.request)
+        raise ModelError(f"The request overflows {self.agent.model}'s window. Set its context_window in the config.")
+
+    async def _screened(self, messages: list[JsonObject]) -> list[JsonObject]:
+        return await self._read(self.session_id, lambda s: sessions.screened(self._workspace, s.guarding, messages)[0])
+
+    async def _append(self, messages: list[JsonObject], key: str, usage: JsonObject | None = None) -> None:
+        if not await self._read(self.session_id, lambda session: key in session.receipts):
+            await sessions.append(
+                self._workspace,
+                AppendParams(session_id=self.session_id, messages=messages, usage=usage, idempotency_key=key),
+            )
+
+    def objection(self, call: JsonObject) -> str | None:
+        """Why the call cannot be made."""
+        import jsonschema
+        import referencing
+
+        tool = self.tools().get(call["name"])
+        if tool is None:
+            return f"tool not found: {call['name']}"
+        if call["arguments"] is None:
+            return "invalid input: the arguments are not a JSON object"
+        # An empty registry, so that no reference is ever fetched.
+        validator = jsonschema.Draft202012Validator(tool.input_schema, registry=referencing.Registry())
+        try:
+            fault = jsonschema.exceptions.best_match(validator.iter_errors(call["arguments"]))
+        except Exception:
+            return "execution failed: the tool's input schema is unusable"
+        return f"invalid input: {fault.json_path}: {fault.message[:300]}" if fault else None
+
+    def tool_call(self, call: JsonObject, turn: int, position: int) -> ToolCall:
+        key = key_of(self.session_id, self._job.deadline, turn, position)  # an id can be used again
+        return ToolCall(
+            run_id=self._job.run_id, call_id=key, name=call["name"], arguments=call["arguments"], idempotency_key=key
+        )
+
+    async def announce(self, call: ToolCall) -> None:
+        await self.note(waitingFor=call.to_wire())
+        if self._host:
+            self._host.notify(methods.AGENT_WAITING.name, call.to_wire())
+
+    async def run_tool(self, call: ToolCall) -> ToolOutput:
+        preferences = self._workspace.preferences()
+        if command := preferences.tools.get(call.name):
+            return await preferences.sandbox.run(command.command, call)
+        if self._host is None:
+            raise UllageError("no client is connected")
+        try:
+            return ToolOutput.model_validate(await self._host.ask(methods.CLIENT_TOOL.name, call.to_wire()))
+        except ValidationError:
+            raise UllageError("the client's answer has no `content`") from None
+
+    async def release(self, call: JsonObject, output: ToolOutput, *, has_run: bool = True) -> JsonObject:
+        """A result, once the guards and hooks have seen it."""
+        text = output.content if isinstance(output.content, str) else compact(output.content)
+        (message,) = await self._screened([{"role": "tool", "content": text}])
+        result = {"content": message["content"], "isError": output.is_error}
+        if has_run:
+            await self.hook("PostToolExecution", toolName=call["name"], output=result)
+        return result
+
+    async def record_results(self, turn: int, calls: list[JsonObject], results: list[JsonObject]) -> None:
+        shape = await self._read(self.session_id, lambda session: session.conversation.format)
+        parts = [
+            Part("result", result["content"] or "(no output)", call_id=call["id"], is_error=result["isError"])
+            for call, result in zip(calls, results, strict=True)
+        ]
+        await self._append(shape.result_messages(parts), f"results-{turn}")
+
+    async def charge(self, parent_id: str, spent: JsonObject) -> None:
+        """To the parent's bill, not to its window."""
+
+        key = key_of(self.session_id, self._job.deadline)
+
+        def work() -> None:
+            self._workspace.sessions.commit(parent_id, lambda s: events.charged(s, key, spent), revises=False)
+
+        await self._workspace.run(work, parent_id)
+
+
+def _count(reported: JsonObject | None, spent: JsonObject) -> None:
+    usage = read_usage(reported)
+    spent.update(input_tokens=usage.prompt if usage else 0, output_tokens=usage.output if usage else 0, model_calls=1)

@@ -1,0 +1,238 @@
+"""The agent loop. It is replayed after a crash, so all that is not a pure decision happens inside a step."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ullage_protocol import errors
+from ullage_protocol.agents import StepOptions, ToolCall, ToolOutput
+from ullage_protocol.base import JsonObject
+from ullage_protocol.errors import (
+    Cancelled,
+    LimitReached,
+    ModelError,
+    NotFound,
+    Terminated,
+    Tripwire,
+    UllageError,
+    Unavailable,
+)
+from ullage_server.runtime.agents.actions import Actions
+from ullage_server.runtime.agents.registry import SPAWN, Host, Job, Tally
+from ullage_server.runtime.ports import DurableContext
+from ullage_server.runtime.workspace import Workspace
+
+_ENDS_THE_RUN = (Cancelled, Terminated, Tripwire)
+
+
+class _ContinueAsNew(Exception):
+    pass
+
+
+class Loop:
+    def __init__(
+        self,
+        workspace: Workspace,
+        context: DurableContext,
+        job: Job,
+        host: Host | None,
+        tally: Tally,
+        above: "Loop | None" = None,
+        child: tuple[str, str] | None = None,
+    ) -> None:
+        """`child` is the name and session of an agent that the loop `above` has spawned."""
+        self._make = partial(Loop, workspace, context, job, host)
+        self._context, self._job, self._tally, self._above = context, job, tally, above
+        self._actions = Actions(workspace, job, host, *(child or (job.name, job.run_id)))
+        self._agent = self._actions.agent
+        self._depth: int = above._depth + 1 if above else job.depth
+        self._chain: list[Loop] = [self, *(above._chain if above else [])]
+
+    async def run(self) -> JsonObject:
+        """`result`, `error`, or `continue` with the tally to start again from."""
+        actions, tally, failure, response = self._actions, self._tally, None, ""
+        try:
+            if not tally.turns:
+                await self._step("start", partial(actions.hook, "SessionStart", sessionId=actions.session_id))
+            response = await self._turns()
+        except _ContinueAsNew:
+            return {"continue": tally.model_dump()}
+        except Unavailable:
+            raise
+        except UllageError as error:
+            failure = error
+        parent = self._above._actions.session_id if self._above else self._job.parent
+        with suppress(Terminated, NotFound):
+            await self._step("end", partial(actions.hook, "SessionEnd", sessionId=actions.session_id))
+        with suppress(NotFound):  # a parent that has been deleted
+            if parent is not None:
+                await self._step("charge", partial(actions.charge, parent, tally.model_dump()))
+        usage = {"inputTokens": tally.input_tokens, "outputTokens": tally.output_tokens}
+        facts = {"runId": self._job.run_id, "usage": usage, "turns": tally.turns, "sessionId": actions.session_id}
+        if failure:
+            failure.data = {**failure.data, **facts}
+        return {"error": failure.to_wire()} if failure else {"result": {**facts, "response": response}}
+
+    async def _step(self, name: str, work: Callable[[], Awaitable[Any]], spent: JsonObject | None = None) -> Any:
+        """Failures are recorded as data, and raised again here, so that a replay takes the same path."""
+
+        async def recorded() -> JsonObject:
+            try:
+                return {"value": await work(), "spent": spent}
+            except Unavailable:
+                raise  # an outage is not the step's outcome; the run can be resumed
+            except UllageError as error:
+                return {"error": error.to_wire(), "spent": spent}
+
+        outcome = await self._context.step(name, recorded)
+        self._spend(outcome["spent"] or {})
+        if "error" in outcome:
+            raise errors.from_wire(outcome["error"])
+        return outcome["value"]
+
+    def _spend(self, spent: JsonObject) -> None:
+        for loop in self._chain:
+            for name, amount in spent.items():
+                setattr(loop._tally, name, getattr(loop._tally, name) + amount)
+
+    async def _with_retries(self, name: str, options: StepOptions, work: Callable[[JsonObject], Awaitable[Any]]) -> Any:
+        async def attempt(spent: JsonObject) -> Any:
+            try:
+                return await self._actions.unless_cancelled(partial(work, spent), options.timeout_seconds)
+            except TimeoutError:
+                raise ModelError(f"timed out after {options.timeout_seconds:g} s", cause="timeout") from None
+
+        policy, pause = options.retry, options.retry.initial_interval
+        for attempts_left in reversed(range(policy.maximum_attempts)):
+            spent: JsonObject = {}
+            try:
+                return await self._step(name, partial(attempt, spent), spent)
+            except UllageError as error:
+                cause = error.data.get("cause", "error")
+                if (
+                    isinstance(error, (*_ENDS_THE_RUN, Unavailable))
+                    or not attempts_left
+                    or cause in (*policy.non_retryable_errors, "refused")
+                ):
+                    raise
+            await self._context.sleep(min(pause, policy.maximum_interval))
+            pause *= policy.backoff_coefficient
+        raise AssertionError("there is at least one attempt")
+
+    async def _turns(self) -> str:
+        tally = self._tally
+        while True:
+            if self._above is None and self._context.should_continue_as_new():
+                raise _ContinueAsNew
+            if tally.turns >= self._agent.max_turns:
+                raise LimitReached(f"max turns reached ({self._agent.max_turns})")
+            if await self._context.now() > self._job.deadline:
+                raise LimitReached("the run's time limit has passed")
+            self._check_limits(0)
+            turn = tally.turns
+            reply = await self._with_retries("model", self._agent.model_options, partial(self._actions.reply, turn))
+            tally.turns += 1
+            await self._run_calls(turn, reply["calls"])
+            if not reply["calls"]:
+                return str(reply["text"])
+
+    def _check_limits(self, new_calls: int) -> None:
+        for loop in self._chain:
+            tally, agent = loop._tally, loop._agent
+            for name, used, most in (
+                ("input", tally.input_tokens, agent.max_input_tokens),
+                ("output", tally.output_tokens, agent.max_output_tokens),
+                ("total", tally.input_tokens + tally.output_tokens, agent.max_total_tokens),
+            ):
+                if used > most:
+                    raise LimitReached(f"usage limit exceeded: {name} token limit of {most} exceeded (used {used})")
+            if tally.tool_calls + new_calls > agent.max_tool_calls:
+                raise LimitReached(
+                    f"usage limit exceeded: tool call limit of {agent.max_tool_calls} would be exceeded "
+                    f"({tally.tool_calls} + {new_calls} calls)"
+                )
+
+    async def _run_calls(self, turn: int, calls: list[JsonObject]) -> None:
+        """Whatever stops them, every call gets a result, and finished ones keep theirs."""
+        results: list[JsonObject] = []
+        failure = None
+        try:
+            self._check_limits(len(calls))
+            self._spend({"tool_calls": len(calls)})
+            for position, call in enumerate(calls):
+                results.append(await self._run_call(call, turn, position))
+        except Unavailable:
+            raise
+        except UllageError as error:
+            failure = error
+            stopped = {"content": f"No result, because the run ended: {error.kind or 'cancelled'}", "isError": True}
+            results += [stopped] * (len(calls) - len(results))
+        if calls:
+            await self._step("results", partial(self._actions.record_results, turn, calls, results))
+        if failure:
+            raise failure
+
+    async def _run_call(self, call: JsonObject, turn: int, position: int) -> JsonObject:
+        actions = self._actions
+
+        async def vet() -> str | None:
+            if objection := actions.objection(call):
+                return objection
+            skipped = await actions.hook("PreToolExecution", toolName=call["name"], input=call["arguments"])
+            return None if skipped is None else f"Tool call skipped: {skipped}"
+
+        async def execute(tool_call: ToolCall, spent: JsonObject) -> JsonObject:
+            return await actions.release(call, await actions.run_tool(tool_call))
+
+        refusal = await self._step("vet", vet)
+        if refusal is None and any(call["name"] in loop._agent.approve for loop in self._chain):
+            refusal = await self._refusal(actions.tool_call(call, turn, position))
+        if refusal is not None:
+            return dict(
+                await self._step(
+                    "refuse", partial(actions.release, call, ToolOutput(content=refusal, is_error=True), has_run=False)
+                )
+            )
+        tool_call = actions.tool_call(call, turn, position)
+        try:
+            if call["name"] != SPAWN:
+                return dict(await self._with_retries("tool", self._agent.tool_options, partial(execute, tool_call)))
+            output = ToolOutput(content=await self._spawn(tool_call))
+        except (*_ENDS_THE_RUN, Unavailable):
+            raise
+        except UllageError as error:
+            output = ToolOutput(content=f"execution failed: {error.message}", is_error=True)
+        return dict(await self._step("release", partial(actions.release, call, output)))
+
+    async def _refusal(self, call: ToolCall) -> str | None:
+        """Waits for `agent/signal`. None if the call is approved."""
+        await self._step("announce", partial(self._actions.announce, call))
+        answer: JsonObject | None = {}
+        while answer is not None and answer.get("callId") != call.call_id:
+            if await self._step("look", self._actions.is_cancelled):
+                raise Cancelled("cancelled")
+            answer = await self._context.wait_for_signal(
+                "approval", max(0, self._job.deadline - await self._context.now())
+            )
+        await self._step("answered", partial(self._actions.note, waitingFor=None))
+        if answer is None:
+            return "permission denied: no approval came in time"
+        return None if answer["approved"] else f"permission denied: {answer['reason'] or 'it was not approved'}"
+
+    async def _spawn(self, call: ToolCall) -> str:
+        child = self._make(Tally(), self, (call.arguments["name"], f"run-{call.call_id}"))
+        check_depth(self._depth, child._agent.max_depth)
+        start = partial(
+            child._actions.start, call.arguments["message"], self._actions.session_id, child._depth, may_exist=True
+        )
+        await self._step("spawn", start)
+        outcome = await child.run()
+        if "error" in outcome:
+            raise errors.from_wire(outcome["error"])
+        return str(outcome["result"]["response"])
+
+
+def check_depth(spawner_depth: int, max_depth: int) -> None:
+    if spawner_depth >= max_depth:
+        raise LimitReached(f"max depth exceeded: {max_depth}")
