@@ -119,6 +119,7 @@ class RunUsage(Result):
 class RunResult(Result):
     run_id: str
     response: str
+    cut_off: bool = Field(description="The model was stopped before it had finished, as by `max_tokens`.")
     usage: RunUsage = Field(description="With that of the agents that it spawned.")
     turns: int
     session_id: str = Field(description="The run's own.")

@@ -65,3 +65,9 @@ def test_a_missing_sandbox_refuses_the_run(use, start_server, monkeypatch, provi
     with pytest.raises(Exception, match="bwrap is not on PATH"):
         use(["/bin/true"], server=start_server())
     assert provider.requests == []
+
+
+def test_a_readable_folder_inside_the_work_folder_stays_read_only(use, tmp_path):
+    program("bwrap")
+    (tmp_path / "work/kept").mkdir(parents=True)
+    assert "Read-only" in use(["touch", "kept/x"], None, f"readable = ['{tmp_path}/work/kept']")

@@ -33,7 +33,8 @@ def heard(client):
 
 def test_every_method_gives_its_result_model(client):
     for name, method in METHODS.items():
-        assert type(getattr(client, name.replace("/", "_"))(**method.example)) is method.result
+        if not name.startswith(("agent/", "session/copy")):  # they need a model or a database, as in tests/agents
+            assert type(getattr(client, name.replace("/", "_"))(**method.example)) is method.result
 
 
 def test_a_session_outlives_its_client():

@@ -2,6 +2,8 @@ import re
 import subprocess
 import sys
 
+from pydantic.alias_generators import to_snake
+
 from ullage_client import AsyncClient, Client
 from ullage_protocol.methods import METHODS
 
@@ -28,7 +30,7 @@ async def use(client: Client, async_client: AsyncClient) -> None:
 def test_every_method_of_the_table_has_an_attribute():
     for client in (Client, AsyncClient):
         for name, method in METHODS.items():
-            assert getattr(client, name.replace("/", "_")).method is method
+            assert getattr(client, to_snake(name.replace("/", "_"))).method is method
 
 
 def test_mypy_checks_arguments_and_results(tmp_path):

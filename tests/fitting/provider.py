@@ -22,7 +22,7 @@ class Provider(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script, self.requests, self.keys, self.rejected = [], [], [], []
         self.default = None
-        self.window, self.thinks = 100_000, False
+        self.window, self.thinks, self.reports_usage = 100_000, False, True
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def handle_error(self, request, client_address):
@@ -61,7 +61,10 @@ class Provider(ThreadingHTTPServer):
         if api == "openai-responses":
             return 200, {"output": reply, "status": "incomplete" if is_cut else "completed", "usage": usage}
         choice = {"index": 0, "message": reply[0], "finish_reason": "length" if is_cut else "stop"}
-        return 200, {"choices": [choice], "usage": {"prompt_tokens": prompt, "completion_tokens": output}}
+        return 200, {
+            "choices": [choice],
+            "usage": {"prompt_tokens": prompt, "completion_tokens": output} if self.reports_usage else None,
+        }
 
 
 class Handler(BaseHTTPRequestHandler):

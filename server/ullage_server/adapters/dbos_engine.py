@@ -16,7 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import NotFound, UllageError, Unavailable
 from ullage_server.adapters.private_files import make_folder
-from ullage_server.runtime.ports import Workflow
+from ullage_server.runtime.ports import WAKE, Workflow
 
 # DBOS would hash the source, and leave every run pending after an upgrade. Change it only if the steps' order changes.
 _APPLICATION_VERSION = "ullage-1"
@@ -24,7 +24,6 @@ _WORKERS_QUEUE = "ullage-workers"
 _RUNS_FOR_EACH_WORKER = 8
 _POLL_SECONDS = 0.1
 _STEPS_BEFORE_STARTING_ANEW = 200  # keeps a replay short
-_SECONDS_TO_WAIT_OUT_AN_OUTAGE = 60
 _SQLITE = "sqlite:///"
 
 
@@ -48,12 +47,11 @@ class _Context:
 
     async def step(self, name: str, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
         async def patiently() -> JsonObject:
-            give_up = time.monotonic() + _SECONDS_TO_WAIT_OUT_AN_OUTAGE
-            while time.monotonic() < give_up:
+            # DBOS would record an exception as the step's outcome, for good.
+            while True:
                 with suppress(Unavailable):
                     return await work()
                 await asyncio.sleep(0.5)
-            return await work()
 
         async def on_our_loop() -> JsonObject:
             # DBOS runs workflows on a loop of its own.
@@ -67,7 +65,7 @@ class _Context:
         return value
 
     async def sleep(self, seconds: float) -> None:
-        await DBOS.sleep_async(seconds)
+        await self.wait_for_signal(WAKE, seconds)
 
     async def now(self) -> float:
         async def read_clock() -> float:
@@ -80,6 +78,8 @@ class _Context:
 
 
 class DbosEngine:
+    is_durable = True
+
     def __init__(self, url: str, *, is_worker: bool) -> None:
         self._url, self._is_worker = url, is_worker
         # An id of its own, so that starting a process never takes over another's runs. `resume` does that.
@@ -136,10 +136,8 @@ class DbosEngine:
     async def run(self, run_id: str, job: JsonObject, *, queue: bool) -> JsonObject:
         with _reaching_the_database():
             # Those of an earlier run whose session was deleted would answer in this one's place.
-            if earlier := await DBOS.list_workflows_async(
-                workflow_id_prefix=f"{run_id}#", load_input=False, load_output=False
-            ):
-                await DBOS.delete_workflows_async([each.workflow_id for each in earlier])
+            if earlier := await _workflows_of(run_id):
+                await DBOS.delete_workflows_async(earlier)
             with SetWorkflowID(_workflow_id(run_id, 0)):
                 if queue:
                     await DBOS.enqueue_workflow_async(_WORKERS_QUEUE, self._agent, run_id, job, {}, 0)
@@ -163,12 +161,10 @@ class DbosEngine:
     async def _generation(self, run_id: str) -> int:
         await self.ready()
         with _reaching_the_database():
-            found = await DBOS.list_workflows_async(
-                workflow_id_prefix=f"{run_id}#", load_input=False, load_output=False
-            )
+            found = await _workflows_of(run_id)
         if not found:
             raise NotFound("The database for durable runs does not have this run.")
-        return max(int(each.workflow_id.rpartition("#")[2]) for each in found)
+        return max(int(each.rpartition("#")[2]) for each in found)
 
     async def _outcome(self, run_id: str, generation: int) -> JsonObject:
         while True:
@@ -188,6 +184,12 @@ class DbosEngine:
 
 def _workflow_id(run_id: str, generation: int) -> str:
     return f"{run_id}#{generation}"
+
+
+async def _workflows_of(run_id: str) -> list[str]:
+    found = await DBOS.list_workflows_async(workflow_id_prefix=f"{run_id}#", load_input=False, load_output=False)
+    # SQLite's match ignores case.
+    return [each.workflow_id for each in found if each.workflow_id.startswith(f"{run_id}#")]
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,18 +29,43 @@ _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _STORED_NAME = re.compile(r"([a-z0-9_+][a-z0-9._+-]*)\.jsonl?")
 
 
+@lru_cache(maxsize=1024)
+def _path_in(folder: str, session_id: str, suffix: str) -> Path:
+    # Capitals are marked, so that "A" and "a" stay apart on a file system that ignores case.
+    return Path(folder, re.sub("[A-Z]", lambda c: f"+{c[0].lower()}", check_session_id(session_id)) + suffix)
+
+
 class FileStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._locks = folder / ".locks"
+        self._lock = cache(lambda number: FileLock(self._locks / str(number), mode=0o600))
         self._kept = folder / "kept"
         self.location = str(folder)
 
     def _path(self, session_id: str, suffix: str = ".jsonl") -> Path:
-        # Capitals are marked, so that "A" and "a" stay apart on a file system that ignores case.
-        return self._folder / (re.sub("[A-Z]", lambda c: f"+{c[0].lower()}", check_session_id(session_id)) + suffix)
+        return _path_in(self.location, session_id, suffix)
 
     def _exists(self, session_id: str) -> bool:
         return self._path(session_id).exists() or self._path(session_id, ".json").exists()
+
+    def _mark(self, session_id: str) -> Path:
+        return _path_in(str(self._locks), session_id, ".last")
+
+    def _set_mark(self, session_id: str, sequence: int) -> None:
+        """Only this shows that a journal was cut between two lines. It may lag, so it is not synced."""
+        with suppress(OSError):
+            descriptor = os.open(self._mark(session_id), os.O_WRONLY | os.O_CREAT, 0o600)
+            try:
+                os.write(descriptor, b"%012d" % sequence)
+            finally:
+                os.close(descriptor)
+
+    def _marked(self, session_id: str) -> int:
+        try:
+            return int(self._mark(session_id).read_bytes())
+        except (OSError, ValueError):
+            return 0
 
     def _require(self, session_id: str) -> None:
         if not self._exists(session_id):
@@ -47,17 +73,17 @@ class FileStore:
 
     @contextmanager
     def _locked(self, session_id: str, *, writing: bool) -> Iterator[None]:
-        lock_file = self._folder / ".locks" / str(zlib.crc32(session_id.encode()) % _LOCK_FILES)
+        lock = self._lock(zlib.crc32(session_id.encode()) % _LOCK_FILES)
         try:
             with ExitStack() as held:
                 # A store that cannot be written has no writers to wait for.
                 with suppress(*(() if writing else (OSError,))):
-                    make_folder(lock_file.parent)
-                    held.enter_context(FileLock(lock_file, mode=0o600).acquire(_LOCK_SECONDS, poll_interval=0.002))
+                    make_folder(self._locks)
+                    held.enter_context(lock.acquire(_LOCK_SECONDS, poll_interval=0.002))
                 yield
         except Timeout:
             raise Conflict(
-                f"Another process has held {lock_file} for {_LOCK_SECONDS} s. Stop it, then try again."
+                f"Another process has held {lock.lock_file} for {_LOCK_SECONDS} s. Stop it, then try again."
             ) from None
         except OSError as error:
             cause = f"session {session_id} in {self._folder}: {error.strerror}"
@@ -71,7 +97,9 @@ class FileStore:
         with self._locked(session_id, writing=True):
             if self._exists(session_id):
                 raise id_is_taken(session_id)
+            self._mark(session_id).unlink(missing_ok=True)
             write_atomically(self._path(session_id), lines)
+            self._set_mark(session_id, cursor.sequence)
         return Stored([], cursor, cursor.end, from_start=False)
 
     def append(self, session_id: str, cursor: Cursor, record: Record) -> Stored:
@@ -97,14 +125,20 @@ class FileStore:
                 except OSError:
                     file.truncate(cursor.end)
                     raise
+            self._set_mark(session_id, record.sequence)
         cursor = cursor.past(line, record.sequence)
         return Stored([], cursor, cursor.end, from_start=False)
 
+    def is_at_end(self, session_id: str, cursor: Cursor) -> bool:
+        try:
+            with open(self._path(session_id), "rb", buffering=0) as file:
+                return _is_at(file, cursor) and not file.read(1)
+        except OSError:
+            return False
+
     def read(self, session_id: str, cursor: Cursor | None = None) -> Stored:
-        if cursor is not None:
-            with suppress(OSError), self._path(session_id).open("rb", buffering=0) as file:
-                if _is_at(file, cursor) and not file.read(1):
-                    return Stored([], cursor, cursor.end, from_start=False)
+        if cursor is not None and self.is_at_end(session_id, cursor):
+            return Stored([], cursor, cursor.end, from_start=False)
         with self._locked(session_id, writing=False):
             if cursor is not None:
                 with suppress(FileNotFoundError), self._path(session_id).open("rb") as file:
@@ -140,6 +174,7 @@ class FileStore:
                 found = journal.scan(file, cursor, path.stat().st_size)
                 records = [*saved, *found.records]
                 was_cut = len(records) < len(known) and records[:1] == list(known[:1])
+                was_cut |= len(records) < self._marked(session_id)
                 if found.is_whole and records and not was_cut:
                     if found.tail:
                         message = "The journal ends in an unfinished write, which was left out."
@@ -188,6 +223,7 @@ class FileStore:
             damaged = path.read_bytes() if path.exists() else b""
             self._set_aside(session_id, "damaged", damaged)
             write_atomically(path, lines)
+            self._set_mark(session_id, cursor.sequence)
         unrepaired = Problem(
             message="The journal is damaged, and could not be repaired.", path=str(path), session_id=session_id
         )
@@ -236,7 +272,7 @@ class FileStore:
             leftovers = [*self._kept.glob(self._path(session_id, "~*").name)]
             leftovers += [each for file in files for each in self._folder.glob(f"{temporary_prefix(file)}*")]
             # The journal goes last: after a crash the session is either whole or gone.
-            for file in [*leftovers, *files]:
+            for file in [*leftovers, self._mark(session_id), *files]:
                 file.unlink(missing_ok=True)
             sync_folder(self._folder)
 

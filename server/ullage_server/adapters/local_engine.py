@@ -4,11 +4,13 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from ullage_protocol.base import JsonObject
-from ullage_protocol.errors import InvalidParams, NotFound
-from ullage_server.runtime.ports import Workflow
+from ullage_protocol.errors import InvalidParams, NotFound, Unavailable
+from ullage_server.runtime.ports import WAKE, Workflow
 
+_SECONDS_TO_WAIT_OUT_AN_OUTAGE = 30
 _REMEDY = "Set `url` under [durable] in the config."
 
 
@@ -17,6 +19,11 @@ class _Context:
         self.signals: dict[str, asyncio.Queue[JsonObject]] = defaultdict(asyncio.Queue)
 
     async def step(self, name: str, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
+        give_up = time.monotonic() + _SECONDS_TO_WAIT_OUT_AN_OUTAGE
+        while time.monotonic() < give_up:
+            with suppress(Unavailable):
+                return await work()
+            await asyncio.sleep(0.5)
         return await work()
 
     async def wait_for_signal(self, name: str, seconds: float) -> JsonObject | None:
@@ -26,7 +33,7 @@ class _Context:
             return None
 
     async def sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
+        await self.wait_for_signal(WAKE, seconds)
 
     async def now(self) -> float:
         return time.time()
@@ -36,6 +43,8 @@ class _Context:
 
 
 class LocalEngine:
+    is_durable = False
+
     def __init__(self) -> None:
         self._running: dict[str, _Context] = {}
 

@@ -46,6 +46,9 @@ class MemoryStore:
             start = cursor.length if cursor and cursor.records is held else 0
             return Stored(held[start:], _Cursor(held, len(held)), 0, from_start=start == 0)
 
+    def is_at_end(self, session_id: str, cursor: _Cursor) -> bool:
+        return self._sessions.get(session_id) is cursor.records and len(cursor.records) == cursor.length
+
     def mend(self, session_id: str, known: Sequence[Record]) -> Stored:
         return self.read(session_id)
 

@@ -59,8 +59,8 @@ class SdkModel:
         text = "\n".join(shape.view(message).text for message in messages)
         return Completion(text=text, cut_off=not is_finished, usage=usage)
 
-    async def send(self, request: JsonObject) -> tuple[list[JsonObject], JsonObject | None]:
-        return (await self._exchange(request, {}))[:2]
+    async def send(self, request: JsonObject) -> _Reply:
+        return await self._exchange(request, {})
 
     async def _exchange(self, request: JsonObject, if_allowed: JsonObject) -> _Reply:
         request = json.loads(well_formed(compact(request)))
@@ -113,7 +113,7 @@ class SdkModel:
         if self.api == "anthropic":
             reply = (await client.messages.create(**request, extra_body=more)).to_dict(warnings=False)
             messages = [{"role": "assistant", "content": reply["content"]}]
-            return messages, reply.get("usage"), reply.get("stop_reason") in ("end_turn", "stop_sequence")
+            return messages, reply.get("usage"), reply.get("stop_reason") in ("end_turn", "stop_sequence", "tool_use")
         if self.api == "openai-responses":
             reply = (await client.responses.create(**request, extra_body=more)).to_dict(warnings=False)
             return list(reply["output"]), reply.get("usage"), reply.get("status") in ("completed", None)

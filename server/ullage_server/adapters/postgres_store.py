@@ -53,6 +53,8 @@ class PostgresStore:
             raise Unavailable("`url` under [store] is not a PostgreSQL URL.") from None
         # Without the password, since it is shown.
         host, port, database = (self._options.get(key, "") for key in ("host", "port", "dbname"))
+        if "@" in f"{host}{database}" or str(port).strip("0123456789,"):
+            raise Unavailable("`url` under [store] is not a PostgreSQL URL. Percent-encode any / or @ in its password.")
         self.location = f"postgresql://{host}:{port or 5432}/{database}"
         self._idle: LifoQueue[_Connection] = LifoQueue()
 
@@ -153,6 +155,9 @@ class PostgresStore:
             for number in missing
         ]
         return Stored(list(records.values()), _Cursor(after.key, last, size), size, from_start, problems)
+
+    def is_at_end(self, session_id: str, cursor: _Cursor) -> bool:
+        return False
 
     def mend(self, session_id: str, known: Sequence[Record]) -> Stored:
         return self.read(session_id)

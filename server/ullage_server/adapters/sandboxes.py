@@ -114,5 +114,9 @@ class Bubblewrap(NoSandbox):
         for folder in (*_SYSTEM_FOLDERS, *map(str, self.readable)):
             words += ["--ro-bind-try", folder, folder]
         words += ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--remount-ro", "/dev"]
-        words += ["--bind", work, work, "--remount-ro", "/", "--chdir", work, "--", *command]
+        words += ["--bind", work, work]
+        for inner in self.readable:
+            if inner.is_relative_to(self.work_folder):  # the mount above has covered it
+                words += ["--ro-bind-try", str(inner), str(inner)]
+        words += ["--remount-ro", "/", "--chdir", work, "--", *command]
         return words, {"PATH": _PATH, "HOME": work, "TMPDIR": work, "LANG": "C.UTF-8", "ULLAGE_IDEMPOTENCY_KEY": key}

@@ -59,12 +59,14 @@ class Connection:
         self._asked: dict[str, asyncio.Future[Any]] = {}
         self._shutdowns: list[_InFlight] = []
         self._reply_sent = asyncio.Event()
-        self._is_shut_down = self._is_stopping = False
+        self._is_shut_down = self._is_stopping = self._is_dismissed = False
         self._status = 0
 
     async def run(self) -> int:
         """Serves until the input ends, `exit` or `stop`; then answers all that is in flight. Gives the exit status."""
-        current_host.set(Host(self.ask, self.notify))
+        current_host.set(
+            Host(self.ask, self.notify, has_left=lambda: self._is_stopping, is_dismissed=lambda: self._is_dismissed)
+        )
         watched = subscriptions.Subscriptions(lambda changed: self.notify(CONTEXT_CHANGED.name, changed.to_wire()))
         subscriptions.current.set(watched)
         data = b"?"
@@ -85,7 +87,7 @@ class Connection:
         return self._status
 
     def stop(self) -> None:
-        self._is_stopping = True
+        self._is_stopping = self._is_dismissed = True
         self._reader.set_exception(EOFError())
 
     def notify(self, method: str, params: JsonObject) -> None:

@@ -53,6 +53,9 @@ class Store(Protocol):
     def read(self, session_id: str, cursor: Any = None) -> Stored:
         """What follows `cursor`, or everything if the session has since been replaced."""
 
+    def is_at_end(self, session_id: str, cursor: Any) -> bool:
+        """Never waits, so the event loop may call it. False if it cannot tell at once."""
+
     def mend(self, session_id: str, known: Sequence[Record]) -> Stored:
         """Reads everything, and repairs any damage that `known`, an earlier reading, can make good."""
 
@@ -98,7 +101,7 @@ class Model(Protocol):
     def fields(self, max_tokens: int) -> JsonObject:
         """Of a request: the model's name and the limit on its reply."""
 
-    async def send(self, request: JsonObject) -> tuple[list[JsonObject], JsonObject | None]:
+    async def send(self, request: JsonObject) -> tuple[list[JsonObject], JsonObject | None, bool]:
         """The reply's messages and its usage. Raises as `complete` does."""
 
 
@@ -109,12 +112,17 @@ class Sandbox(Protocol):
     async def run(self, command: Sequence[str], call: ToolCall) -> ToolOutput: ...
 
 
+WAKE = "wake"
+
+
 class DurableContext(Protocol):
     """What a run may do that a replay must not do again."""
 
     async def step(self, name: str, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject: ...
     async def wait_for_signal(self, name: str, seconds: float) -> JsonObject | None: ...
-    async def sleep(self, seconds: float) -> None: ...
+    async def sleep(self, seconds: float) -> None:
+        """The signal `WAKE` ends it early."""
+
     async def now(self) -> float: ...
     def should_continue_as_new(self) -> bool: ...
 
@@ -124,6 +132,8 @@ Workflow = Callable[[DurableContext, JsonObject, JsonObject], Awaitable[JsonObje
 
 
 class Engine(Protocol):
+    is_durable: bool
+
     def serve(self, workflow: Workflow) -> None: ...
     async def ready(self, *, queue: bool = False) -> None: ...
     async def run(self, run_id: str, job: JsonObject, *, queue: bool) -> JsonObject: ...

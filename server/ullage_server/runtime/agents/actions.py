@@ -11,10 +11,11 @@ from pydantic import ValidationError
 from ullage_protocol import methods
 from ullage_protocol.agents import AgentParams, HookAnswer, HookEvent, ToolCall, ToolOutput, ToolParams
 from ullage_protocol.base import JsonObject
-from ullage_protocol.errors import AlreadyExists, Cancelled, ModelError, Terminated, UllageError
+from ullage_protocol.errors import AlreadyExists, Cancelled, ModelError, Terminated, UllageError, Unavailable
 from ullage_protocol.fitting import FitParams
 from ullage_protocol.sessions import AppendParams, CreateParams
 from ullage_server.engine.conversation import Entry
+from ullage_server.engine.counting.tokenizer import count_tokens
 from ullage_server.engine.formats import FORMATS
 from ullage_server.engine.loose_json import compact
 from ullage_server.engine.sections import Section
@@ -52,6 +53,7 @@ class Actions:
     def __init__(self, workspace: Workspace, job: Job, host: Host | None, name: str, session_id: str) -> None:
         self._workspace, self._job, self._host = workspace, job, host
         self.agent, self.session_id = job.agents[name], session_id
+        self._guarding: JsonObject = {}
 
     async def _read(self, session_id: str, use: Callable[[Session], T]) -> T:
         return await self._workspace.run(lambda: use(self._workspace.sessions.get(session_id)), session_id)
@@ -62,12 +64,29 @@ class Actions:
     async def is_cancelled(self) -> bool:
         return await self._read(self._job.run_id, lambda session: bool(session.run.get("cancelled")))
 
+    async def _is_known_to_be_cancelled(self) -> bool:
+        with suppress(Unavailable):  # an outage of the store is no reason to drop a call
+            return await self.is_cancelled()
+        return False
+
+    async def _ask(self, host: Host, method: str, params: JsonObject) -> Any:
+        """A durable run outlives its client, and waits for the next."""
+        try:
+            return await host.ask(method, params)
+        except UllageError:
+            if not host.has_left():
+                raise
+        if not self._job.durable or await self.is_cancelled():
+            raise Cancelled("cancelled, because the client has gone")
+        host.is_missed = True
+        raise Unavailable("The client has gone.")
+
     async def unless_cancelled(self, work: Callable[[], Awaitable[T]], seconds: float) -> T:
         """The request to cancel is in the store, so that it reaches a run in any process."""
         task: asyncio.Future[T] | None = None
         try:
             async with asyncio.timeout(seconds):
-                while not await self.is_cancelled():
+                while not await self._is_known_to_be_cancelled():
                     task = task or asyncio.ensure_future(work())
                     if (await asyncio.wait([task], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
                         return task.result()
@@ -75,6 +94,13 @@ class Actions:
         finally:
             if task and task.cancel():
                 await asyncio.wait([task])
+
+    def check_config(self) -> None:
+        """A config that is being edited is an outage, to be waited out."""
+        try:
+            self._workspace.preferences()
+        except UllageError as error:
+            raise Unavailable(error.message) from None
 
     def tools(self) -> dict[str, ToolParams]:
         others = "; ".join(f"{name} ({each.description})" for name, each in self._job.agents.items())
@@ -133,7 +159,11 @@ class Actions:
             call = {"name": name, "event": event, "runId": self._job.run_id, "payload": payload}
             try:
                 async with asyncio.timeout(self.agent.tool_options.timeout_seconds):
-                    answer = HookAnswer.model_validate(await self._host.ask(methods.CLIENT_HOOK.name, call) or {})
+                    answer = HookAnswer.model_validate(
+                        await self._ask(self._host, methods.CLIENT_HOOK.name, call) or {}
+                    )
+            except (Cancelled, Unavailable):
+                raise
             except (UllageError, ValidationError, TimeoutError) as error:
                 raise Terminated(f"terminated by hook: {name} failed ({type(error).__name__})") from None
             if answer.action == "terminate":
@@ -143,20 +173,27 @@ class Actions:
         return None
 
     async def reply(self, turn: int, spent: JsonObject) -> JsonObject:
-        """Fits, calls the model and stores its reply. `spent` is filled in even if that reply is then stopped."""
-        key = f"reply-{turn}"
-        if stored := await self._read(self.session_id, lambda session: session.appends.get(key)):
-            messages, usage = stored["messages"], stored.get("usage")
-            _count(usage, spent)
-        else:
-            if self._host and self._host.report:
-                self._host.report(f"{self.agent.name}: turn {turn + 1}", None)
-            await self.hook("LoopIteration", turn=turn)
-            messages, usage = await self._call_model()
-            _count(usage, spent)
-            messages = await self._screened(messages)
-            await self.hook("PostLlmCall", response=messages, usage=usage)
-            await self._append(messages, key, usage if read_usage(usage) else None)
+        """Fits, and calls the model. `spent` is filled in even if a guard then stops the reply."""
+        if self._host and self._host.report:
+            self._host.report(f"{self.agent.name}: turn {turn + 1}", None)
+        await self._read_guarding()
+        await self.hook("LoopIteration", turn=turn)
+        (messages, usage, is_finished), sent = await self._call_model()
+        # Some servers report nothing, and the limits must hold all the same.
+        counted = read_usage(usage)
+        written = (
+            counted.output
+            if counted
+            else await self._workspace.run(lambda: count_tokens(compact(messages), "o200k_base"))
+        )
+        spent.update(input_tokens=counted.prompt if counted else sent, output_tokens=written, model_calls=1)
+        return {"messages": await self._screened(messages), "usage": usage, "cutOff": not is_finished}
+
+    async def accept(self, turn: int, reply: JsonObject) -> JsonObject:
+        """Stores a reply that the hooks allow, and gives its text and calls."""
+        messages, usage = reply["messages"], reply["usage"]
+        await self.hook("PostLlmCall", response=messages, usage=usage)
+        await self._append(messages, f"reply-{turn}", usage if read_usage(usage) else None)
         shape = await self._read(self.session_id, lambda session: session.conversation.format)
         parts = [part for message in messages for part in Entry.of(shape, message).view.parts]
         calls = [
@@ -166,7 +203,7 @@ class Actions:
         ]
         return {"text": "".join(part.text for part in parts if part.kind == "text"), "calls": calls}
 
-    async def _call_model(self) -> tuple[list[JsonObject], JsonObject | None]:
+    async def _call_model(self) -> tuple[tuple[list[JsonObject], JsonObject | None, bool], int]:
         model, budget = find_model(self._workspace, self.agent), None
         for share in _OVERFLOW_BUDGETS:
             fitted = await fitting.fit(
@@ -178,11 +215,15 @@ class Actions:
             await self.hook("PreLlmCall", request=fitted.request)
             assert isinstance(fitted.request, dict)
             with suppress(Overflow):  # the window in the config is too large
-                return await model.send(fitted.request)
+                return await model.send(fitted.request), fitted.tokens_after
         raise ModelError(f"The request overflows {self.agent.model}'s window. Set its context_window in the config.")
 
+    async def _read_guarding(self) -> None:
+        """Before a call, so that nothing between its answer and the step's record needs the store."""
+        self._guarding = await self._read(self.session_id, lambda session: session.guarding)
+
     async def _screened(self, messages: list[JsonObject]) -> list[JsonObject]:
-        return await self._read(self.session_id, lambda s: sessions.screened(self._workspace, s.guarding, messages)[0])
+        return await self._workspace.run(lambda: sessions.screened(self._workspace, self._guarding, messages)[0])
 
     async def _append(self, messages: list[JsonObject], key: str, usage: JsonObject | None = None) -> None:
         if not await self._read(self.session_id, lambda session: key in session.receipts):
@@ -220,25 +261,29 @@ class Actions:
         if self._host:
             self._host.notify(methods.AGENT_WAITING.name, call.to_wire())
 
-    async def run_tool(self, call: ToolCall) -> ToolOutput:
+    async def run_tool(self, call: ToolCall, spent: JsonObject) -> JsonObject:
+        await self._read_guarding()
+        return await self._screened_result(await self._output(call))
+
+    async def _output(self, call: ToolCall) -> ToolOutput:
         preferences = self._workspace.preferences()
         if command := preferences.tools.get(call.name):
             return await preferences.sandbox.run(command.command, call)
         if self._host is None:
             raise UllageError("no client is connected")
         try:
-            return ToolOutput.model_validate(await self._host.ask(methods.CLIENT_TOOL.name, call.to_wire()))
+            return ToolOutput.model_validate(await self._ask(self._host, methods.CLIENT_TOOL.name, call.to_wire()))
         except ValidationError:
             raise UllageError("the client's answer has no `content`") from None
 
-    async def release(self, call: JsonObject, output: ToolOutput, *, has_run: bool = True) -> JsonObject:
-        """A result, once the guards and hooks have seen it."""
+    async def result_of(self, output: ToolOutput) -> JsonObject:
+        await self._read_guarding()
+        return await self._screened_result(output)
+
+    async def _screened_result(self, output: ToolOutput) -> JsonObject:
         text = output.content if isinstance(output.content, str) else compact(output.content)
         (message,) = await self._screened([{"role": "tool", "content": text}])
-        result = {"content": message["content"], "isError": output.is_error}
-        if has_run:
-            await self.hook("PostToolExecution", toolName=call["name"], output=result)
-        return result
+        return {"content": message["content"], "isError": output.is_error}
 
     async def record_results(self, turn: int, calls: list[JsonObject], results: list[JsonObject]) -> None:
         shape = await self._read(self.session_id, lambda session: session.conversation.format)
@@ -257,8 +302,3 @@ class Actions:
             self._workspace.sessions.commit(parent_id, lambda s: events.charged(s, key, spent), revises=False)
 
         await self._workspace.run(work, parent_id)
-
-
-def _count(reported: JsonObject | None, spent: JsonObject) -> None:
-    usage = read_usage(reported)
-    spent.update(input_tokens=usage.prompt if usage else 0, output_tokens=usage.output if usage else 0, model_calls=1)

@@ -24,6 +24,7 @@ from ullage_server.runtime.ports import DurableContext
 from ullage_server.runtime.workspace import Workspace
 
 _ENDS_THE_RUN = (Cancelled, Terminated, Tripwire)
+_CUT_OFF = "\n[This answer was cut off before its end.]"
 
 
 class _ContinueAsNew(Exception):
@@ -46,16 +47,34 @@ class Loop:
         self._context, self._job, self._tally, self._above = context, job, tally, above
         self._actions = Actions(workspace, job, host, *(child or (job.name, job.run_id)))
         self._agent = self._actions.agent
+        self._deadline = job.deadline
         self._depth: int = above._depth + 1 if above else job.depth
         self._chain: list[Loop] = [self, *(above._chain if above else [])]
 
     async def run(self) -> JsonObject:
         """`result`, `error`, or `continue` with the tally to start again from."""
-        actions, tally, failure, response = self._actions, self._tally, None, ""
+        try:
+            return await self._run()
+        except Unavailable as error:
+            error.data.update(self._facts())
+            raise
+
+    def _facts(self) -> JsonObject:
+        usage = {"inputTokens": self._tally.input_tokens, "outputTokens": self._tally.output_tokens}
+        return {
+            "runId": self._job.run_id,
+            "usage": usage,
+            "turns": self._tally.turns,
+            "sessionId": self._actions.session_id,
+        }
+
+    async def _run(self) -> JsonObject:
+        actions, tally, failure, answer = self._actions, self._tally, None, {}
         try:
             if not tally.turns:
+                await self._step("started", partial(actions.note, started=True))
                 await self._step("start", partial(actions.hook, "SessionStart", sessionId=actions.session_id))
-            response = await self._turns()
+            answer = await self._turns()
         except _ContinueAsNew:
             return {"continue": tally.model_dump()}
         except Unavailable:
@@ -63,16 +82,15 @@ class Loop:
         except UllageError as error:
             failure = error
         parent = self._above._actions.session_id if self._above else self._job.parent
-        with suppress(Terminated, NotFound):
+        with suppress(Terminated, Cancelled, NotFound):
             await self._step("end", partial(actions.hook, "SessionEnd", sessionId=actions.session_id))
         with suppress(NotFound):  # a parent that has been deleted
             if parent is not None:
                 await self._step("charge", partial(actions.charge, parent, tally.model_dump()))
-        usage = {"inputTokens": tally.input_tokens, "outputTokens": tally.output_tokens}
-        facts = {"runId": self._job.run_id, "usage": usage, "turns": tally.turns, "sessionId": actions.session_id}
+        facts = self._facts()
         if failure:
             failure.data = {**failure.data, **facts}
-        return {"error": failure.to_wire()} if failure else {"result": {**facts, "response": response}}
+        return {"error": failure.to_wire()} if failure else {"result": {**facts, **answer}}
 
     async def _step(self, name: str, work: Callable[[], Awaitable[Any]], spent: JsonObject | None = None) -> Any:
         """Failures are recorded as data, and raised again here, so that a replay takes the same path."""
@@ -83,6 +101,7 @@ class Loop:
             except Unavailable:
                 raise  # an outage is not the step's outcome; the run can be resumed
             except UllageError as error:
+                self._actions.check_config()
                 return {"error": error.to_wire(), "spent": spent}
 
         outcome = await self._context.step(name, recorded)
@@ -120,22 +139,23 @@ class Loop:
             pause *= policy.backoff_coefficient
         raise AssertionError("there is at least one attempt")
 
-    async def _turns(self) -> str:
+    async def _turns(self) -> JsonObject:
         tally = self._tally
         while True:
             if self._above is None and self._context.should_continue_as_new():
                 raise _ContinueAsNew
             if tally.turns >= self._agent.max_turns:
                 raise LimitReached(f"max turns reached ({self._agent.max_turns})")
-            if await self._context.now() > self._job.deadline:
+            if await self._context.now() > self._deadline:
                 raise LimitReached("the run's time limit has passed")
             self._check_limits(0)
             turn = tally.turns
             reply = await self._with_retries("model", self._agent.model_options, partial(self._actions.reply, turn))
             tally.turns += 1
-            await self._run_calls(turn, reply["calls"])
-            if not reply["calls"]:
-                return str(reply["text"])
+            said = await self._step("accept", partial(self._actions.accept, turn, reply))
+            await self._run_calls(turn, said["calls"])
+            if not said["calls"]:
+                return {"response": said["text"], "cutOff": reply["cutOff"]}
 
     def _check_limits(self, new_calls: int) -> None:
         for loop in self._chain:
@@ -182,28 +202,31 @@ class Loop:
             skipped = await actions.hook("PreToolExecution", toolName=call["name"], input=call["arguments"])
             return None if skipped is None else f"Tool call skipped: {skipped}"
 
-        async def execute(tool_call: ToolCall, spent: JsonObject) -> JsonObject:
-            return await actions.release(call, await actions.run_tool(tool_call))
+        async def result_of(text: str, *, is_error: bool) -> JsonObject:
+            return dict(
+                await self._step("result", partial(actions.result_of, ToolOutput(content=text, is_error=is_error)))
+            )
 
+        tool_call = actions.tool_call(call, turn, position)
         refusal = await self._step("vet", vet)
         if refusal is None and any(call["name"] in loop._agent.approve for loop in self._chain):
-            refusal = await self._refusal(actions.tool_call(call, turn, position))
+            refusal = await self._refusal(tool_call)
         if refusal is not None:
-            return dict(
-                await self._step(
-                    "refuse", partial(actions.release, call, ToolOutput(content=refusal, is_error=True), has_run=False)
-                )
-            )
-        tool_call = actions.tool_call(call, turn, position)
+            return await result_of(refusal, is_error=True)
         try:
-            if call["name"] != SPAWN:
-                return dict(await self._with_retries("tool", self._agent.tool_options, partial(execute, tool_call)))
-            output = ToolOutput(content=await self._spawn(tool_call))
+            if call["name"] == SPAWN:
+                result = await result_of(await self._spawn(tool_call), is_error=False)
+            else:
+                result = await self._with_retries(
+                    "tool", self._agent.tool_options, partial(actions.run_tool, tool_call)
+                )
         except (*_ENDS_THE_RUN, Unavailable):
             raise
         except UllageError as error:
-            output = ToolOutput(content=f"execution failed: {error.message}", is_error=True)
-        return dict(await self._step("release", partial(actions.release, call, output)))
+            result = await result_of(f"execution failed: {error.message}", is_error=True)
+        # A step of its own, so that a slow hook or a crash in one never repeats the call.
+        await self._step("release", partial(actions.hook, "PostToolExecution", toolName=call["name"], output=result))
+        return result
 
     async def _refusal(self, call: ToolCall) -> str | None:
         """Waits for `agent/signal`. None if the call is approved."""
@@ -212,9 +235,7 @@ class Loop:
         while answer is not None and answer.get("callId") != call.call_id:
             if await self._step("look", self._actions.is_cancelled):
                 raise Cancelled("cancelled")
-            answer = await self._context.wait_for_signal(
-                "approval", max(0, self._job.deadline - await self._context.now())
-            )
+            answer = await self._context.wait_for_signal("approval", max(0, self._deadline - await self._context.now()))
         await self._step("answered", partial(self._actions.note, waitingFor=None))
         if answer is None:
             return "permission denied: no approval came in time"
@@ -227,10 +248,11 @@ class Loop:
             child._actions.start, call.arguments["message"], self._actions.session_id, child._depth, may_exist=True
         )
         await self._step("spawn", start)
+        child._deadline = min(self._deadline, await self._context.now() + child._agent.max_seconds)
         outcome = await child.run()
         if "error" in outcome:
             raise errors.from_wire(outcome["error"])
-        return str(outcome["result"]["response"])
+        return str(outcome["result"]["response"]) + (_CUT_OFF if outcome["result"]["cutOff"] else "")
 
 
 def check_depth(spawner_depth: int, max_depth: int) -> None:

@@ -21,6 +21,9 @@ class Host:
     tools: dict[str, ToolParams] = field(default_factory=dict)
     hooks: dict[str, HookParams] = field(default_factory=dict)
     report: Reporter | None = None
+    has_left: Callable[[], bool] = lambda: False  # it can still be answered, but no longer asked
+    is_dismissed: Callable[[], bool] = lambda: False  # the server is stopping
+    is_missed: bool = False  # a run has needed it since it left
 
 
 # The client whose request is being served.
@@ -35,6 +38,7 @@ class Job(Input):
     parent: str | None
     depth: int
     queue: bool
+    durable: bool
     deadline: float
     agents: dict[str, AgentParams]
     client_tools: dict[str, ToolParams]

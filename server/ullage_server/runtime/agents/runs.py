@@ -3,9 +3,9 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ullage_protocol import errors
 from ullage_protocol.agents import (
@@ -25,27 +25,36 @@ from ullage_protocol.agents import (
     ToolParams,
 )
 from ullage_protocol.base import JsonObject, Params
-from ullage_protocol.errors import Conflict, InvalidParams, NotFound, UllageError
+from ullage_protocol.errors import Cancelled, Conflict, InvalidParams, NotFound, UllageError, Unavailable
 from ullage_server.runtime.agents.actions import Actions, find_model
 from ullage_server.runtime.agents.loop import Loop, check_depth
 from ullage_server.runtime.agents.registry import SPAWN, Host, Job, Tally, current_host
-from ullage_server.runtime.ports import DurableContext, Engine
+from ullage_server.runtime.ports import WAKE, DurableContext, Engine
 from ullage_server.runtime.work import reporter
 from ullage_server.runtime.workspace import Workspace
 
 _MOST_AT_ONCE = 8
+_SECONDS_BETWEEN_LOOKS = 0.3
+_SECONDS_TO_WAIT_OUT_AN_OUTAGE = 15
+
+
+@dataclass
+class _Live:
+    host: Host
+    task: asyncio.Future[JsonObject]
+    is_attended: bool = True
 
 
 class Runs:
     def __init__(self, workspace: Workspace, engine: Engine) -> None:
         self._workspace, self.engine = workspace, engine
         self._agents: dict[str, AgentParams] = {}
-        self._hosts: dict[str, Host] = {}  # by run
+        self._live: dict[str, _Live] = {}  # by run
         engine.serve(self._execute)
 
     async def _execute(self, context: DurableContext, job: JsonObject, tally: JsonObject) -> JsonObject:
         parsed = Job.model_validate(job)
-        host = self._hosts.get(parsed.run_id)
+        host = live.host if (live := self._live.get(parsed.run_id)) else None
         outcome = await Loop(self._workspace, context, parsed, host, Tally.model_validate(tally)).run()
         if "continue" not in outcome:
             note = Actions(self._workspace, parsed, host, parsed.name, parsed.run_id).note
@@ -114,6 +123,7 @@ class Runs:
             parent=params.session_id,
             depth=depth + 1,
             queue=params.queue,
+            durable=self.engine.is_durable,
             deadline=time.time() + agent.max_seconds,
             agents=agents,
             client_tools=tools,
@@ -123,7 +133,7 @@ class Runs:
         actions = Actions(workspace, job, host, agent.name, run_id)
         await actions.start(params.message, params.session_id, job.depth)
         await actions.note(needs={"tools": list(tools), "hooks": job.hooks}, queue=job.queue)
-        return await self._attend(run_id, self.engine.run(run_id, job.model_dump(), queue=params.queue))
+        return await self._attend(run_id, lambda: self.engine.run(run_id, job.model_dump(), queue=job.queue))
 
     async def run_many(self, params: RunManyParams) -> Outcomes:
         room = asyncio.Semaphore(_MOST_AT_ONCE)
@@ -135,7 +145,11 @@ class Runs:
             except UllageError as error:
                 return Outcome(result=None, error=error.to_wire())
 
-        return Outcomes(outcomes=await asyncio.gather(*map(outcome, params.runs)))
+        tasks = [asyncio.ensure_future(outcome(run)) for run in params.runs]
+        with suppress(asyncio.CancelledError):  # each run is cancelled, and those that finished keep their results
+            await asyncio.gather(*tasks, return_exceptions=True)
+        unstarted = Outcome(result=None, error=Cancelled("cancelled").to_wire())
+        return Outcomes(outcomes=[unstarted if task.cancelled() else task.result() for task in tasks])
 
     async def resume(self, params: RunIdParams) -> RunResult:
         state, host = await self._state(params.run_id), current_host.get()
@@ -145,23 +159,53 @@ class Runs:
         absent = [name for name in needs.get("tools", ()) if name not in host.tools]
         if absent := absent + [name for name in needs.get("hooks", ()) if name not in host.hooks]:
             raise NotFound(f"The run uses tools or hooks that this client has not registered: {', '.join(absent)}.")
-        if params.run_id in self._hosts and not state.get("queue"):
-            raise Conflict("This server is still running it. Cancel it, or wait for it.")
-        return await self._attend(params.run_id, self.engine.resume(params.run_id, queue=bool(state.get("queue"))))
+        live, queue = self._live.get(params.run_id), bool(state.get("queue"))
+        if live and not live.task.done() and not queue:
+            if live.is_attended:
+                raise Conflict("This server is still running it. Cancel it, or wait for it.")
+            vars(live.host).update(vars(replace(host, report=reporter.get())))  # the run holds this object
+            return await self._wait(params.run_id, live)
+        return await self._attend(params.run_id, lambda: self.engine.resume(params.run_id, queue=queue))
 
-    async def _attend(self, run_id: str, running: Awaitable[JsonObject]) -> RunResult:
+    async def _attend(self, run_id: str, start: Callable[[], Awaitable[JsonObject]]) -> RunResult:
+        live = self._live[run_id] = _Live(
+            replace(current_host.get(), report=reporter.get()), asyncio.ensure_future(start())
+        )
+        live.task.add_done_callback(lambda task: self._live.get(run_id) is live and self._live.pop(run_id))
+        return await self._wait(run_id, live)
+
+    async def _wait(self, run_id: str, live: _Live) -> RunResult:
         """Cancelling the request cancels the run, and waits for it, so that its calls are answered and it is billed."""
-        self._hosts[run_id] = replace(current_host.get(), report=reporter.get())
-        task = asyncio.ensure_future(running)
+        live.is_attended, last_seen, must_cancel = True, time.monotonic(), False
         try:
-            while not task.done():
+            while not live.task.done():
                 try:
-                    await asyncio.wait([task])
+                    if (await asyncio.wait([live.task], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
+                        break
+                    if must_cancel:
+                        await self.cancel(RunIdParams(run_id=run_id))
+                    state, last_seen, must_cancel = await self._state(run_id), time.monotonic(), False
                 except asyncio.CancelledError:
-                    await self.cancel(RunIdParams(run_id=run_id))
+                    must_cancel = True
+                    continue
+                except UllageError as error:
+                    if self.engine.is_durable and time.monotonic() - last_seen > _SECONDS_TO_WAIT_OUT_AN_OUTAGE:
+                        raise _left_pending(run_id, error.message) from None
+                    continue
+                host, is_queued = live.host, state.get("queue")
+                if is_queued and "outcome" in state:
+                    return _result(state["outcome"])
+                if (
+                    host.is_missed
+                    or (host.has_left() and state.get("waitingFor"))
+                    or (host.is_dismissed() and is_queued)
+                ):
+                    if self.engine.is_durable:
+                        raise _left_pending(run_id, "The connection is closing.")
+                    must_cancel = True
         finally:
-            self._hosts.pop(run_id, None)
-        return _result(task.result())
+            live.is_attended = False
+        return _result(live.task.result())
 
     async def _state(self, session_id: str, *, of_run: bool = True) -> JsonObject:
         state = await self._workspace.run(lambda: self._workspace.sessions.get(session_id).run, session_id)
@@ -184,7 +228,14 @@ class Runs:
                 params.run_id, lambda session: {"type": "runNoted", "state": {"cancelled": True}}
             )
             with suppress(NotFound):
-                await self.engine.signal(params.run_id, "approval", {})  # wakes it, if it is waiting
+                for name in ("approval", WAKE):  # whichever it is waiting for
+                    await self.engine.signal(params.run_id, name, {})
+            state = await self._state(params.run_id)
+            if state.get("queue") and not state.get("started"):  # there may be no worker to end it
+                usage = {"inputTokens": 0, "outputTokens": 0}
+                error = Cancelled("cancelled", runId=params.run_id, sessionId=params.run_id, usage=usage, turns=0)
+                noted = {"type": "runNoted", "state": {"outcome": {"error": error.to_wire()}}}
+                await self._workspace.change(params.run_id, lambda session: noted)
         return await self.status(params)
 
     async def signal(self, params: SignalParams) -> RunStatus:
@@ -195,6 +246,10 @@ class Runs:
             params.run_id, "approval", {"callId": params.call_id, "approved": params.approved, "reason": params.reason}
         )
         return status
+
+
+def _left_pending(run_id: str, cause: str) -> Unavailable:
+    return Unavailable(f"{cause} The run is kept; agent/resume takes it up again.", runId=run_id)
 
 
 def _result(outcome: JsonObject) -> RunResult:
