@@ -1,5 +1,6 @@
 """Base classes of all models: snake_case in Python, camelCase on the wire."""
 
+from functools import cache
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -14,6 +15,11 @@ class Model(BaseModel):
     )
 
 
+@cache
+def wire_names(model: type[Model]) -> dict[str, str]:
+    return {name: field.alias or name for name, field in model.model_fields.items()}
+
+
 class Input(Model):
     """Something that a client sends. Unknown keys and loose types are errors."""
 
@@ -22,8 +28,7 @@ class Input(Model):
     def to_wire(self) -> JsonObject:
         """The fields that were given. Shallow, because pydantic's serialiser rejects lone surrogates."""
         given = self.model_fields_set
-        fields = type(self).model_fields
-        return {field.alias or name: getattr(self, name) for name, field in fields.items() if name in given}
+        return {key: getattr(self, name) for name, key in wire_names(type(self)).items() if name in given}
 
 
 class Params(Input):
@@ -38,11 +43,9 @@ class Result(Model):
     left_out_when_null: ClassVar[frozenset[str]] = frozenset()
 
     def to_wire(self) -> JsonObject:
-        fields, optional = type(self).model_fields, self.left_out_when_null
+        names, optional = wire_names(type(self)), self.left_out_when_null
         return {
-            fields[name].alias or name: value
-            for name, value in self.__dict__.items()
-            if value is not None or name not in optional
+            names[name]: value for name, value in self.__dict__.items() if value is not None or name not in optional
         }
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from ullage_protocol.base import Input, JsonObject, Params
+from ullage_protocol.base import Input, JsonObject, Params, wire_names
 
 FormatName = Literal["anthropic", "openai-chat", "openai-responses", "pi"]
 CounterName = Literal["auto", "o200k", "cl100k", "ratio"]
@@ -46,9 +46,8 @@ class Settings(Input):
 
     def chosen(self) -> JsonObject:
         """The settings that were given, by wire name. Null stands for one that was cleared."""
-        given = self.model_fields_set
-        fields = Settings.model_fields
-        return {field.alias or name: getattr(self, name) for name, field in fields.items() if name in given}
+        names = wire_names(Settings)
+        return {names[name]: getattr(self, name) for name in sorted(self.model_fields_set) if name in names}
 
 
 class SessionParams(Params):

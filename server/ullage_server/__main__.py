@@ -29,6 +29,8 @@ def main() -> int:
 
     gc.freeze()
     gc.enable()
+    gc.set_threshold(50_000)  # conversations are many small objects that live long
+    sys.setswitchinterval(0.0005)  # so that a thread at work holds up other requests only briefly
     try:
         config_file, config = ConfigFile(config_path()), Config()
         with suppress(*(() if arguments.worker else (Unreadable,))):  # each request reports it

@@ -167,6 +167,12 @@ class _Shrinking:
             nonlocal result
             reading = workspace.measure_session(session, params.chosen())
             self._check_unchanged(session)
+            if (
+                isinstance(params, FitParams)
+                and not self.summaries
+                and (result := _if_it_plainly_fits(session, reading, params))
+            ):
+                return None
             job = replace(job_for(reading, session, params.pinned), summaries=self.summaries)
             try:
                 plan, budget = self.planner(job, reading, session)
@@ -177,6 +183,8 @@ class _Shrinking:
             result = self._result(plan, budget)
             if upcoming and upcoming["note"]:
                 _add_note(result, plan, Entry.of(plan.draft.format, upcoming["note"]))
+            if plan.repairs and not plan.draft.edits:
+                session.linted.mark_valid(session.conversation)
             if params.dry_run or not plan.draft.edits:
                 return None
             event = rewrites.from_draft(session, plan.draft, compaction=plan.is_compaction)
@@ -184,7 +192,7 @@ class _Shrinking:
 
         session = workspace.sessions.commit(session_id, make_event)
         assert result is not None
-        if not params.dry_run:
+        if not params.dry_run and (session.rules or session.known_sections != session.sections):
             held, known = session.next_serial, session.known_sections
             session = deliver(workspace, session_id, params.chosen())
             if session.next_serial > held or (session.sections and session.known_sections != known):
@@ -220,6 +228,33 @@ class _Shrinking:
             headers=needed_headers(draft.frame),
             notes=[*(problem.message for problem in plan.job.conversation.problems), *self.notes],
         )
+
+
+def _if_it_plainly_fits(session: Session, reading: Reading, params: FitParams) -> Fitted | None:
+    """The usual turn, without a look at the history. None if a whole plan is needed to tell."""
+    conversation, scale = session.conversation, Scale(reading.gauge, session.conversation)
+    added, budget = session.linted.added(conversation), _budget(params.budget, reading, "budget")
+    trigger = session.policy.max_tokens if session.policy else None
+    if added is None or params.dry_run or params.pinned or (trigger is not None and scale.tokens_now > trigger):
+        return None
+    if scale.tokens_now + scale.margin_now + delivery.room_for_notes(session, reading)[0] > budget:
+        return None
+    if not session.voided.isdisjoint(added) or not session.linted.are_valid(added, conversation, scale):
+        return None
+    session.linted.mark_valid(conversation)
+    return Fitted(
+        request=None if params.if_changed else conversation.request(),
+        changed=False,
+        tokens_before=scale.tokens_now,
+        tokens_after=scale.tokens_now,
+        edits=[],
+        cached_tokens_lost=0,
+        budget=budget,
+        margin=scale.margin_now,
+        revision=None,
+        headers=needed_headers(conversation.frame),
+        notes=[problem.message for problem in conversation.problems],
+    )
 
 
 def _serials(session: Session) -> list[int | None]:

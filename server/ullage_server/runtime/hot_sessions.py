@@ -61,6 +61,15 @@ class HotSessions:
         """`afresh` reads and checks all that is stored, not just what is new."""
         return self._refresh(session_id, afresh=afresh).session
 
+    def if_current(self, session_id: str) -> Session | None:
+        """Never waits. None unless the session is hot, and nobody has written to it since."""
+        hot = self._hot.get(session_id)
+        if hot is None or not self._store.is_at_end(session_id, hot.cursor):
+            return None
+        with self._lock, suppress(KeyError):
+            self._hot.move_to_end(session_id)
+        return hot.session
+
     def forget(self, session_id: str) -> None:
         with self._lock:
             self._hot.pop(session_id, None)

@@ -33,6 +33,9 @@ class Turns:
         finally:
             leave()
 
+    def is_free(self, key: Hashable) -> bool:
+        return key not in self._last
+
     async def wait_for_all(self) -> None:
         if self._last:
             await asyncio.wait(set(self._last.values()))

@@ -3,11 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextvars import ContextVar
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import TypeVar
-
-import anyio.to_thread
 
 T = TypeVar("T")
 Reporter = Callable[[str, int | None], None]
@@ -16,6 +15,8 @@ Reporter = Callable[[str, int | None], None]
 reporter: ContextVar[Reporter | None] = ContextVar("reporter", default=None)
 
 _SECONDS_BETWEEN_REPORTS = 0.1
+# Not anyio's pool, which takes several more turns of the loop for each call.
+_threads = ThreadPoolExecutor(40, "ullage")
 
 
 class _Stopped(BaseException):
@@ -44,7 +45,7 @@ async def in_thread(work: Callable[[], T]) -> T:
         checkpoint()
         return work()
 
-    thread = asyncio.ensure_future(anyio.to_thread.run_sync(run))
+    thread = asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, run)
     while not thread.done():
         try:
             await asyncio.wait([thread])

@@ -41,6 +41,7 @@ class Gauge:
         self.frame: tuple[Entry, ...] = ()
         self._entries: list[Entry] = []
         self._unmeasured: list[Entry] = []
+        self._estimated = self._unmeasured, 0, 0, 0
         self._last_reply: list[Entry] = []
         self._open_turn: list[Entry] = []  # holds thinking that the user's next turn will drop
         self._spent: set[Entry] = set()  # its thinking was dropped
@@ -62,7 +63,13 @@ class Gauge:
 
     @property
     def estimated_since_report(self) -> int:
-        return sum(map(self.tokens, self._unmeasured))
+        # A running sum, since a conversation without usage reports has nothing but estimates.
+        entries, spent, count, tokens = self._estimated
+        if entries is not self._unmeasured or spent != len(self._spent):
+            count = tokens = 0
+        tokens += sum(map(self.tokens, self._unmeasured[count:]))
+        self._estimated = self._unmeasured, len(self._spent), len(self._unmeasured), tokens
+        return tokens
 
     def part_tokens(self, entry: Entry) -> list[int]:
         """As the entry counts in the context now. At least one figure."""

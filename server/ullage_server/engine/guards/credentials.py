@@ -61,7 +61,9 @@ _QUOTED = re.compile(r"""(?:(?!["'`])[!-~]){8,2000}+(?=["'`]|$)""")
 _IN_AN_ENV_FILE = re.compile(r"""(?:(?!["'`])[!-~]){8,2000}+""")
 _BARE = re.compile(r"[\w+/~.@#$%^&!*:-]{8,2000}+={0,2}", re.ASCII)
 # Such as `req.body.pw1`, `10.0.0.1`, `4.8-2ubuntu2` and a contract's address.
-_NO_CREDENTIAL = re.compile(r"\w{1,14}(?:\.\w{1,14}){2,}|\d+\.\d+[\w.+:~-]*|0x[0-9a-fA-F]{40}|[a-z]+://.*|.*\$\(.*\)")
+_NO_CREDENTIAL = re.compile(
+    r"\w{1,14}(?:\.\w{1,14}){2,}|\d+\.\d+[\w.+:~-]*|0x[0-9a-fA-F]{40}|[a-z]+://.*|.*\\x[0-9a-f]{2}.*|.*\$\(.*\)"
+)
 _KEY_BODY = re.compile(
     r"PRIVATE KEY(?: BLOCK)?-----\s{1,20}(?:[\w-]{1,20}: [^\n]{0,80}\s{1,20}){0,3}((?:[A-Za-z0-9+/=]{16,}+\s{0,20}+)++)"
 )

@@ -121,11 +121,15 @@ def _format_change(
     if named is None and session.format_is_known:
         check_messages(current, messages)
         return {}
-    held = [entry.message for entry in session.conversation.entries]
+    opening = [entry.message for entry in session.conversation.entries[:1]]
     evident = named or evident_format({"tools": fields.get("tools")}, messages)
-    chosen = evident or likely_format(fields.get("model") or session.model, [*held, *messages])
+    is_settled_enough = opening and "model" not in fields and all(map(current.accepts, messages))
+    chosen = evident or (
+        current if is_settled_enough else likely_format(fields.get("model") or session.model, [*opening, *messages])
+    )
     check_messages(chosen, messages)
     if chosen is not current:
+        held = [entry.message for entry in session.conversation.entries]
         if any(chosen.view(message) != current.view(message) for message in held):
             raise InvalidParams(
                 f"The session already holds {current.name} messages, which {chosen.name} would misread."

@@ -23,6 +23,7 @@ from ullage_server.engine.conversation import (
 from ullage_server.engine.counting.meter import Meter
 from ullage_server.engine.formats import FORMATS, OPENAI_CHAT
 from ullage_server.engine.formats.base import Frame
+from ullage_server.engine.lint.progress import LintProgress
 from ullage_server.engine.reminders import Schedule
 from ullage_server.engine.requests import with_own_usage
 from ullage_server.engine.sections import Section
@@ -53,6 +54,7 @@ class Session:
         self.created_at = self.updated_at = ""
         self.conversation = Conversation(OPENAI_CHAT, "session")
         self.meter = Meter(self.conversation)
+        self.linted = LintProgress()  # a cache, and no part of what is stored
         self.format_is_known = False  # plain text fits every format, so the first guess may change
         self.settings: JsonObject = {}
         self.custom: JsonObject = {}
@@ -68,7 +70,6 @@ class Session:
         self.voided: set[Entry] = set()  # any thinking in these was signed over text that was then redacted
         self.policy: Strategy | None = None
         self.receipts: dict[str, tuple[int, str]] = {}  # revision and digest, by idempotency key
-        self.appends: dict[str, JsonObject] = {}  # the events, by idempotency key
         self.run: JsonObject = {}  # if it is a sub-agent's
         self.charged_runs: set[str] = set()
         self.sections: dict[str, Section] = {}
@@ -131,7 +132,7 @@ class Session:
 
     def _forked(self, event: JsonObject) -> None:
         self.created_at = self.updated_at
-        self.receipts, self.appends, self.run = {}, {}, {}
+        self.receipts, self.run = {}, {}
         self.conversation.problems += [Problem.model_validate(problem) for problem in event["problems"]]
 
     def _updated(self, event: JsonObject) -> None:
@@ -183,7 +184,6 @@ class Session:
             self.voided.update(entries[event["voidedAfter"] - event["first"] + 1 :])
         if "key" in event:
             self.receipts[event["key"]] = self.revision, event["digest"]
-            self.appends[event["key"]] = event
 
     def _measured(self, event: JsonObject) -> None:
         self._extend(Answered(Usage(**event["usage"]), event["model"]))

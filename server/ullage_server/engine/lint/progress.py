@@ -1,0 +1,43 @@
+"""Lints only what a session has gained, so that a turn costs the same however long the history is."""
+
+from dataclasses import replace
+
+from ullage_server.engine import lint
+from ullage_server.engine.conversation import Conversation, Entry
+from ullage_server.engine.editing.draft import Draft
+from ullage_server.engine.editing.scale import Scale
+from ullage_server.engine.formats.base import Frame
+from ullage_server.engine.loose_json import compact
+
+
+class LintProgress:
+    """A valid request has no open call. So it stays valid if what is added is valid by itself, but for a few rules."""
+
+    def __init__(self) -> None:
+        self._entries: list[Entry] | None = None  # a rewrite makes a new list
+        self._frame: Frame | None = None
+        self._count = 0
+        self._call_ids: set[str] = set()
+
+    def mark_valid(self, conversation: Conversation) -> None:
+        if self._entries is not conversation.entries:
+            self._entries, self._count, self._call_ids = conversation.entries, 0, set()
+        self._call_ids.update(
+            call.call_id for entry in self._entries[self._count :] for call in entry.view.of_kind("call")
+        )
+        self._frame, self._count = conversation.frame, len(self._entries)
+
+    def added(self, conversation: Conversation) -> list[Entry] | None:
+        """None if more has changed than that."""
+        is_same = self._entries is conversation.entries and self._frame is conversation.frame
+        return conversation.entries[self._count :] if is_same else None
+
+    def are_valid(self, added: list[Entry], conversation: Conversation, scale: Scale) -> bool:
+        """False also when only the whole request can tell."""
+        for entry in added:
+            reuses_an_id = any(call.call_id in self._call_ids for call in entry.view.of_kind("call"))
+            if reuses_an_id or entry.view.supersedes_history or '"cache_control"' in compact(entry.message):
+                return False
+        draft = Draft(replace(conversation, frame=Frame(), entries=added), scale)
+        lint.repair(draft)
+        return not draft.edits
