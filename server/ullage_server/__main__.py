@@ -29,8 +29,9 @@ def main() -> int:
 
     gc.freeze()
     gc.enable()
-    gc.set_threshold(50_000)  # conversations are many small objects that live long
-    sys.setswitchinterval(0.0005)  # so that a thread at work holds up other requests only briefly
+    # Conversations are many small objects that live long, and a full collection stops every request.
+    gc.set_threshold(2000, 1, 2000)
+    sys.setswitchinterval(0.0002)  # so that a thread at work holds up other requests only briefly
     try:
         config_file, config = ConfigFile(config_path()), Config()
         with suppress(*(() if arguments.worker else (Unreadable,))):  # each request reports it
@@ -54,6 +55,8 @@ def main() -> int:
     except UllageError as error:
         print(f"ullage: {error.message}", file=sys.stderr)
         return 2
+    finally:
+        gc.freeze()  # or leaving would first walk every object
 
 
 if __name__ == "__main__":

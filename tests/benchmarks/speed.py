@@ -92,8 +92,9 @@ def round_trips(messages):
             for pipe in (server, echo)
         ]
         row("`context/snapshot` / an echo loop", *(each / 100 for each in medians(*ask, rounds=20)), "at most 6×")
-        ours, longer = medians(turn, long_turn, rounds=100)
-        trim, estimate = medians(peers.langchain_trim(messages), peers.harness_estimate(messages), rounds=15)
+        works = peers.langchain_trim(messages), peers.harness_estimate(messages)
+        samples = [[*medians(turn, long_turn, rounds=10), *map(seconds, works)] for _ in range(15)]
+        ours, longer, trim, estimate = map(median, zip(*samples, strict=True))
         row("One turn / LangChain's `trim_messages`", ours, trim, "10× faster")
         row("One turn / pydantic-ai-harness's estimate", ours, estimate, "20× faster")
         row("One turn with ten times the history / with one", longer, ours, "at most 1.3×")

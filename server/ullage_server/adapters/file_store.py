@@ -7,16 +7,15 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
-
-from filelock import FileLock, Timeout
 
 from ullage_protocol.base import Problem
 from ullage_protocol.errors import Conflict, LimitReached, Unreadable, Unwritable
 from ullage_protocol.settings import check_session_id
 from ullage_server.adapters import journal
+from ullage_server.adapters.file_locks import locked
 from ullage_server.adapters.journal import Cursor
 from ullage_server.adapters.private_files import make_folder, sync_folder, temporary_prefix, write_atomically
 from ullage_server.engine.session.state import Record
@@ -39,7 +38,6 @@ class FileStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._locks = folder / ".locks"
-        self._lock = cache(lambda number: FileLock(self._locks / str(number), mode=0o600))
         self._kept = folder / "kept"
         self.location = str(folder)
 
@@ -73,18 +71,16 @@ class FileStore:
 
     @contextmanager
     def _locked(self, session_id: str, *, writing: bool) -> Iterator[None]:
-        lock = self._lock(zlib.crc32(session_id.encode()) % _LOCK_FILES)
+        lock = os.path.join(self._locks, str(zlib.crc32(session_id.encode()) % _LOCK_FILES))
         try:
             with ExitStack() as held:
                 # A store that cannot be written has no writers to wait for.
                 with suppress(*(() if writing else (OSError,))):
                     make_folder(self._locks)
-                    held.enter_context(lock.acquire(_LOCK_SECONDS, poll_interval=0.002))
+                    held.enter_context(locked(lock, _LOCK_SECONDS))
                 yield
-        except Timeout:
-            raise Conflict(
-                f"Another process has held {lock.lock_file} for {_LOCK_SECONDS} s. Stop it, then try again."
-            ) from None
+        except TimeoutError:
+            raise Conflict(f"Another process has held {lock} for {_LOCK_SECONDS} s. Stop it, then try again.") from None
         except OSError as error:
             cause = f"session {session_id} in {self._folder}: {error.strerror}"
             if not writing:
@@ -117,7 +113,8 @@ class FileStore:
                         raise Stale
                     self._set_aside(session_id, "torn", tail)
                 try:
-                    file.truncate(file.seek(cursor.end))
+                    if tail:
+                        file.truncate(file.seek(cursor.end))
                     rest = memoryview(line)
                     while rest:
                         rest = rest[file.write(rest) :]

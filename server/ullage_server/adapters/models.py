@@ -6,6 +6,7 @@ import json
 import os
 import re
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Literal
 
 from ullage_protocol.base import JsonObject
@@ -22,6 +23,7 @@ Api = Literal["anthropic", "openai-chat", "openai-responses"]
 
 _Reply = tuple[list[JsonObject], JsonObject | None, bool]  # messages, usage, and whether the model finished
 
+_RESOURCES = {"anthropic": "messages", "openai-chat": "chat.completions", "openai-responses": "responses"}
 _OVERFLOW = re.compile(
     r"context[_ ](length|window|size|limit)|prompt is too long|too many tokens|maximum context", re.I
 )
@@ -73,7 +75,7 @@ class SdkModel:
             ) from None
         try:
             # The SDK's own time-out is for each read and each retry; this one is for all of them.
-            async with asyncio.timeout(self.timeout_seconds), self._client(sdk) as client:
+            async with asyncio.timeout(self.timeout_seconds), await asyncio.to_thread(self._client, sdk) as client:
                 try:
                     return await self._send(client, request, if_allowed)
                 except sdk.BadRequestError as error:
@@ -96,18 +98,21 @@ class SdkModel:
             raise ModelError(f"{self.name} did not answer as the {self.api} API does.") from None
 
     def _client(self, sdk: Any) -> Any:
+        """Blocks, while it loads certificates and imports the part of the SDK that is used."""
         is_anthropic = self.api == "anthropic"
         usual = "ANTHROPIC_API_KEY" if is_anthropic else "OPENAI_API_KEY"
         # A server of the user's own never gets the provider's key unless the config names it.
         variable = self.api_key_env or (None if self.base_url else usual)
         if variable and not os.environ.get(variable):
             raise ModelError(f"{self.name} needs a key in {variable}, which is not set for the server.")
-        return (sdk.AsyncAnthropic if is_anthropic else sdk.AsyncOpenAI)(
+        client = (sdk.AsyncAnthropic if is_anthropic else sdk.AsyncOpenAI)(
             api_key=os.environ[variable] if variable else "none",
             base_url=self.base_url,
             timeout=self.timeout_seconds,
             max_retries=self.max_retries,
         )
+        attrgetter(_RESOURCES[self.api])(client)
+        return client
 
     async def _send(self, client: Any, request: JsonObject, more: JsonObject) -> _Reply:
         if self.api == "anthropic":
