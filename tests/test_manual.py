@@ -1,5 +1,6 @@
 """What the manual shows is what happens."""
 
+import json
 import os
 import re
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, write_jsonl
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -48,3 +49,33 @@ def test_the_first_command_reports_on_the_sample():
 def test_links_lead_somewhere():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())]
     assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_shell_examples_run(server, tmp_path):
+    server.call("session/create", sessionId="damaged")
+    (tmp_path / "notes.md").write_text("Buy lemons.")
+    (tmp_path / ".env").write_text("DEBUG=1")
+    # The transcript that `ullage report` finds for this folder.
+    records = [json.loads(line) for line in (ROOT / "docs/sample.jsonl").read_text().splitlines()]
+    records[0]["cwd"] = str(tmp_path)
+    folder = Path.home() / ".pi/agent/sessions" / f"--{str(tmp_path).strip('/').replace('/', '-')}--"
+    folder.mkdir(parents=True)
+    write_jsonl(folder / "a.jsonl", records)
+    lines = [line for block in blocks("sh") for line in block.values[0].splitlines()]
+    # Installing and watching have tests of their own.
+    examples = [line for line in lines if re.search(r"(^|\| )ullage ", line) and "--watch" not in line]
+    assert examples
+    for line in examples:
+        done = shell(f"cd {tmp_path}; git() {{ echo text; }}; less() {{ cat; }}; {line}")
+        assert (done.returncode, "ullage:" in done.stderr) == (0, False), (line, done.stderr)
+
+
+def test_without_unix_features_commands_use_stdio(tmp_path, home):
+    # As on Windows, which still has socketpair.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import functools, os, socket\n"
+        "socket.socketpair = functools.partial(socket.socketpair, socket.AF_UNIX)\n"
+        "del socket.AF_UNIX, os.killpg"
+    )
+    done = shell(f"unset ULLAGE_NO_DAEMON; PYTHONPATH={tmp_path} ullage report docs/sample.jsonl")
+    assert ("Largest items" in done.stdout, done.stderr, (home / "run").exists()) == (True, "", False)

@@ -1,6 +1,8 @@
 """Runs whose client, server, store or config goes away, and runs that are cut short."""
 
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -144,3 +146,28 @@ def test_a_password_that_was_not_escaped_is_not_shown(home, password):
     (home / "config.toml").write_text(f"[store]\nurl = 'postgresql://u:{password}@127.0.0.1/db'")
     said = ullage("sessions", "list", "--no-daemon").stderr
     assert ("Percent-encode" in said, "retpart" in said) == (True, False)
+
+
+def test_another_client_of_the_same_daemon_takes_over(configure, provider):
+    configure(more=DURABLE)
+    provider.script = [[{}], lambda request: {"text": request["messages"][-1]["content"]}]
+    script = """
+import os, sys
+from ullage_client import Client
+with Client(daemon=True) as client:
+    @client.tool
+    def read() -> str:
+        return "Lemons." if sys.argv[1] == "resume" else os._exit(0)
+    client.agent_register(name="a", model="local", system_prompt="", tools=["read"])
+    if sys.argv[1] == "run":
+        client.agent_run(name="a", message="Go.", run_id="r")
+    print(client.agent_resume(run_id="r").response)
+"""
+    try:
+        said = [
+            subprocess.run([sys.executable, "-c", script, part], capture_output=True, text=True, timeout=60)
+            for part in ("run", "resume")
+        ]
+    finally:
+        ullage("daemon", "stop")
+    assert ([each.stdout for each in said], len(provider.requests)) == (["", "Lemons.\n"], 2), said

@@ -161,7 +161,7 @@ class Runs:
             raise NotFound(f"The run uses tools or hooks that this client has not registered: {', '.join(absent)}.")
         live, queue = self._live.get(params.run_id), bool(state.get("queue"))
         if live and not live.task.done() and not queue:
-            if live.is_attended:
+            if live.is_attended and not live.host.has_left():
                 raise Conflict("This server is still running it. Cancel it, or wait for it.")
             vars(live.host).update(vars(replace(host, report=reporter.get())))  # the run holds this object
             return await self._wait(params.run_id, live)
