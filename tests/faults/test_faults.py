@@ -108,3 +108,13 @@ def test_an_endless_message_is_refused_in_bounded_memory(start_server, headers):
     assert server.call("initialize", capabilities={})
     peak = int(Path(f"/proc/{server.process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
     assert peak < (150_000 if headers else 450_000)
+
+
+def test_a_journal_that_is_cut_while_hot_is_mended_once(start_server, home):
+    server, journal = start_server(), home / "sessions/s.jsonl"
+    server.call("session/create", sessionId="s")
+    for text in "abc":
+        server.call("session/append", sessionId="s", messages=[user(text)])
+    journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:-1]))
+    assert server.call("session/get", sessionId="s", peek=True)["messageCount"] == 3
+    assert len(list((home / "sessions/kept").iterdir())) == 1

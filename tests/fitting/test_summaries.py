@@ -159,3 +159,9 @@ def test_the_agent_loops_in_the_manual(provider, tmp_path, example):
         [sys.executable, "-c", example], cwd=tmp_path, env=os.environ | stand_in, capture_output=True, text=True
     )
     assert (done.stdout, provider.rejected) == ("Summary 16.\n", []), done.stderr
+
+
+def test_an_unknown_summarizer_is_refused_even_when_nothing_needs_one(server):
+    server.call("session/create", sessionId="s", request=[{"role": "user", "content": "Hi"}])
+    server.call("context/fit", sessionId="s", budget=9999)
+    assert server.error("context/fit", sessionId="s", budget=9999, summarizer="absent").kind == "notFound"

@@ -141,7 +141,7 @@ class FileStore:
                 with suppress(FileNotFoundError), self._path(session_id).open("rb") as file:
                     if _is_at(file, cursor) and (found := journal.scan(file, cursor, 0)).is_whole:
                         return Stored(found.records, found.cursor, found.cursor.end, from_start=False)
-            return self._read_all(session_id)
+            return self._read_all(session_id, seen=cursor.sequence if cursor else 0)
 
     def mend(self, session_id: str, known: Sequence[Record]) -> Stored:
         with self._locked(session_id, writing=False):
@@ -158,7 +158,9 @@ class FileStore:
         except FileNotFoundError:
             return [], Cursor(), 0
 
-    def _read_all(self, session_id: str, *, must_repair: bool = False, known: Sequence[Record] = ()) -> Stored:
+    def _read_all(
+        self, session_id: str, *, must_repair: bool = False, known: Sequence[Record] = (), seen: int = 0
+    ) -> Stored:
         self._require(session_id)
         path = self._path(session_id)
         saved, cursor, crc = self._snapshot(session_id)
@@ -171,7 +173,8 @@ class FileStore:
                 found = journal.scan(file, cursor, path.stat().st_size)
                 records = [*saved, *found.records]
                 was_cut = len(records) < len(known) and records[:1] == list(known[:1])
-                was_cut |= len(records) < self._marked(session_id)
+                # A reader that has seen more will mend the journal with what it holds.
+                was_cut |= seen <= len(records) < self._marked(session_id)
                 if found.is_whole and records and not was_cut:
                     if found.tail:
                         message = "The journal ends in an unfinished write, which was left out."

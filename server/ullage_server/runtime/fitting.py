@@ -82,9 +82,10 @@ async def lint(workspace: Workspace, params: LintParams) -> Linted:
 
 
 async def fit(workspace: Workspace, params: FitParams) -> Fitted:
+    if params.summarizer is not None:
+        find_model(workspace, params.summarizer)  # a wrong name shows now, not hours later
+
     def planner(job: Job, reading: Reading, session: Session | None) -> tuple[Plan, int]:
-        if params.summarizer is not None:
-            find_model(workspace, params.summarizer)  # a wrong name shows now, not hours later
         goal = fitting.Goal(_budget(params.budget, reading, "budget"), summarizer=params.summarizer)
         if session:
             low_water = reading.settings.get("lowWaterPercent", _LOW_WATER_PERCENT) / 100

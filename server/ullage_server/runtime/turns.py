@@ -16,22 +16,22 @@ class Turns:
         mine: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._last.update(dict.fromkeys(keys, mine))
 
-        def leave(_: object = None) -> None:
-            # A request that is cancelled while it waits must not let those behind it overtake.
-            if waiting := next((turn for turn in ahead if not turn.done()), None):
-                waiting.add_done_callback(leave)
-                return
-            mine.set_result(None)
-            for key in keys:
-                if self._last.get(key) is mine:
-                    del self._last[key]
-
         try:
             if ahead:
                 await asyncio.wait(ahead)
             yield
         finally:
-            leave()
+            self._leave(mine, ahead, keys)
+
+    def _leave(self, mine: asyncio.Future[None], ahead: set[asyncio.Future[None]], keys: tuple[Hashable, ...]) -> None:
+        # A request that is cancelled while it waits must not let those behind it overtake.
+        if waiting := next((turn for turn in ahead if not turn.done()), None):
+            waiting.add_done_callback(lambda _: self._leave(mine, ahead, keys))
+            return
+        mine.set_result(None)
+        for key in keys:
+            if self._last.get(key) is mine:
+                del self._last[key]
 
     def is_free(self, key: Hashable) -> bool:
         return key not in self._last
