@@ -113,8 +113,8 @@ def test_an_endless_message_is_refused_in_bounded_memory(start_server, headers):
 def test_a_journal_that_is_cut_while_hot_is_mended_once(start_server, home):
     server, journal = start_server(), home / "sessions/s.jsonl"
     server.call("session/create", sessionId="s")
-    for text in "abc":
-        server.call("session/append", sessionId="s", messages=[user(text)])
+    for letter in "abc":
+        server.call("session/append", sessionId="s", messages=[user(letter)])
     journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:-1]))
     assert server.call("session/get", sessionId="s", peek=True)["messageCount"] == 3
     assert len(list((home / "sessions/kept").iterdir())) == 1
