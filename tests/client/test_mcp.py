@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.client.support import ULLAGE, claude_records, complaint, output, pi_records, result
-from tests.support import require, user, write_jsonl
+from tests.support import ROOT, require, user, write_jsonl
 from ullage_client.mcp_server.oversize import KEPT_REPORTS, MAX_BYTES, inline_or_filed
 
 
@@ -113,3 +113,10 @@ def test_bad_launches_say_what_to_do(transcript):
     without_sdk = "import sys; sys.modules['mcp'] = None; from ullage_client.cli import main; sys.exit(main())"
     done = subprocess.run([sys.executable, "-c", without_sdk, "mcp"], capture_output=True, text=True)
     assert (done.returncode, "pip install '.[mcp]'" in done.stderr) == (2, True)
+
+
+async def test_the_launch_in_the_manual(connect):
+    settings = json.loads(re.search(r"```json\n(.*?)```", (ROOT / "docs/mcp.md").read_text("utf-8"), re.S)[1])
+    command, *arguments = settings["mcpServers"]["ullage"]["args"]
+    async with connect(*arguments) as client:
+        assert (command, "No transcript" in await refusal(client, "context")) == ("mcp", True)
