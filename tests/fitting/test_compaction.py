@@ -431,3 +431,21 @@ def test_a_digest_of_everything_keeps_the_task_through_a_second_compaction(serve
     lines = [f"- decision {number} was taken for a reason" for number in range(120)]
     summary = {"role": "compactionSummary", "summary": "\n".join(lines)}
     assert all(line in server.call("context/digest", request=[summary, user("Go.")])["text"] for line in lines[::17])
+
+
+def test_the_usual_turn_notices_whatever_needs_an_edit(server, start_server):
+    def changes_after_a_turn(*messages, meanwhile=lambda: None):
+        server.call("session/append", sessionId="s", messages=[assistant("Done."), user("Go on."), *messages])
+        meanwhile()
+        return server.call("context/fit", sessionId="s", budget=2000, ifChanged=True)["changed"]
+
+    def another_daemon_appends():
+        start_server().call("session/append", sessionId="s", messages=steps(60))
+
+    server.call("session/create", sessionId="s", request=SHORT)
+    assert [changes_after_a_turn() for _ in range(3)] == [False] * 3
+    assert changes_after_a_turn(assistant("Looking."), user([RESULT | {"tool_use_id": "unasked"}]))
+    assert not changes_after_a_turn()
+    assert changes_after_a_turn(meanwhile=another_daemon_appends)
+    server.call("inject/add", sessionId="s", rule={"trigger": "everyNTurns", "value": 1, "content": "Be careful."})
+    assert changes_after_a_turn()

@@ -222,3 +222,11 @@ def test_files_as_stdin_and_stdout(tmp_path):
     with open(tmp_path / "in") as source, open(tmp_path / "out", "w") as sink:
         subprocess.run(SERVE, stdin=source, stdout=sink, check=True, timeout=60)
     assert json.loads((tmp_path / "out").read_text()) == COUNTED
+
+
+def test_pygls_is_loaded_only_for_editors(start_server):
+    server = start_server(command=[sys.executable, "-X", "importtime", *SERVE[1:]])
+    server.call("context/count", text="hello")
+    assert "lsprotocol" not in server.stderr()
+    assert server.call("initialize", capabilities={})["capabilities"]["hoverProvider"]
+    assert "lsprotocol" in server.stderr()

@@ -112,8 +112,10 @@ class _Lines:
             if len(self._unfinished) > MAX_MESSAGE_BYTES:
                 raise TooLarge(f"A line is over the limit of {MAX_MESSAGE_BYTES:,} bytes.")
             if rest:
+                # Not for each line: a thread that keeps dropping and retaking the interpreter's lock starves the rest.
+                position = file.tell()
                 for line in [bytes(self._unfinished), *rest[:-1]]:
-                    checkpoint("Reading the file", file.tell(), size)
+                    checkpoint("Reading the file", position, size)
                     yield line
                 self._unfinished = bytearray(rest[-1])
         if to_end:

@@ -4,23 +4,22 @@ import asyncio
 import itertools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
-
-from lsprotocol import types
-from pygls.protocol import JsonRPCNotification, JsonRPCRequestMessage
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ullage_protocol import errors, jsontext
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import UllageError
 from ullage_protocol.framing import Framer, frame
 from ullage_protocol.methods import CONTEXT_CHANGED, METHODS
-from ullage_server.rpc.dispatch import Handler, as_feature, internal_error
-from ullage_server.rpc.editor import Editor
-from ullage_server.rpc.language_server import Server
+from ullage_server.rpc.dispatch import CANCELLED, Handler, internal_error, outcome_of
 from ullage_server.rpc.stdio import CHUNK_BYTES
 from ullage_server.runtime import subscriptions
 from ullage_server.runtime.agents.registry import Host, current_host
 from ullage_server.runtime.workspace import Workspace
+
+if TYPE_CHECKING:
+    from ullage_server.rpc.lsp import Lsp
 
 # Past either limit the server stops reading until the client catches up.
 MAX_IN_FLIGHT = 128
@@ -30,11 +29,17 @@ MAX_BATCH = 10_000
 # Takes a reply, or None for a message that gets none. Called once for each message.
 Sink = Callable[[JsonObject | None], None]
 _NO_ID = object()
+_CANCEL_REQUEST = "$/cancelRequest"
+
+
+class _Request(NamedTuple):
+    client_id: Any
+    sink: Sink
 
 
 class _InFlight(NamedTuple):
-    client_id: Any
-    sink: Sink
+    request: _Request
+    cancel: Callable[[], object]
 
 
 class Connection:
@@ -47,17 +52,14 @@ class Connection:
     ) -> None:
         self._reader, self._writer = reader, writer
         writer.transport.set_write_buffer_limits(MAX_UNSENT_BYTES)
-        self._workspace = workspace
-        self._editor: Editor | None = None
+        self._handlers, self._workspace = handlers, workspace
+        self._lsp: Lsp | None = None
         self._framer = Framer()
-        self._server = Server(self._from_pygls)
-        for name, method in METHODS.items():
-            self._server.feature(name)(as_feature(method, handlers[name], self.notify))
-        # pygls sees ids of our own, so that any id, a repeated one or none at all can be tracked.
+        # Ids of our own, so that a request with any id, a repeated one or none at all can be tracked.
         self._ids = itertools.count(1)
         self._in_flight: dict[int, _InFlight] = {}
         self._asked: dict[str, asyncio.Future[Any]] = {}
-        self._shutdowns: list[_InFlight] = []
+        self._shutdowns: list[_Request] = []
         self._reply_sent = asyncio.Event()
         self._is_shut_down = self._is_stopping = self._is_dismissed = False
         self._status = 0
@@ -79,8 +81,8 @@ class Connection:
             self._pass_on_response({"id": request_id, "error": {"message": "The client has gone."}})
         await self._until_in_flight(0)
         watched.close()
-        if self._editor:
-            self._editor.close()
+        if self._lsp:
+            self._lsp.close()
         self._writer.close()
         with suppress(OSError):
             await self._writer.wait_closed()
@@ -105,7 +107,7 @@ class Connection:
         finally:
             del self._asked[request_id]
             if answer.cancelled():
-                self.notify(types.CANCEL_REQUEST, {"id": request_id})
+                self.notify(_CANCEL_REQUEST, {"id": request_id})
 
     async def _read(self) -> bytes:
         try:
@@ -139,7 +141,7 @@ class Connection:
             sink = self._batch_sink(len(message)) if isinstance(message, list) else self._write
             for each in message if isinstance(message, list) else [message]:
                 # Answers and cancellations free room, so they never wait for it.
-                if not isinstance(each, dict) or each.get("method") not in (None, types.CANCEL_REQUEST):
+                if not isinstance(each, dict) or each.get("method") not in (None, _CANCEL_REQUEST):
                     await self._wait_for_room()
                 self._accept(each, sink)
 
@@ -163,70 +165,72 @@ class Connection:
             self._pass_on_response(fields)
             sink(None)
         else:
-            request = _InFlight(client_id, sink)
+            request = _Request(client_id, sink)
             try:
                 self._route(method, fields, request)
             except UllageError as error:
                 self._answer(request, {"error": error.to_wire()})
 
-    def _route(self, method: str, message: JsonObject, request: _InFlight) -> None:
+    def _route(self, method: str, message: JsonObject, request: _Request) -> None:
         params = message.get("params")
-        if method == types.EXIT:
+        if method == "exit":
             self._status = 0 if self._is_shut_down or not self._framer.headers else 1
             self._is_shut_down = True
             self.stop()
             self._answer(request, {"result": None})
-        elif method == types.CANCEL_REQUEST:
+        elif method == _CANCEL_REQUEST:
             wanted = params.get("id", _NO_ID) if isinstance(params, dict) else _NO_ID
-            for own_id, other in list(self._in_flight.items()):
-                if wanted is not _NO_ID and other.client_id == wanted:
-                    self._cancel(own_id)
+            for other in list(self._in_flight.values()):
+                if wanted is not _NO_ID and other.request.client_id == wanted:
+                    other.cancel()
             self._answer(request, {"result": None})
         else:
             self._check_lifecycle(method)
-            if method == types.SHUTDOWN:
+            if method == "shutdown":
                 # Answered after the work in flight. pygls would cancel that work.
                 self._is_shut_down = True
                 self._shutdowns.append(request)
                 self._after_reply()
+            elif method in METHODS:
+                self._start(method, params, request)
             else:
-                self._hand_to_pygls(method, message, request)
+                self._hand_to_lsp(method, message, request)
 
     def _check_lifecycle(self, method: str) -> None:
         if self._is_shut_down:
             raise UllageError("The server is shutting down.", code=errors.INVALID_REQUEST)
-        if method == types.INITIALIZE:
-            if self._editor:
+        is_initialized = self._lsp is not None and self._lsp.is_initialized
+        if method == "initialize":
+            if is_initialized:
                 raise UllageError("initialize was already sent.", code=errors.INVALID_REQUEST)
-        elif self._editor is None:
-            is_lsp = method != types.SHUTDOWN and self._server.protocol.get_message_type(method)
+        elif not is_initialized:
+            is_lsp = method not in METHODS and method != "shutdown" and self._lsp_side().knows(method)
             if self._framer.headers or is_lsp:
                 raise UllageError("Send initialize first.", code=errors.NOT_INITIALIZED)
 
-    def _hand_to_pygls(self, method: str, message: JsonObject, request: _InFlight) -> None:
-        protocol, own_id = self._server.protocol, next(self._ids)
-        if method in METHODS:
-            typed = JsonRPCRequestMessage(id=own_id, method=method, jsonrpc="2.0", params=message.get("params"))
-        elif protocol.get_message_type(method) is None:
-            raise UllageError(f"There is no method {method[:60]!r}.", code=errors.METHOD_NOT_FOUND)
-        else:
-            try:
-                typed = protocol.structure_message(
-                    message if request.client_id is _NO_ID else {**message, "id": own_id}
-                )
-            except Exception:
-                raise errors.InvalidParams(f"The parameters are not those that LSP defines for {method}.") from None
-        if isinstance(typed, JsonRPCRequestMessage) or hasattr(typed, "id"):
-            if method == types.INITIALIZE:
-                self._editor = Editor(self._server, self._workspace)
-            self._in_flight[own_id] = request
-        else:
-            self._answer(request, {"result": None})
-        protocol.handle_message(typed)
+    def _start(self, method: str, params: Any, request: _Request) -> None:
+        own_id = next(self._ids)
+        task = asyncio.create_task(outcome_of(METHODS[method], self._handlers[method], params, self.notify))
+        self._in_flight[own_id] = _InFlight(request, task.cancel)
+        task.add_done_callback(lambda _: self._finish(own_id, CANCELLED if task.cancelled() else task.result()))
 
-    def _cancel(self, own_id: int) -> None:
-        cancel = JsonRPCNotification(method=types.CANCEL_REQUEST, jsonrpc="2.0", params=types.CancelParams(own_id))
-        self._server.protocol.handle_message(cancel)
+    def _lsp_side(self) -> "Lsp":
+        if self._lsp is None:
+            # On first need: lsprotocol takes half of the server's start, and only editors use it.
+            from ullage_server.rpc.lsp import Lsp
+
+            self._lsp = Lsp(self._workspace, self._write, self._finish)
+        return self._lsp
+
+    def _hand_to_lsp(self, method: str, message: JsonObject, request: _Request) -> None:
+        lsp, own_id = self._lsp_side(), next(self._ids)
+        if not lsp.knows(method):
+            raise UllageError(f"There is no method {method[:60]!r}.", code=errors.METHOD_NOT_FOUND)
+        self._in_flight[own_id] = _InFlight(request, partial(lsp.cancel, own_id))
+        try:
+            lsp.handle(message, own_id)
+        except UllageError as error:
+            self._finish(own_id, {"error": error.to_wire()})
 
     def _pass_on_response(self, message: JsonObject) -> None:
         answer = self._asked.get(message["id"])
@@ -236,31 +240,16 @@ class Connection:
             else:
                 answer.set_exception(errors.from_wire(message["error"] if isinstance(message["error"], dict) else {}))
 
-    def _from_pygls(self, message: Any) -> None:
-        if hasattr(message, "method"):
-            self._write(self._server.plain(message))
-            return
-        request = self._in_flight.pop(message.id)
-        if error := getattr(message, "error", None):
-            self._answer(request, {"error": self._plain_error(error)})
-        else:
-            is_ours = hasattr(message.result, "to_wire")
-            self._answer(request, {"result": message.result if is_ours else self._server.plain(message.result)})
+    def _finish(self, own_id: int, outcome: JsonObject) -> None:
+        self._answer(self._in_flight.pop(own_id).request, outcome)
         self._after_reply()
-
-    def _plain_error(self, error: types.ResponseError) -> JsonObject:
-        if error.code == errors.CANCELLED and not error.data:
-            return {"code": error.code, "message": "The request was cancelled, and changed nothing."}
-        if isinstance(error.data, dict) and "traceback" in error.data:
-            return {"code": error.code, "message": "The request failed inside pygls."}
-        return {"code": error.code, "message": error.message, **({"data": error.data} if error.data else {})}
 
     def _after_reply(self) -> None:
         self._reply_sent.set()
         while self._shutdowns and not self._in_flight:
             self._answer(self._shutdowns.pop(), {"result": None})
 
-    def _answer(self, request: _InFlight, outcome: JsonObject) -> None:
+    def _answer(self, request: _Request, outcome: JsonObject) -> None:
         request.sink(None if request.client_id is _NO_ID else {"jsonrpc": "2.0", "id": request.client_id, **outcome})
 
     def _write(self, message: JsonObject | list[JsonObject] | None) -> None:

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from pydantic import ValidationError
-from pygls.exceptions import JsonRpcException
 
+from ullage_protocol import errors
 from ullage_protocol.base import JsonObject, Params, explain
 from ullage_protocol.errors import InvalidParams, UllageError
 from ullage_protocol.methods import Method
@@ -19,20 +19,21 @@ from ullage_server.runtime.work import reporter
 Handler = Callable[[Any], Awaitable[Any]]
 Notify = Callable[[str, JsonObject], None]
 
+CANCELLED: JsonObject = {
+    "error": {"code": errors.CANCELLED, "message": "The request was cancelled, and changed nothing."}
+}
 
-def as_feature(method: Method[..., Any], handler: Handler, notify: Notify) -> Handler:
-    async def feature(raw: Any) -> Any:
-        try:
-            params = _validated(method, raw)
-            with _progress(params.work_done_token, method.name, notify):
-                return await handler(params)
-        except UllageError as error:
-            failure = error
-        except Exception as error:
-            failure = internal_error(method.name, error)
-        raise JsonRpcException(failure.message, failure.code, failure.data or None)
 
-    return feature
+async def outcome_of(method: Method[..., Any], handler: Handler, raw: Any, notify: Notify) -> JsonObject:
+    """The `result` or `error` member of the reply."""
+    try:
+        params = _validated(method, raw)
+        with _progress(params.work_done_token, method.name, notify):
+            return {"result": await handler(params)}
+    except UllageError as error:
+        return {"error": error.to_wire()}
+    except Exception as error:
+        return {"error": internal_error(method.name, error).to_wire()}
 
 
 def _validated(method: Method[..., Any], raw: Any) -> Params:

@@ -2,20 +2,16 @@
 
 import logging
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
-from pygls.protocol import LanguageServerProtocol, default_converter
+from pygls.protocol import LanguageServerProtocol
 
 from ullage_protocol import VERSION
 
 # pygls logs whole message bodies, and so users' text.
 logging.getLogger("pygls").setLevel(logging.CRITICAL + 1)
-
-# Building one takes 5 ms, which every one-shot command would pay.
-_shared_converter = cache(default_converter)
 
 
 class _Protocol(LanguageServerProtocol):
@@ -29,13 +25,7 @@ class _Protocol(LanguageServerProtocol):
 class Server(LanguageServer):
     def __init__(self, send: Callable[[Any], None]) -> None:
         # Whole texts, because pygls finds lines for a partial change at characters where editors do not.
-        super().__init__(
-            "ullage",
-            VERSION,
-            types.TextDocumentSyncKind.Full,
-            protocol_cls=_Protocol,
-            converter_factory=_shared_converter,
-        )
+        super().__init__("ullage", VERSION, types.TextDocumentSyncKind.Full, protocol_cls=_Protocol)
         assert isinstance(self.protocol, _Protocol)
         self.protocol.send = send
 

@@ -1,7 +1,5 @@
 """Counting, the snapshot and the report."""
 
-from weakref import WeakKeyDictionary
-
 from ullage_protocol.base import JsonObject
 from ullage_protocol.context import Count, CountParams, Snapshot
 from ullage_protocol.prompt import PromptOptions
@@ -9,8 +7,6 @@ from ullage_protocol.report import Report, ReportParams
 from ullage_protocol.settings import SourceParams
 from ullage_server.engine.counting.choice import choose_tariff
 from ullage_server.engine.report import build_report
-from ullage_server.engine.session.state import Session
-from ullage_server.runtime.ports import Preferences
 from ullage_server.runtime.workspace import Opened, Workspace
 
 
@@ -36,26 +32,12 @@ async def count(workspace: Workspace, params: CountParams) -> Count:
     return await (workspace.with_source(params, of_source) if params.text is None else workspace.run(of_text))
 
 
-# Each session's last snapshot, and what it depended on. Status lines ask far more often than anything changes.
-_remembered: WeakKeyDictionary[Session, tuple[int, JsonObject, Preferences, Snapshot]] = WeakKeyDictionary()
-
-
 async def snapshot(workspace: Workspace, params: SourceParams) -> Snapshot:
-    chosen, session_id = params.chosen(), params.session_id
-    session = workspace.sessions.if_current(session_id) if session_id and workspace.turns.is_free(session_id) else None
-    if (
-        session
-        and (last := _remembered.get(session))
-        and last[:2] == (session.sequence, chosen)
-        and last[2] is workspace.preferences()
-    ):
-        return last[3]
+    if known := workspace.at_hand(params):
+        return known[1].snapshot
 
     def take(opened: Opened) -> Snapshot:
-        preferences, taken = workspace.preferences(), opened.reading.snapshot()
-        if opened.session:
-            _remembered[opened.session] = opened.session.sequence, chosen, preferences, taken
-        return taken
+        return workspace.snapshot_of(opened.session, params.chosen()) if opened.session else opened.reading.snapshot()
 
     return await workspace.with_source(params, take)
 

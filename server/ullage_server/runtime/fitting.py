@@ -41,6 +41,8 @@ from ullage_server.runtime.work import checkpoint
 from ullage_server.runtime.workspace import Opened, Workspace
 
 _LOW_WATER_PERCENT = 70
+# Linting more than this at once could hold up other requests.
+_MOST_TOKENS_TO_LINT_ON_THE_LOOP = 20_000
 
 # Makes a plan, and gives the budget that it aimed at.
 Planner = Callable[[Job, Reading, Session | None], tuple[Plan, int]]
@@ -84,6 +86,8 @@ async def lint(workspace: Workspace, params: LintParams) -> Linted:
 async def fit(workspace: Workspace, params: FitParams) -> Fitted:
     if params.summarizer is not None:
         find_model(workspace, params.summarizer)  # a wrong name shows now, not hours later
+    if fitted := _if_known_to_fit(workspace, params):
+        return fitted
 
     def planner(job: Job, reading: Reading, session: Session | None) -> tuple[Plan, int]:
         goal = fitting.Goal(_budget(params.budget, reading, "budget"), summarizer=params.summarizer)
@@ -229,6 +233,20 @@ class _Shrinking:
             headers=needed_headers(draft.frame),
             notes=[*(problem.message for problem in plan.job.conversation.problems), *self.notes],
         )
+
+
+def _if_known_to_fit(workspace: Workspace, params: FitParams) -> Fitted | None:
+    """The usual turn again, straight after its append: nothing is left to count or to store."""
+    if not params.if_changed or (known := workspace.at_hand(params)) is None:
+        return None
+    session, reading = known[0], known[1].reading
+    added = session.linted.added(session.conversation)
+    if added is None or sum(map(reading.gauge.tokens, added)) > _MOST_TOKENS_TO_LINT_ON_THE_LOOP:
+        return None
+    if delivery.delivery(session, reading) or (result := _if_it_plainly_fits(session, reading, params)) is None:
+        return None
+    result.revision = session.revision
+    return result
 
 
 def _if_it_plainly_fits(session: Session, reading: Reading, params: FitParams) -> Fitted | None:

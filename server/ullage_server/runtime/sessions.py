@@ -47,9 +47,10 @@ from ullage_server.runtime.workspace import Workspace
 async def create(workspace: Workspace, params: CreateParams, more: Sequence[JsonObject] = ()) -> Summary:
     def work() -> Summary:
         records, own_id = _forked(workspace, params) if params.fork_of else _imported(workspace, params)
-        has_changed = False
-        for position, record in enumerate(records):
-            records[position] = _screened_record(workspace, params.to_wire(), record, follows_a_change=has_changed)
+        has_changed, guarding = False, params.to_wire()
+        is_guarded = (params.guard_appends or workspace.preferences().guard_appends) != "off"
+        for position, record in enumerate(records if is_guarded else ()):
+            records[position] = _screened_record(workspace, guarding, record, follows_a_change=has_changed)
             has_changed = has_changed or records[position] != record
         session = fold(Session(params.session_id or own_id or secrets.token_hex(8)), records)
         for event in chain(_opening_events(workspace, session, params), more):
@@ -147,7 +148,7 @@ async def append(workspace: Workspace, params: AppendParams) -> Appended:
 
         session = workspace.sessions.commit(params.session_id, plan)
         revision = events.earlier_revision(session, params, messages) or session.revision
-        return Appended(revision=revision, snapshot=workspace.measure_session(session).snapshot(), warnings=warnings)
+        return Appended(revision=revision, snapshot=workspace.snapshot_of(session, {}), warnings=warnings)
 
     return await workspace.run(work, params.session_id)
 

@@ -45,14 +45,15 @@ async def in_thread(work: Callable[[], T]) -> T:
         checkpoint()
         return work()
 
-    thread = asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, run)
-    while not thread.done():
+    loop, finished = asyncio.get_running_loop(), asyncio.Event()
+    thread = _threads.submit(copy_context().run, run)
+    thread.add_done_callback(lambda _: loop.call_soon_threadsafe(finished.set))
+    while not finished.is_set():
         try:
-            await asyncio.wait([thread])
+            await finished.wait()
         except asyncio.CancelledError:
             job.cancelled = True
     if job.cancelled and not job.committed:
-        thread.exception()  # marks it as seen
         raise asyncio.CancelledError
     return thread.result()
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from ullage_protocol.base import JsonObject
+from ullage_protocol.context import Snapshot
 from ullage_protocol.errors import InvalidParams, Unreadable
 from ullage_protocol.sessions import Summary
 from ullage_protocol.settings import Settings, SourceParams
@@ -28,6 +30,17 @@ class Opened:
     session: Session | None = None
 
 
+@dataclass(frozen=True)
+class Measured:
+    """A session's latest snapshot, and what it depended on."""
+
+    snapshot: Snapshot
+    reading: Reading
+    sequence: int
+    overrides: JsonObject
+    preferences: Preferences
+
+
 class Workspace:
     def __init__(
         self,
@@ -42,6 +55,7 @@ class Workspace:
         self.preferences = preferences
         self.sessions = HotSessions(store, preferences)
         self.turns = Turns()
+        self._measured: WeakKeyDictionary[Session, Measured] = WeakKeyDictionary()
 
     async def run(self, work: Callable[[], T], *sessions: str | None, path: str | None = None) -> T:
         """Runs `work` on a thread, once the earlier requests about these sessions and this file are done."""
@@ -87,3 +101,19 @@ class Workspace:
 
     def measure_session(self, session: Session, overrides: Mapping[str, Any] | None = None) -> Reading:
         return with_upcoming_note(session, self.measure(session.meter, session.settings, overrides or {}))
+
+    def snapshot_of(self, session: Session, overrides: JsonObject) -> Snapshot:
+        preferences, reading = self.preferences(), self.measure_session(session, overrides)
+        measured = self._measured[session] = Measured(
+            reading.snapshot(), reading, session.sequence, overrides, preferences
+        )
+        return measured.snapshot
+
+    def at_hand(self, params: SourceParams) -> tuple[Session, Measured] | None:
+        """The latest snapshot, if it still holds. Never waits, so a request that it answers needs no thread."""
+        is_free = params.session_id is not None and self.turns.is_free(params.session_id)
+        session = self.sessions.if_current(params.session_id or "") if is_free else None
+        if session is None or (last := self._measured.get(session)) is None:
+            return None
+        holds = last.sequence == session.sequence and last.overrides == params.chosen()
+        return (session, last) if holds and last.preferences is self.preferences() else None
