@@ -449,3 +449,25 @@ def test_the_usual_turn_notices_whatever_needs_an_edit(server, start_server):
     assert changes_after_a_turn(meanwhile=another_daemon_appends)
     server.call("inject/add", sessionId="s", rule={"trigger": "everyNTurns", "value": 1, "content": "Be careful."})
     assert changes_after_a_turn()
+
+
+def test_a_digest_of_everything_keeps_a_task_that_came_second(server):
+    task = " ".join(f"Step {number} is to move module_{number}." for number in range(30))
+    request = [user("Hi"), assistant("Hello."), user(task), *steps(30), user("Go on."), *steps(3, 1)]
+    first = server.call("context/digest", request=request, budget=4000)["text"]
+    second = server.call("context/digest", request=[user(first), user("More."), *steps(30, 2)], budget=4000)["text"]
+    assert (first.count(task), second.count(task)) == (1, 1)
+
+
+def test_what_a_user_kept_from_the_model_is_not_digested_or_recalled(server):
+    def run(name, **more):
+        return {"role": "bashExecution", "command": f"cat {name}/a.txt", "output": f"{name}_value", **more}
+
+    request = [user("Hi"), run("private", excludeFromContext=True), run("public"), user("Go.")]
+    server.call("session/create", sessionId="s", request=request, format="pi")
+    for answer in (
+        server.call("context/digest", sessionId="s"),
+        server.call("context/recall", sessionId="s", query="value"),
+        server.call("context/recall", sessionId="s", handle="m0-m9"),
+    ):
+        assert ("public_value" in str(answer), "private" in str(answer)) == (True, False)

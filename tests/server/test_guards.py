@@ -3,6 +3,7 @@ import collections
 import hashlib
 import json
 import random
+import re
 import string
 import sysconfig
 import uuid
@@ -335,3 +336,20 @@ def test_no_corner_of_a_message_escapes_a_guarded_session(server):
     assert server.error("session/update", sessionId="s", system=api_key()).kind == "tripwire"
     for start_from in ({"system": api_key()}, {"forkOf": "open"}):
         assert server.error("session/create", guardAppends="reject", **start_from).kind == "tripwire"
+
+
+def test_colour_codes_hide_no_secret(server):
+    key = "ghp_" + api_key()[20:56]
+    for shown in f"\x1b[31m{key}\x1b[0m", f"\x1b[01;31m\x1b[K{key[:4]}\x1b[m\x1b[K{key[4:]}":
+        for text in f"\x1b[1ma\x1b[0m: {shown} b", json.dumps({"stdout": f"a: {shown} b"}):
+            redacted = server.call("guard/check", text=text, guards=["secrets"], redact=True)["redactedText"]
+            assert re.fullmatch(r".*a.*: .*\[REDACTED:secrets:\w+].* b.*", redacted)
+            assert "ghp_" not in redacted and key[-9:] not in redacted
+
+
+def test_an_encoded_image_is_never_redacted(server, home):
+    (home / "config.toml").write_text("[guards.short]\npatterns = ['Qx7']")
+    encoded = base64.b64encode(b"\x89PNG\r\n\x1a\n" + random.Random(1).randbytes(1_500_000)).decode()
+    assert "Qx7" in encoded
+    text = json.dumps({"file": {"base64": encoded}, "note": "Qx7"})
+    assert [each["start"] for each in server.call("guard/check", text=text)["findings"]] == [text.rindex("Qx7")]

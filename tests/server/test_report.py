@@ -79,7 +79,8 @@ def test_one_bad_provider_section_spoils_nothing(server):
         "context/report", sessionId="s", providerSections=[section("bad", {"x": []}), section("git", {"n": "2"})]
     )
     assert report["providerSections"] == [section("git", {"n": "2"})]
-    assert len(report["problems"]) == 1
+    (problem,) = report["problems"]
+    assert problem["message"] == "Provider section 'bad' was left out: data.x must be a string or a number."
 
 
 def test_where_the_window_went(server, tmp_path):

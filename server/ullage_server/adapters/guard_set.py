@@ -13,7 +13,7 @@ from ullage_server.adapters.kingfisher import Kingfisher
 from ullage_server.adapters.patterns import Patterns
 from ullage_server.adapters.plugins import Plugin
 from ullage_server.engine.guards import credentials, hidden_text, injection
-from ullage_server.engine.guards.spans import Scan, Span, seeing_through_escapes
+from ullage_server.engine.guards.spans import Scan, Span, seeing_through_colour, seeing_through_escapes
 from ullage_server.runtime.ports import Action, Guard
 
 _DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
@@ -73,17 +73,21 @@ def _built_in(name: str, config: GuardConfig, kingfisher: Kingfisher) -> list[Sc
     match name:
         case "secrets":
             return [
-                seeing_through_escapes(lambda text: (*kingfisher.scan(text), *credentials.scan(text))),
+                _as_read(lambda text: (*kingfisher.scan(text), *credentials.scan(text))),
                 # In a Windows path, `\token` holds no tab.
                 lambda text: credentials.named_values(text) if "\\token" in text else (),
             ]
         case "personalData":
-            return [seeing_through_escapes(partial(personal_data.scan, regions=config.regions))]
+            return [_as_read(partial(personal_data.scan, regions=config.regions))]
         case "hiddenText":
             return [hidden_text.scan]
         case "promptInjection":
-            return [seeing_through_escapes(Patterns(injection.PATTERNS).scan)]
+            return [_as_read(Patterns(injection.PATTERNS).scan)]
     return []
+
+
+def _as_read(scan: Scan) -> Scan:
+    return seeing_through_escapes(seeing_through_colour(scan))
 
 
 def _numbered(prefix: str, patterns: list[str]) -> dict[str, str]:

@@ -44,11 +44,12 @@ def recall(archive: Archive, params: RecallParams) -> RecallPage:
     position, offset = int(place[1]), int(place[2])
     in_context = archive.in_context
     by_search = params.handle is None
-    found = (
+    matches = (
         _search(archive.originals, params.query or "", in_context)
         if by_search
         else _named(archive, params.handle or "")
     )
+    found = (each for each in matches if not each[0].view.is_withheld)
     items: list[Recalled] = []
     room = params.max_characters
     for number, (entry, handle, text, start) in enumerate(islice(found, position, None), position):

@@ -62,6 +62,11 @@ class View:
         return "\n".join(part.text for part in self.parts if part.kind == "text" and part.text)
 
     @property
+    def is_withheld(self) -> bool:
+        """The user has kept it from the model, as with pi's `!!`. A reply that failed is unsent, but no secret."""
+        return not self.sent and self.role != "assistant"
+
+    @property
     def supersedes_history(self) -> bool:
         """Anthropic reads nothing that comes before its own summary. One with no content is a failed attempt."""
         return self.role == "assistant" and any(part.is_provider_summary and part.text for part in self.parts)

@@ -11,7 +11,7 @@ from ullage_protocol.errors import NotFound, Tripwire
 from ullage_protocol.guards import Direction, Finding, GuardParams, GuardResult, MessageFinding
 from ullage_server.engine.guards.directions import Flow, flow_at, step
 from ullage_server.engine.guards.redaction import PLACEHOLDER, redact
-from ullage_server.engine.guards.spans import JSON_ESCAPE, Span, Unescaped, without_overlaps
+from ullage_server.engine.guards.spans import JSON_ESCAPE, Span, Unescaped, outside_media, without_overlaps
 from ullage_server.engine.guards.verdict import reason_for, verdict_of
 from ullage_server.engine.json_places import JsonPlaces, Path, path_text
 from ullage_server.engine.loose_json import compact
@@ -85,7 +85,7 @@ def _scan(guard: Guard, text: str) -> list[Span]:
             for span in spans
             if masked[span.start : span.end].strip("\0") or text[span.start : span.end].startswith("\0")
         ]
-    return without_overlaps(spans)
+    return without_overlaps(outside_media(text, spans)) if spans else []
 
 
 def _direction_at(places: JsonPlaces, start: int, end: int, otherwise: Direction) -> Direction | None:

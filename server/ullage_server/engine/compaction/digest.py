@@ -51,6 +51,7 @@ def write_digest(
     """
     kept = [slot.entry for slot in draft.live()]
     history = (past or [slot.before for slot in draft.slots if slot.before and slot not in earlier])[-_HISTORY:]
+    history = [entry for entry in history if not entry.view.is_withheld]
     still_whole = set(kept)
     removed = [entry for entry in history if entry not in still_whole]
     carried = _parse(slot.entry.view.text for slot in earlier)
@@ -58,7 +59,9 @@ def write_digest(
     span = span_of(entry for entry in past if entry not in still_whole)
     opening = _OPENING + (f" Recall gives back the originals, by search or by handle ({span})." if span else "")
     scores = terms.rank(history, [term for heading in _ON_ONE_LINE for term in carried.get(heading, [])])
-    facts = _facts(removed)
+    # With no message left to say them, the user's words need more than a line each.
+    limits = _LINE_CHARACTERS | ({_REQUESTS: max(_LINE_CHARACTERS[_REQUESTS], int(room / 2))} if stated else {})
+    facts = _facts(removed, limits, {text for texts in (stated or {}).values() for text in texts})
     for heading, texts in (stated or {}).items():
         if texts:
             # Its head and tail, at a cautious number of characters a token.
@@ -79,20 +82,24 @@ def write_digest(
     tariff = draft.scale.tariff
     allowance /= tariff.ratio * (1 + tariff.margin)
     while allowance > 0:
-        text = _render(opening, _choose(draft, facts, scores, shown, allowance))
+        text = _render(opening, _choose(draft, facts, scores, shown, allowance, is_alone=bool(stated)))
         if (excess := weigh(text) - room) <= 0:
             return text
         allowance -= excess + 2
     return None
 
 
-def _choose(draft: Draft, facts: Sections, scores: dict[str, float], shown: str, allowance: float) -> Sections:
+def _choose(
+    draft: Draft, facts: Sections, scores: dict[str, float], shown: str, allowance: float, *, is_alone: bool
+) -> Sections:
     count = draft.scale.tariff.text
     chosen: Sections = {}
     left = allowance
     for heading, share in _SHARES.items():
         # A small digest still has room for one line of each kind.
         quota = min(left, max(share * allowance, min(40, allowance / 5)))
+        if is_alone and heading == _REQUESTS:
+            quota = max(quota, left / 2)
         for line in facts[heading][: _MOST_LINES.get(heading)]:
             cost = count(line) + 1 + (0 if heading in chosen else 4)
             while cost > quota > 20 and heading not in chosen and heading not in _ON_ONE_LINE:
@@ -114,18 +121,18 @@ def _choose(draft: Draft, facts: Sections, scores: dict[str, float], shown: str,
     return chosen
 
 
-def _facts(removed: Sequence[Entry]) -> Sections:
+def _facts(removed: Sequence[Entry], limits: dict[str, int], stated: set[str]) -> Sections:
     """Newest first."""
     facts: Sections = {}
     for entry in reversed(removed):
-        for heading, text in reversed(list(_facts_in(entry))):
-            limit = _LINE_CHARACTERS.get(heading, 300)
-            if line := " ".join(_UNPRINTABLE.sub(" ", text[: 3 * limit]).split()):
+        for heading, text in reversed(list(_facts_in(entry, limits[_REQUESTS]))):
+            limit = limits.get(heading, 300)
+            if text not in stated and (line := " ".join(_UNPRINTABLE.sub(" ", text[: 3 * limit]).split())):
                 facts.setdefault(heading, []).append(line if len(line) <= limit else line[: limit - 1] + "…")
     return facts
 
 
-def _facts_in(entry: Entry) -> Iterator[tuple[str, str]]:
+def _facts_in(entry: Entry, longest_request: int) -> Iterator[tuple[str, str]]:
     role = entry.view.role
     for part in entry.view.parts:
         if part.kind == "call":
@@ -137,7 +144,7 @@ def _facts_in(entry: Entry) -> Iterator[tuple[str, str]]:
             lines = part.text[-20_000:].splitlines()
             yield _ERRORS, next((line for line in lines if _ERROR_WORD.search(line)), part.text)
         elif part.kind == "text" and role == "user":
-            if len(part.text) > _LINE_CHARACTERS[_REQUESTS]:
+            if len(part.text) > longest_request:
                 sentences = _SENTENCE_END.split(part.text[:20_000])
                 yield from ((_REQUESTS, each) for each in sentences if _STATES_A_RULE.search(each))
             yield _REQUESTS, part.text

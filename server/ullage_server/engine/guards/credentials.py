@@ -24,7 +24,7 @@ _BY_SHAPE = {
     "aws-access-key-id": r"A(?<![A-Za-z0-9+/]A)(?:KIA|SIA|BIA|CCA)[A-Z0-9]{16}(?![A-Za-z0-9+/])",
     "google-oauth-client-secret": r"GOCSPX-[\w-]{24,40}",
     "google-oauth-token": r"ya29\.[\w.-]{30,2000}[\w-]",
-    "google-refresh-token": r"1//0[\w-]{40,200}",
+    "google-refresh-token": r"1(?<![A-Za-z0-9+/]1)//0[\w-]{40,200}",
     "webhook-signing-secret": r"whsec_[A-Za-z0-9+/=]{24,100}",
     "prefixed-api-key": r"sk-(?<![\w-]sk-)[\w-]{32,300}",
     "aws-secret-access-key": r"AKIA[A-Z0-9]{16}[:,; ]([A-Za-z0-9+/]{40})",

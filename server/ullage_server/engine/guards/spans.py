@@ -21,6 +21,9 @@ JSON_ESCAPE = re.compile(rf'\\({_PAIR}|u[0-9a-fA-F]{{4}}|["\\/bfnrt])')
 # Also JSON inside a JSON string, to three levels, and string literals in source code.
 ANY_ESCAPE = re.compile(r"""\\\\{0,6}+(u[0-9a-fA-F]{4}|["'/nrt])""")
 SURROGATE = re.compile("[\ud800-\udfff]")
+_COLOUR = re.compile(r"\x1b\[[\d;:]{0,60}[mK]")
+# The base64 of a PNG, JPEG, GIF, WebP or PDF file.
+_MEDIA = re.compile(r"(?:iVBORw0KGgo|/9j/|R0lGOD|UklGR|JVBERi0)(?:[A-Za-z0-9+/]|\\/){200,}+")
 _SINGLE = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
 
@@ -69,6 +72,28 @@ def seeing_through_escapes(scan: Scan) -> Scan:
         return map(view.in_original, scan(view.text))
 
     return through
+
+
+def seeing_through_colour(scan: Scan) -> Scan:
+    """A colour code ends in a letter, which would join the next word, and grep puts them inside words."""
+
+    def through(text: str) -> Iterator[Span]:
+        places, shifts = [0], [0]
+        for found in _COLOUR.finditer(text):
+            places.append(found.start() - shifts[-1])
+            shifts.append(shifts[-1] + len(found[0]))
+        for rule, start, end in scan(_COLOUR.sub("", text) if shifts[-1] else text):
+            yield Span(
+                rule, start + shifts[bisect_right(places, start) - 1], end + shifts[bisect_left(places, end) - 1]
+            )
+
+    return through
+
+
+def outside_media(text: str, spans: Iterable[Span]) -> list[Span]:
+    """Megabytes of base64 match rules by chance, and a redaction there would spoil the file."""
+    media = [(-1, -1), *(found.span() for found in _MEDIA.finditer(text))]
+    return [span for span in spans if span.end > media[bisect_left(media, (span.start,)) - 1][1]]
 
 
 def without_overlaps(spans: Iterable[Span]) -> list[Span]:

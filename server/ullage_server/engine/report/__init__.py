@@ -137,5 +137,9 @@ def _provider_sections(given: Sequence[JsonObject]) -> tuple[list[ProviderSectio
             section = ProviderSection.model_validate({**fields, "data": fields.get("data") or {}}, strict=True)
             sections[section.id] = section
         except ValidationError as error:
-            problems.append(Problem(message=f"Provider section {position} was left out: {explain(error)}."))
+            name = repr(fields["id"][:60]) if isinstance(fields.get("id"), str) else position
+            place = error.errors()[0]["loc"]
+            is_value = place[0] == "data" and len(place) > 1
+            cause = f"data.{str(place[1])[:60]} must be a string or a number" if is_value else explain(error)
+            problems.append(Problem(message=f"Provider section {name} was left out: {cause}."))
     return [section for section in sections.values() if section.data], problems
