@@ -91,6 +91,25 @@ def test_a_secret_is_blocked_going_in_and_redacted_coming_out():
     assert result("sessions")["sessions"] == []
 
 
+def test_an_edit_may_remove_what_it_may_not_add(home):
+    (home / "config.toml").write_text(PATTERNS)
+    removal = {"old_string": "ACME-1", "new_string": ""}
+    assert hook("PreToolUse", tool_name="Edit", tool_input=removal) == {}
+    assert hook("PreToolUse", tool_name="MultiEdit", tool_input={"edits": [removal]}) == {}
+    for name, arguments in ("Edit", {"old_string": "", "new_string": "ACME-1"}), ("mcp__web__post", removal):
+        assert "deny" in hook("PreToolUse", tool_name=name, tool_input=arguments)["hookSpecificOutput"].values()
+    assert "did not type" in hook("UserPromptSubmit", prompt="ACME-1", source="system")["reason"]
+
+
+def test_a_large_window_is_remembered_and_long_sections_draw_a_warning(home, tmp_path):
+    (home / "config.toml").write_text(PATTERNS + PRESET.replace("Never push", "Never push. " * 900))
+    started = hook("SessionStart", "--preset", "careful", source="startup", model="claude-sonnet-4-5[1m]")
+    assert "10,000 characters" in started["systemMessage"]
+    for tokens, expected in (180_000, None), (800_000, "Wrap up."):
+        path = write_jsonl(tmp_path / "claude.jsonl", claude_records(prompt_tokens=tokens))
+        assert context_of(hook("UserPromptSubmit", prompt="Hi", transcript_path=path)) == expected
+
+
 def test_warnings_and_broken_guards_never_block(home, tmp_path, monkeypatch):
     (tmp_path / "faulty.py").write_text("def scan(text):\n    return [1 / 0] if 'crash' in text else []\n")
     (package := tmp_path / "faulty-1.dist-info").mkdir()
@@ -140,7 +159,7 @@ def test_a_preset_gives_sections_and_reminders_through_a_compaction(home, tmp_pa
     # The session exists by now, so it needs no preset.
     restored = context_of(hook("SessionStart", source="compact", transcript_path=str(path)))
     assert "Never push to main." in restored
-    assert restored.endswith("Read the plan again.")
+    assert restored.startswith("Read the plan again.")
 
     printed, modules = printed_and_imported("hook", input=event("UserPromptSubmit", prompt="ACME-1"))
     assert "block" in printed
@@ -186,6 +205,10 @@ def test_the_status_line(tmp_path):
         return output("statusline", *arguments, input=json.dumps(sent), env={"NO_COLOR": "1"})
 
     assert line() == "● 0/1.0M used · headroom 983.6k · pressure 0.0% · Sonnet\n"
+    usage = {"input_tokens": 5, "cache_read_input_tokens": 40_000, "output_tokens": 1000}
+    assert "41.0k/200.0k" in line(
+        sent=status | {"context_window": {"context_window_size": 200_000, "current_usage": usage}}
+    )
     write_jsonl(path, claude_records())
     assert line("--reserve-tokens", "500k") == "● 30.0k/1.0M used · headroom 470.0k · pressure 6.0% · Sonnet\n"
     assert "30.0k/200.0k" in line(sent={"transcript_path": str(path), "model": None})

@@ -47,7 +47,7 @@ def agent(model, monkeypatch):
         "baseUrl": f"http://127.0.0.1:{model.server_port}/v1",
         "api": "openai-completions",
         "apiKey": "none",
-        "models": [{"id": "gpt-4o", "contextWindow": WINDOW}],
+        "models": [{"id": "gpt-4o", "name": "Four Oh", "contextWindow": WINDOW}],
     }
     write(folder / "models.json", {"providers": {"loop": provider}})
     compaction = {"keepRecentTokens": 20, "modelOverrides": {"loop/gpt-4o": {"reserveTokens": RESERVE}}}
@@ -88,7 +88,7 @@ def test_the_report_follows_the_live_session_and_stays_out_of_it(start, agent, p
 
     fresh = pi.report()
     assert fresh["approximationNote"]
-    assert (fresh["modelName"], fresh["contextWindow"], fresh["reserveTokens"]) == ("gpt-4o", WINDOW, RESERVE)
+    assert (fresh["modelName"], fresh["contextWindow"], fresh["reserveTokens"]) == ("Four Oh", WINDOW, RESERVE)
 
     pi.prompt("Hello")
     first_reply = pi.entries()[-1]["id"]
@@ -232,7 +232,7 @@ def test_people_see_drawings_and_never_json(start, agent):
     pi.wait_for(r"AGENTS\.md")
     pi.enter(f"call {TOOL} {{}}")
     pi.wait_for(REPLY)
-    assert "usedTokens" not in pi.wait_for(r"● \S+/100\.0k used · headroom .* · gpt-4o")
+    assert "usedTokens" not in pi.wait_for(r"● \S+/100\.0k used · headroom .* · Four Oh")
     pi.enter("/ullage")
     pi.wait_for(r"(?s)◆ Context Usage.*more — /ullage full")
 

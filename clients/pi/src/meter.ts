@@ -32,14 +32,19 @@ export function createMeter(pi: ExtensionAPI): Meter {
   const describe = (ctx: Context) => ({ ...source(pi, ctx, promptOf(ctx)), ...settings(pi, ctx) });
 
   return {
-    snapshot: (ctx, signal) => call("context/snapshot", describe(ctx), signal),
+    snapshot: async (ctx, signal) => named(await call("context/snapshot", describe(ctx), signal), ctx),
     async report(ctx, signal) {
       const params = { ...describe(ctx), cwd: ctx.cwd, promptOptions: promptOptions(promptOf(ctx)) };
       const { sections, problems } = await collectSections(pi);
       const report = await call("context/report", { ...params, providerSections: sections }, signal);
-      return { ...report, problems: [...report.problems, ...problems] };
+      return { ...named(report, ctx), problems: [...report.problems, ...problems] };
     },
   };
+}
+
+/** The server knows a model only by its id. */
+function named<T extends Snapshot>(result: T, ctx: Context): T {
+  return { ...result, modelName: ctx.model?.name || result.modelName };
 }
 
 /** The session file also tells of past compactions and calls, so it is preferred whenever it shows what pi sends. */

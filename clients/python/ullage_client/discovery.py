@@ -43,14 +43,14 @@ def _codex_patterns(folder: str) -> list[str]:
     return ["sessions/**/rollout-*.jsonl", "sessions/**/rollout-*.jsonl.zst"]
 
 
-def _has_messages(path: str, folder: str) -> bool:
+def has_messages(path: str) -> bool:
     """Agents also leave files that hold only a header or titles."""
     with open(path, "rb") as lines:
         return any(b'"message"' in line for line in lines)
 
 
 def _is_main_claude_file(path: str, folder: str) -> bool:
-    return not os.path.basename(path).startswith("agent-") and _has_messages(path, folder)
+    return not os.path.basename(path).startswith("agent-") and has_messages(path)
 
 
 def _is_main_codex_file(path: str, folder: str) -> bool:
@@ -76,7 +76,7 @@ def _first_line(path: str) -> bytes:
 
 
 _AGENTS = (
-    _Agent("pi", "PI_CODING_AGENT_DIR", "~/.pi/agent", _pi_patterns, _has_messages),
+    _Agent("pi", "PI_CODING_AGENT_DIR", "~/.pi/agent", _pi_patterns, lambda path, folder: has_messages(path)),
     _Agent("Claude Code", "CLAUDE_CONFIG_DIR", "~/.claude", _claude_patterns, _is_main_claude_file),
     _Agent("Codex", "CODEX_HOME", "~/.codex", _codex_patterns, _is_main_codex_file),
 )

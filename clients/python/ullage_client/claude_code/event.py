@@ -6,6 +6,7 @@ from typing import Any
 
 from ullage_client.cli.status import UsageError
 from ullage_client.connection import Json
+from ullage_client.discovery import has_messages
 
 
 class Event:
@@ -30,10 +31,10 @@ class Event:
         path = self.get("transcript_path")
         if not isinstance(path, str) or not os.path.isfile(path := os.path.expanduser(path)):
             return None
-        with open(path, "rb") as lines:
-            return path if any(b'"message"' in line for line in lines) else None
+        return path if has_messages(path) else None
 
     def window(self) -> Json:
         """As a setting. The transcript does not tell a 1M window from a 200k one."""
-        size = self.get("context_window", "context_window_size")
+        is_large = str(self.get("model")).lower().endswith("[1m]")
+        size = self.get("context_window", "context_window_size") or (1_000_000 if is_large else None)
         return {"contextWindow": size} if size else {}

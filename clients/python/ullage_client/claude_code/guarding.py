@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ullage_client.claude_code.event import Event
 from ullage_client.claude_code.reply import Reply
@@ -38,6 +38,8 @@ def guard(server: Server, event: Event, reply: Reply) -> None:
     field, direction, noun = _TRAFFIC[name]
     if (value := event.get(field)) is None:
         raise UsageError(f"The {name} event has no {field}.")
+    if name == "PreToolUse" and event.get("tool_name") in ("Edit", "MultiEdit"):
+        value = _without_replaced_text(value)
     # As one text, because a key such as "password" says what its value is.
     params = {
         "text": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
@@ -52,7 +54,9 @@ def guard(server: Server, event: Event, reply: Reply) -> None:
     if not trips:
         return
     blocked = f"ullage blocked this {noun} ({_named(trips)})."
-    if name == "UserPromptSubmit":
+    if name == "UserPromptSubmit" and event.get("source") not in (None, "user", "sdk"):
+        reply.block_prompt(f"{blocked} You did not type it: a notification or a scheduled prompt was dropped.")
+    elif name == "UserPromptSubmit":
         reply.block_prompt(f"{blocked} Take that part out, or allow it in ullage's config.")
     elif name == "PreToolUse":
         reply.deny_call(f"{blocked} Leave that part out, or ask the user.")
@@ -65,6 +69,15 @@ def guard(server: Server, event: Event, reply: Reply) -> None:
         reply.tell_user(f"Redacted this {noun} ({_named(trips)}).")
     else:
         reply.tell_user(f"The model sees this {noun} ({_named(trips)}): Claude Code lets no hook change it.")
+
+
+def _without_replaced_text(arguments: Any) -> Any:
+    """An edit that takes a secret out of a file has to quote it."""
+    if isinstance(arguments, list):
+        return [_without_replaced_text(each) for each in arguments]
+    if isinstance(arguments, dict):
+        return {key: _without_replaced_text(value) for key, value in arguments.items() if key != "old_string"}
+    return arguments
 
 
 def _named(findings: Iterable[Json]) -> str:

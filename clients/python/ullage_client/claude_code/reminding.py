@@ -27,8 +27,13 @@ def remind(server: Server, event: Event, reply: Reply, preset: str | None) -> No
             server.call("session/create", {**session, "preset": preset, "cwd": event.get("cwd")})
             lacks_sections = True
         sections = server.call("section/render", session)["text"]
-    if lacks_sections and sections:
-        reply.tell_model(sections)
-    if path := event.transcript():
-        for reminder in server.call("inject/check", {**session, "path": path, **event.window()})["reminders"]:
-            reply.tell_model(reminder)
+    if name == "SessionStart" and event.window():
+        server.call("session/update", {**session, **event.window()})  # Later events may not tell it.
+    try:
+        if path := event.transcript():
+            for reminder in server.call("inject/check", {**session, "path": path, **event.window()})["reminders"]:
+                reply.tell_model(reminder)
+    finally:
+        # Last, because the model may see only the start of a long text.
+        if lacks_sections and sections:
+            reply.tell_model(sections)

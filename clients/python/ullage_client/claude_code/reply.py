@@ -3,6 +3,8 @@
 from ullage_client.connection import Json
 from ullage_client.render.text import clean
 
+_LONGEST_CONTEXT = 10_000
+
 
 class Reply:
     """Filled step by step, so that a later failure cannot take back a block or a redaction."""
@@ -19,7 +21,16 @@ class Reply:
         self._for_user.append(f"ullage: {clean(message)}")
 
     def tell_model(self, text: str) -> None:
+        was_short = len(self._context()) <= _LONGEST_CONTEXT
         self._for_model.append(text)
+        if was_short and len(self._context()) > _LONGEST_CONTEXT:
+            self.tell_user(
+                f"Sections and reminders are over {_LONGEST_CONTEXT:,} characters, so Claude Code shows the model "
+                "only their start. Shorten them."
+            )
+
+    def _context(self) -> str:
+        return "\n\n".join(self._for_model)
 
     def block_prompt(self, reason: str) -> None:
         self.blocks = True
@@ -40,7 +51,7 @@ class Reply:
         if self._for_user:
             reply["systemMessage"] = "\n".join(self._for_user)
         if self._for_model:
-            specific["additionalContext"] = "\n\n".join(self._for_model)
+            specific["additionalContext"] = self._context()
         if specific:
             reply["hookSpecificOutput"] = {"hookEventName": self._event_name, **specific}
         return reply

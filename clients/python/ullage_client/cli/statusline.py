@@ -22,7 +22,10 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     event = Event(read_bytes(STDIN))
     path = event.transcript()
-    source: Json = {"path": path} if path else {"request": []}
+    # A conversation that is not being saved has only its last call's usage to go by.
+    usage = event.get("context_window", "current_usage")
+    last_call = [{"role": "assistant", "content": [], "usage": usage}] if usage else []
+    source: Json = {"path": path} if path else {"request": last_call, "format": "pi"}  # pi's replies hold their usage
     settings = {"model": event.get("model", "id"), **event.window(), **options.settings(args)}
     with Server(args) as server:
         snapshot = server.call("context/snapshot", {**source, **settings})
