@@ -110,8 +110,8 @@ def test_the_report_opens_in_one_split(nvim, project):
         return { preview = preview, full = full, windows = vim.fn.winnr("$"), styles = styles }
     """)
     assert "19.1k / 200.0k tokens" in seen["preview"]
-    assert "run with --full" in seen["preview"]
-    assert "run with --full" not in seen["full"]
+    assert ":Ullage report full" in seen["preview"]
+    assert ":Ullage report full" not in seen["full"]
     assert "\x1b" not in seen["full"]
     assert seen["styles"] == ["Title", len("Largest items"), "Comment"]
     assert seen["windows"] == 2

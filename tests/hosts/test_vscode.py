@@ -132,7 +132,7 @@ def test_the_gauge_the_report_and_the_editor_features(browser, code_server, tmp_
     browser("palette", "SKILL.md", "SKILL.md")
     browser("text", ".codelens-decoration", "tokens")
     browser("clickGauge")
-    assert "run with --full" in browser("report", "19.1k / 200.0k tokens")
+    assert "see Show Full Report" in browser("report", "19.1k / 200.0k tokens")
     assert browser("colourInReport", "●") != browser("colourInReport", "Largest items")
 
     # Both keep up with the transcript.
@@ -140,7 +140,7 @@ def test_the_gauge_the_report_and_the_editor_features(browser, code_server, tmp_
     assert "warning-kind" in browser("gauge", "ctx 76% · 43.6k left")["classes"]
     browser("report", "140.0k / 200.0k tokens")
     command("Show Full Report")
-    assert "run with --full" not in browser("report", "edit call")
+    assert "see Show Full Report" not in browser("report", "edit call")
 
     # A crash costs nothing but a moment.
     os.kill(int((tmp_path / "bin/server.pid").read_text()), signal.SIGKILL)

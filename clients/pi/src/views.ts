@@ -9,7 +9,7 @@ import { reason } from "./errors.ts";
 const LAYOUTS = {
   line: ["snapshot"],
   rows: ["snapshot", "--full"],
-  preview: ["report"],
+  preview: ["report", "--hint=see /ullage full"],
   full: ["report", "--full"],
 };
 type Layout = keyof typeof LAYOUTS;

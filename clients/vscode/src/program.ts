@@ -38,6 +38,6 @@ export async function newestTranscript(): Promise<Source | undefined> {
 }
 
 export function renderReport(report: Report, columns: number, full: boolean): Promise<string> {
-  const args = ["render", "report", "--colour", `--width=${columns}`, ...(full ? ["--full"] : [])];
+  const args = ["render", "report", "--colour", `--width=${columns}`, full ? "--full" : "--hint=see Show Full Report"];
   return run(args, { input: JSON.stringify(report) });
 }

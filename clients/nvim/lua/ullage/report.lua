@@ -41,7 +41,8 @@ end
 
 function M.open(full)
   local width = math.min(vim.o.columns, WIDEST)
-  local render = { "render", "report", "--colour", "--width=" .. width, full and "--full" or nil }
+  local detail = full and "--full" or "--hint=see :Ullage report full"
+  local render = { "render", "report", "--colour", "--width=" .. width, detail }
   follower.find_source(function(source)
     -- Not over LSP: Neovim 0.11 drops the nulls from a reply. With no source, the program says where it looked.
     local fetch = { "report", "--json" }

@@ -8,19 +8,21 @@ from ullage_client.render.text import cut, relative_path
 
 T = TypeVar("T")
 Row = Mapping[str, Any]
+FULL_HINT = "run with --full"
 
 
 class Page(NamedTuple):
     report: Mapping[str, Any]
     width: int
     full: bool
+    hint: str = FULL_HINT  # how to see the rest
 
     def preview(self, items: Sequence[T], limit: int) -> tuple[Sequence[T], list[Line]]:
         """The items to show, and a line that stands for the rest."""
         if self.full or len(items) <= limit:
             return items, []
         more = f"  … and {len(items) - limit} more"
-        hint = " — run with --full"
+        hint = f" — {self.hint}"
         return items[:limit], [[(more + hint if len(more + hint) <= self.width else more, DIM)]]
 
     def excerpt(self, text: str, limit: int) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ullage_client.render import consumers, overview, prompt, remarks
 from ullage_client.render.layout import Line, paint
-from ullage_client.render.page import Page
+from ullage_client.render.page import FULL_HINT, Page
 from ullage_client.render.text import DEFAULT_WIDTH, clean_json
 
 _SECTIONS = (
@@ -33,10 +33,15 @@ _SECTIONS = (
 
 
 def render_report(
-    report: Mapping[str, Any], *, width: int = DEFAULT_WIDTH, full: bool = False, colour: bool = False
+    report: Mapping[str, Any],
+    *,
+    width: int = DEFAULT_WIDTH,
+    full: bool = False,
+    colour: bool = False,
+    hint: str = FULL_HINT,
 ) -> str:
     """The result of `context/report` as text, without a final newline."""
-    page = Page(clean_json(dict(report)), width, full)
+    page = Page(clean_json(dict(report)), width, full, hint)
     lines: list[Line] = []
     for section in _SECTIONS:
         if drawn := section(page):
