@@ -16,7 +16,8 @@ from tests.hosts.editor_support import (
     start_transcript,
     write_request_with_markup,
 )
-from tests.support import ROOT, TIMEOUT, Server, program, user
+from tests.server.transcripts import PI_HEADER, pi_call, pi_chain, pi_reply, pi_user
+from tests.support import ROOT, TIMEOUT, Server, program, user, write_jsonl
 
 PRELUDE = Path(__file__).with_name("nvim_prelude.lua")
 
@@ -194,3 +195,29 @@ def test_the_example_in_the_manual(nvim, project):
     (example,) = re.findall(r"```lua\n(.*?)```", (ROOT / "docs/neovim.md").read_text(), re.S)
     drawn = nvim(f"{example}\nreturn vim.api.nvim_eval_statusline(vim.o.statusline, {{}}).str")
     assert ("[No Name]" in drawn, drawn.endswith("0:0")) == (True, True), drawn
+
+
+def test_actions_change_the_buffer_and_a_second_repair_replaces_the_first(nvim, project):
+    (project / "AGENTS.md").write_text(HIDDEN_TEXT_ON_LINE_3)
+    chain = pi_chain(pi_user("a"), pi_reply([pi_call("c", "read")], 900, 40), pi_user("b"))
+    write_jsonl(project / "log.jsonl", [PI_HEADER, *chain])
+    (project / "log.repair.json").write_text("from\nearlier\n")
+    seen = nvim("""
+        local function act(file, title, target, expected)
+          vim.cmd.edit({ file, mods = { hide = true } })
+          await(function() return vim.inspect(vim.diagnostic.get(0)) end, "ullage")
+          vim.lsp.buf.code_action({ apply = true, filter = function(action) return action.title:find(title) end })
+          return await(function()
+            return table.concat(vim.fn.getbufline(vim.fn.bufnr(target), 1, "$"), "\\n")
+          end, expected)
+        end
+        local redacted = act("AGENTS.md", "Redact", "AGENTS.md", "REDACTED")
+        return { redacted, act("log.jsonl", "Repair", "log.repair.json", "model") }
+    """)
+    assert re.fullmatch(r"# Rules\n\nBe kind.\[REDACTED:hiddenText:\w+]", seen[0])
+    assert [message["role"] for message in json.loads(seen[1])["messages"]] == [
+        "user",
+        "assistant",
+        "toolResult",
+        "user",
+    ]

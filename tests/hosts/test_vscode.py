@@ -19,7 +19,8 @@ from tests.hosts.editor_support import (
     start_transcript,
     write_request_with_markup,
 )
-from tests.support import ROOT, TIMEOUT, Server, program, require, user
+from tests.server.transcripts import PI_HEADER, pi_call, pi_chain, pi_reply, pi_user
+from tests.support import ROOT, TIMEOUT, Server, program, require, user, write_jsonl
 
 PACKAGE = ROOT / "clients/vscode/ullage.vsix"
 DRIVER = Path(__file__).with_name("vscode_driver.mjs")
@@ -111,6 +112,8 @@ def test_the_gauge_the_report_and_the_editor_features(browser, code_server, tmp_
     install_program(project)
     write_request_with_markup(project / "request.json")
     (project / "SKILL.md").write_text(HIDDEN_TEXT_ON_LINE_3)
+    chain = pi_chain(pi_user("a"), pi_reply([pi_call("c", "read")], 900, 40), pi_user("b"))
+    write_jsonl(project / "log.jsonl", [PI_HEADER, *chain])
     transcript = start_transcript(project, "first.jsonl")
     server = Server()
     server.call("session/create", sessionId="demo", request=[user("Hi")], model="gpt-4o", contextWindow=50_000)
@@ -176,3 +179,13 @@ def test_the_gauge_the_report_and_the_editor_features(browser, code_server, tmp_
     browser("report", "180.0k / 200.0k tokens")
     browser("text", ".markers-panel .monaco-list-row", "hidden")
     browser("text", ".codelens-decoration", "tokens")
+
+    # Actions change the buffer, or fill another.
+    browser("palette", "SKILL.md", "SKILL.md")
+    browser("quickFix", "Redact")
+    browser("text", ".view-line", "REDACTED:hiddenText")
+    browser("palette", "log.jsonl", "log.jsonl")
+    browser("text", ".markers-panel .monaco-list-row", "missing-result")
+    browser("quickFix", "Repair the request, as log.repair.json")
+    browser("palette", "log.repair.json", "log.repair.json")
+    browser("text", ".view-line", '"messages"')

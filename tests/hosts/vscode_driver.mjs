@@ -29,6 +29,11 @@ const actions = {
     await page.locator(".command-center-center").click();
     await pick(typed, label);
   },
+  async quickFix(title) {
+    await page.keyboard.press("Control+.");
+    await textOnceItHas(page.locator(".action-widget .monaco-list-row.focused"), title);
+    await page.keyboard.press("Enter");
+  },
   screenshot: (path) => page.screenshot({ path }).then(() => null),
 };
 

@@ -48,14 +48,17 @@ class Buffer:
         found = await self.client.text_document_hover_async(types.HoverParams(self.id, types.Position(line, character)))
         return found and found.contents.value
 
-    async def edit(self, title):
-        start = types.Position(0, 0)
-        params = types.CodeActionParams(self.id, types.Range(start, start), types.CodeActionContext([]))
-        (action,) = [a for a in await self.client.text_document_code_action_async(params) if a.title.startswith(title)]
+    async def actions(self, line=0, only=None):
+        start = types.Position(line, 0)
+        params = types.CodeActionParams(self.id, types.Range(start, start), types.CodeActionContext([], only))
+        return await self.client.text_document_code_action_async(params)
+
+    async def edit(self, title, line=0):
+        (action,) = [each for each in await self.actions(line) if each.title.startswith(title)]
         return action.edit or (await self.client.code_action_resolve_async(action)).edit
 
-    async def apply(self, title):
-        edit = await self.edit(title)
+    async def apply(self, title, line=0):
+        edit = await self.edit(title, line)
         (change,) = edit.changes[self.uri] if edit.changes else edit.document_changes[0].edits
         document = TextDocument(self.uri, self.text)
         document.apply_change(types.TextDocumentContentChangePartial(change.range, change.new_text))
@@ -82,6 +85,11 @@ async def test_a_saved_request(client, home):
     assert (await buffer.hover(secret.start.line)).startswith("user message: ")
     assert "call to read" in await buffer.hover(found["missing-result"].start.line)
     assert await buffer.hover(1) is None
+    assert (await buffer.hover(secret.start.line + 1)).startswith("user message: ")
+    assert (await buffer.hover(secret.start.line + 2)).startswith("assistant message: ")
+    assert (await buffer.hover(buffer.line_of('"tools"') + 2)).startswith("tool definitions: ")
+    assert (await buffer.hover(buffer.line_of('"system"'))).startswith("system prompt: ")
+    assert not await buffer.actions(only=["source.organizeImports"])
     assert list(await buffer.apply("Redact")) == ["missing-result"]
     assert await buffer.apply("Repair") == {}
     await buffer.apply("Fit the request into 3,000")
@@ -127,11 +135,41 @@ async def test_prompt_files_and_others(client):
     assert not client.diagnostics[buffer.uri]
     for name, text in [
         ("README.md", api_key()),
+        ("docs/agents.md", api_key()),
         ("package.json", json.dumps({"key": api_key()})),
         ("users.json", '[{"role": "user"}]'),
     ]:
         other = Buffer(client, name)
         assert (await other.set(text), list(other.lenses)) == ({}, [])
+
+
+async def test_what_is_redacted_is_the_users_choice_but_never_signed_thinking(client):
+    await client.initialize_session(types.InitializeParams(capabilities=client_capabilities("neovim")))
+    buffer = Buffer(client, "AGENTS.md")
+    await buffer.set(f"Keys\n{api_key(1)}\n{api_key(2)}\nx\u202ey")
+    titles = ["Redact all 2 findings of secrets", "Redact the finding of hiddenText"]
+    assert [action.title for action in await buffer.actions()] == titles
+    await buffer.apply("Redact this", line=2)
+    assert [each in buffer.text for each in (api_key(1), api_key(2), "\u202e")] == [True, False, True]
+
+    thinking = {"type": "thinking", "thinking": api_key(), "thinkingSignature": "c2lnbmVk"}
+    log = Buffer(client, "session.jsonl")
+    await log.set("\n".join(map(json.dumps, [PI_HEADER, *pi_chain(pi_user("a"), pi_reply([thinking], 900, 40))])))
+    assert "signed thinking" in client.diagnostics[log.uri][0].message
+    assert not [action for action in await log.actions(2) if "Redact" in action.title]
+
+
+async def test_headings_are_those_of_commonmark_and_a_mended_config_is_noticed(client, home):
+    (home / "config.toml").write_text("[guards")
+    await client.initialize_session(types.InitializeParams(capabilities=client_capabilities("neovim")))
+    buffer = Buffer(client, ".claude/commands/git/commit.md")
+    text = "\ufeff# One\n- ```sh\n  # comment\n  ```\n\n```code``` here\n\nTwo\n---\n"
+    assert list(await buffer.set(text)) == ["not-checked"]
+    (home / "config.toml").write_text("")
+    await asyncio.wait_for(client.wait_for_notification(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS), 60)
+    assert not client.diagnostics[buffer.uri]
+    await buffer.set(text)
+    assert [lens.range.start.line for lens in buffer.lenses] == [0, 0, 7]
 
 
 def test_a_subscription_pushes_changes(start_server, server, tmp_path):

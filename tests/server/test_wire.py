@@ -230,3 +230,9 @@ def test_pygls_is_loaded_only_for_editors(start_server):
     assert "lsprotocol" not in server.stderr()
     assert server.call("initialize", capabilities={})["capabilities"]["hoverProvider"]
     assert "lsprotocol" in server.stderr()
+
+
+def test_a_request_with_a_stray_member_is_answered(headed):
+    params = {"textDocument": {"uri": "file:///a.md"}, "position": {"line": 0, "character": 0}}
+    headed.send({"jsonrpc": "2.0", "id": 9, "method": "textDocument/hover", "params": params, "error": None})
+    assert headed.receive() == {"jsonrpc": "2.0", "id": 9, "result": None}

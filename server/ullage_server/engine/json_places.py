@@ -50,6 +50,12 @@ class JsonText:
                     path.append("" if first == "{" else 0)
         return found
 
+    def path_at(self, offset: int) -> Path:
+        """Blank space belongs to what follows it, and a closing bracket or a comma to what came before."""
+        found = _TOKEN.search(self.text, offset, self.end) if self.text[offset : offset + 1].isspace() else None
+        index = bisect_right(self.tokens, found.start() if found else offset, key=lambda token: token.start)
+        return self.tokens[index - 1].path if index else ()
+
     def tokens_in(self, start: int, end: int) -> Iterator[Token]:
         """The keys and scalars that the span touches."""
         tokens = self.tokens

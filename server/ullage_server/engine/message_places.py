@@ -36,6 +36,11 @@ class MessagePlaces:
         """Whether the file is one request, which an edited request can replace."""
         return self._request is not None and self._places.whole is not None and self._conversation.kind == "request"
 
+    @property
+    def start(self) -> int:
+        """Of what was counted."""
+        return self._record.start if self._record and self._request is not None and not self._places.whole else 0
+
     @cached_property
     def _request_path(self) -> Path:
         return (_path_to(self._request, self._record.value) if self._record else None) or ()
@@ -64,18 +69,24 @@ class MessagePlaces:
 
     def entry_at(self, offset: int) -> Entry | None:
         entries, record = self._conversation.entries, self._places.at(offset)
-        token = next(record.tokens_in(offset, record.end), None) if record else None
-        if record is None or token is None:
+        if record is None:
             return None
+        path = record.path_at(offset)
         if self._request is not None:
             listed, skipped = self._listed()
-            index = (
-                token.path[len(listed)] if token.path[:-1][: len(listed)] == listed and record is self._record else None
-            )
+            index = self._step_into(listed, offset)
             return entries[index - skipped] if isinstance(index, int) and 0 <= index - skipped < len(entries) else None
-        index = token.path[0] if token.path and self._places.whole else None
+        index = path[0] if path and self._places.whole else None
         line = index + 1 if isinstance(index, int) else self._places.line_of(offset) + 1
         return next((entry for entry in entries if line == entry.line or line in entry.more_lines), None)
+
+    def field_at(self, offset: int) -> str | int | None:
+        """The key of the request's own field."""
+        return self._step_into(self._request_path, offset) if self._request is not None else None
+
+    def _step_into(self, holder: Path, offset: int) -> str | int | None:
+        path = self._record.path_at(offset) if self._record and self._places.at(offset) is self._record else ()
+        return path[len(holder)] if len(path) > len(holder) and path[: len(holder)] == holder else None
 
     def is_signed(self, offset: int) -> bool:
         record = self._places.at(offset)

@@ -3,12 +3,17 @@
 import re
 from typing import NamedTuple
 
+from markdown_it import MarkdownIt
+
+_INSTRUCTIONS = r"(^|/)\.?(AGENTS|CLAUDE|GEMINI|SKILL|SYSTEM|APPEND_SYSTEM)(\.local|\.override)?\.md$"
 _PROMPT_FILE = re.compile(
-    r"(^|/)(\.?(agents|claude|gemini|skill|system|append_system|copilot-instructions)(\.local|\.override)?\.md|\.cursorrules)$"
-    r"|(^|[/._-])prompt\.(md|txt)$|\.(prompt|instructions\.md|mdc)$|(^|/)(prompts|\.claude/(agents|commands))/[^/]+\.(md|txt)$",
+    r"(^|/)(copilot-instructions\.md|\.cursorrules)$|(^|[/._-])prompt\.(md|txt)$"
+    r"|\.(prompt|(instructions|agent)\.md|mdc)$|(^|/)(prompts|\.claude/(agents|commands|rules))/.+\.(md|txt)$",
     re.IGNORECASE,
 )
-_LANDMARK = re.compile(r"^ {0,3}(?:(#{1,6})(?=\s)|(`{3,}|~{3,}))", re.MULTILINE)
+_IN_A_MANUAL = re.compile(r"(^|/)docs?/[^/]+$")
+_BLOCKS = MarkdownIt("commonmark").disable("inline")
+_LINE_END = re.compile(r"\r\n|\r|\n")
 _FRONT_MATTER = re.compile(r"\ufeff?---\r?\n.*?^---\s*$", re.MULTILINE | re.DOTALL)
 
 
@@ -18,21 +23,24 @@ class Heading(NamedTuple):
 
 
 def is_prompt_file(path: str) -> bool:
-    return bool(_PROMPT_FILE.search(path.replace("\\", "/")))
+    path = path.replace("\\", "/")
+    # Many file systems ignore case, but `docs/agents.md` is a page about agents.
+    case = re.NOFLAG if _IN_A_MANUAL.search(path) else re.IGNORECASE
+    return bool(re.search(_INSTRUCTIONS, path, case) or _PROMPT_FILE.search(path))
 
 
 def headings(text: str) -> list[Heading]:
     found: list[Heading] = []
-    still_open: list[tuple[int, int]] = []  # the level and position of each
-    fence = ""
+    still_open: list[tuple[str, int]] = []  # the tag and position of each
     front_matter = _FRONT_MATTER.match(text)
-    for landmark in _LANDMARK.finditer(text, front_matter.end() if front_matter else 0):
-        if landmark[2]:
-            fence = landmark[2] if not fence else "" if landmark[2].startswith(fence) else fence
-        elif not fence:
-            while still_open and still_open[-1][0] >= len(landmark[1]):
+    body = front_matter.end() if front_matter else int(text.startswith("\ufeff"))
+    line_starts = [body, *(end.end() for end in _LINE_END.finditer(text, body))]
+    for token in _BLOCKS.parse(text[body:]):
+        if token.type == "heading_open" and token.level == 0 and token.map:
+            start = line_starts[token.map[0]]
+            while still_open and still_open[-1][0] >= token.tag:
                 position = still_open.pop()[1]
-                found[position] = Heading(found[position].start, landmark.start())
-            still_open.append((len(landmark[1]), len(found)))
-            found.append(Heading(landmark.start(), len(text)))
+                found[position] = Heading(found[position].start, start)
+            still_open.append((token.tag, len(found)))
+            found.append(Heading(start, len(text)))
     return found

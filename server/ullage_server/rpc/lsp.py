@@ -14,6 +14,8 @@ from ullage_server.rpc.editor import Editor
 from ullage_server.rpc.language_server import Server
 from ullage_server.runtime.workspace import Workspace
 
+_MEMBERS = {"jsonrpc", "id", "method", "params"}
+
 
 class Lsp:
     def __init__(
@@ -34,8 +36,10 @@ class Lsp:
     def handle(self, message: JsonObject, own_id: int) -> None:
         """A notification is finished at once."""
         method, protocol = message["method"], self._server.protocol
+        # With a stray `error` or `result`, pygls would take it for a response and never answer.
+        known = {key: own_id if key == "id" else message[key] for key in message.keys() & _MEMBERS}
         try:
-            typed = protocol.structure_message({**message, "id": own_id} if "id" in message else message)
+            typed = protocol.structure_message(known)
         except Exception:
             raise InvalidParams(f"The parameters are not those that LSP defines for {method}.") from None
         if not hasattr(typed, "id"):

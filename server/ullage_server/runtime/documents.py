@@ -1,6 +1,7 @@
 """What an editor shows for a file. Offsets are in code points. Everything here blocks."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -19,7 +20,7 @@ from ullage_server.runtime.guards import Checker
 from ullage_server.runtime.workspace import Workspace
 
 _CONVERSATION_ENDINGS = (".json", ".jsonl", ".ndjson")
-_MESSAGE = re.compile(r'"role"\s*:\s*"(user|assistant)"\s*,\s*"content"')
+_ROLE = re.compile(r'"role"\s*:\s*"(user|assistant)"')
 _MOST_OF_ONE_RULE = 100
 _ADVICE = {
     "secrets": "This looks like a credential. Remove it, and replace it if it has been sent",
@@ -28,8 +29,13 @@ _ADVICE = {
     "promptInjection": "This tool result may be trying to instruct the model",
 }
 _PART_NAMES = {"call": "call to {}", "result": "tool result", "tools": "tool definitions", "opaque": "other"}
+_FRAME_FIELDS = {"system": "text", "instructions": "text", "systemPrompt": "text", "tools": "tools"}
 
-ActionName = Literal["repair", "fit", "redact"]
+
+class Action(NamedTuple):
+    name: Literal["repair", "fit", "redact"]
+    guard: str | None = None  # to redact all that it found
+    start: int | None = None  # or the one finding that starts here
 
 
 class Remark(NamedTuple):
@@ -60,25 +66,35 @@ class Analysis:
             code = f"{finding.guard}/{finding.rule}"
             counts[code] = counts.get(code, 0) + 1
             if counts[code] <= _MOST_OF_ONE_RULE:
-                found.append(
-                    Remark(
-                        finding.start,
-                        finding.end,
-                        finding.verdict == "tripwire",
-                        code,
-                        f"{_ADVICE.get(finding.guard, 'One of your guards matches this')} ({finding.rule}).",
-                    )
-                )
+                message = f"{_ADVICE.get(finding.guard, 'One of your guards matches this')} ({finding.rule})."
+                if self._is_signed(finding):
+                    message += " It is in signed thinking, which a provider refuses once it is edited."
+                found.append(Remark(finding.start, finding.end, finding.verdict == "tripwire", code, message))
         return found
+
+    def _is_signed(self, finding: Finding) -> bool:
+        return False
+
+    @cached_property
+    def _redactable(self) -> list[Finding]:
+        return [finding for finding in self.findings if not self._is_signed(finding)]
 
     def hover(self, offset: int) -> str | None:
         return None
 
-    def actions(self) -> dict[ActionName, str]:
-        return {"redact": f"Redact {len(self.findings):,} finding(s)"} if self.findings else {}
+    def actions(self, start: int, end: int, stem: str) -> dict[Action, str]:
+        """With their titles, for a selection. `stem` is the file's name without its ending."""
+        here = next((each for each in self._redactable if each.start <= end and start <= each.end), None)
+        counts = Counter(finding.guard for finding in self._redactable)
+        offered = {Action("redact", start=here.start): "Redact this finding"} if here and counts[here.guard] > 1 else {}
+        for guard, count in counts.items():
+            which = "the finding" if count == 1 else f"all {count:,} findings"
+            offered[Action("redact", guard)] = f"Redact {which} of {guard}"
+        return offered
 
-    def rewrite(self, action: ActionName) -> Rewrite | None:
-        return Rewrite(self.checker.redacted(self.text, self.findings)) if action == "redact" else None
+    def rewrite(self, action: Action) -> Rewrite | None:
+        chosen = [each for each in self._redactable if each.guard == action.guard or each.start == action.start]
+        return Rewrite(self.checker.redacted(self.text, chosen)) if chosen else None
 
 
 @dataclass(kw_only=True)
@@ -106,12 +122,27 @@ class ConversationAnalysis(Analysis):
             found.append(Remark(starts[(damage.line or 1) - 1], None, False, "damaged-line", damage.message))
         return found
 
+    def _is_signed(self, finding: Finding) -> bool:
+        return self.places.is_signed(finding.start)
+
+    def _share(self, tokens: int) -> str:
+        return f"{tokens / max(1, self.reading.used):.1%} of the context"
+
+    def _hover_on_frame(self, offset: int) -> str | None:
+        gauge, kind = self.reading.gauge, _FRAME_FIELDS.get(str(self.places.field_at(offset)))
+        sized = (
+            pair for entry in gauge.frame for pair in zip(entry.view.parts, gauge.part_tokens(entry), strict=False)
+        )
+        tokens = sum(size for part, size in sized if part.kind == kind)
+        name = _PART_NAMES.get(kind or "", "system prompt")
+        return f"{name}: {tokens:,} tokens (estimated), {self._share(tokens)}" if tokens else None
+
     def hover(self, offset: int) -> str | None:
         entry, gauge = self.places.entry_at(offset), self.reading.gauge
         if entry is None:
-            return None
+            return self._hover_on_frame(offset)
         tokens, is_measured = gauge.tokens(entry), gauge.ledger.is_settled(entry) and gauge.tariff.adapts
-        share = f"{tokens / max(1, self.reading.used):.1%} of the context"
+        share = self._share(tokens)
         lines = [
             f"{entry.view.role} message: {tokens:,} tokens ({'measured' if is_measured else 'estimated'}), {share}"
         ]
@@ -121,27 +152,31 @@ class ConversationAnalysis(Analysis):
             lines.append(f"  {_PART_NAMES.get(part.kind, part.kind).format(part.name[:60])}: {size:,}")
         return "\n".join(lines)
 
-    def actions(self) -> dict[ActionName, str]:
-        offered, limit, scale = super().actions(), self.reading.limit(), self._repaired.job.scale
-        where = "" if self.places.is_editable else ", in a new file"
+    def actions(self, start: int, end: int, stem: str) -> dict[Action, str]:
+        offered, limit, scale = super().actions(start, end, stem), self.reading.limit(), self._repaired.job.scale
+
+        def where(name: str) -> str:
+            return "" if self.places.is_editable else f", as {stem}.{name}.json"
+
         if self._repaired.draft.edits:
-            offered["repair"] = f"Repair the request{where}"
+            offered[Action("repair")] = f"Repair the request{where('repair')}"
         if limit is not None and scale.tokens_now + scale.margin_now > limit:
-            offered["fit"] = f"Fit the request into {limit:,} tokens{where}"
+            offered[Action("fit")] = f"Fit the request into {limit:,} tokens{where('fit')}"
         return offered
 
-    def rewrite(self, action: ActionName) -> Rewrite | None:
-        if action == "redact":
-            # Editing signed thinking would make the provider refuse a request.
-            kept = [
-                each for each in self.findings if not (self.places.is_editable and self.places.is_signed(each.start))
-            ]
-            return Rewrite(self.checker.redacted(self.text, kept))
+    def rewrite(self, action: Action) -> Rewrite | None:
+        if action.name == "redact":
+            return super().rewrite(action)
         try:
-            plan = self._repaired if action == "repair" else fit(self._repaired.job, Goal(self.reading.limit() or 0))
+            plan = (
+                self._repaired if action.name == "repair" else fit(self._repaired.job, Goal(self.reading.limit() or 0))
+            )
         except CannotFit:
             return None
-        return Rewrite(self.places.text_with(plan.draft.request()), is_new_file=not self.places.is_editable)
+        request, is_new_file = plan.draft.request(), not self.places.is_editable
+        if is_new_file and isinstance(request, dict) and self.reading.model:
+            request = {"model": self.reading.model, **request}  # or its gauge would have no window
+        return Rewrite(self.places.text_with(request), is_new_file)
 
 
 def is_of_interest(path: str) -> bool:
@@ -162,7 +197,7 @@ def analyse(workspace: Workspace, path: str, text: str) -> Analysis | None:
         conversation = workspace.transcripts.read_text(text)
     except (Unreadable, InvalidParams, TooLarge):
         # A request that is being typed is often not JSON for a moment. Its secrets are still there.
-        if not _MESSAGE.search(text):
+        if not (_ROLE.search(text) and '"content"' in text):
             return None
         checker = Checker(workspace.preferences())
         return Analysis(
@@ -172,9 +207,9 @@ def analyse(workspace: Workspace, path: str, text: str) -> Analysis | None:
         return None  # such as a list of accounts, each with a role
     checker, reading = Checker(workspace.preferences()), workspace.measure(Meter(conversation))
     findings = checker.findings(text, "input", is_document=True)
-    return ConversationAnalysis(
-        text, checker, findings, [(0, _gauge_line(reading))], reading=reading, places=MessagePlaces(text, conversation)
-    )
+    places = MessagePlaces(text, conversation)
+    lenses = [(places.start, _gauge_line(reading))]
+    return ConversationAnalysis(text, checker, findings, lenses, reading=reading, places=places)
 
 
 def _gauge_line(reading: Reading) -> str:

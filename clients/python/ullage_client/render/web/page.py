@@ -69,7 +69,8 @@ def _usage(report: Row) -> Element:
     parts = [(key, category.label, report["categories"][key]) for key, category in CATEGORIES.items()]
     if report["contextWindow"] is not None:
         parts.append(("headroom", "Headroom", report["headroomTokens"]))
-        parts.append(("reserve", "Compaction reserve", report["reserveTokens"]))
+        left = min(report["reserveTokens"], report["contextWindow"] - report["usedTokens"])
+        parts.append(("reserve", "Compaction reserve" + " left" * (left < report["reserveTokens"]), left))
     parts = [part for part in parts if part[2] > 0]
     whole = report["contextWindow"] or report["usedTokens"]
     bar = (tag("span", class_=key, style=f"flex-grow:{count:d}", title=label) for key, label, count in parts)
