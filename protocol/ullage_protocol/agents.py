@@ -105,6 +105,10 @@ class RunIdParams(Params):
     run_id: SessionId
 
 
+class ResumeParams(RunIdParams):
+    wait_only: bool = Field(default=False, description="Take nothing over, because its process or worker is alive.")
+
+
 class SignalParams(RunIdParams):
     call_id: str = Field(description="From `agent/waiting`, or `agent/status`.")
     approved: bool
@@ -127,7 +131,9 @@ class RunResult(Result):
 
 class Outcome(Result):
     result: RunResult | None
-    error: JsonObject | None = Field(description="As in a response. Its `data` has `usage`, `turns` and `runId`.")
+    error: JsonObject | None = Field(
+        description="As in a response. Once a run has begun, `data` has `usage`, `turns` and `runId`."
+    )
 
 
 class Outcomes(Result):
@@ -145,7 +151,7 @@ class ToolCall(Params):
 class RunStatus(Result):
     run_id: str
     status: Literal["running", "waiting", "cancelling", "finished", "failed"] = Field(
-        description="A run whose process died stays `running` until it is resumed."
+        description="A run whose process died keeps its status until it is resumed."
     )
     waiting_for: JsonObject | None = Field(description="The call that needs approval.")
 

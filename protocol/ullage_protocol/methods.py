@@ -296,7 +296,7 @@ AGENT_CANCEL = Method(
 )
 AGENT_RESUME = Method(
     "agent/resume",
-    agents.RunIdParams,
+    agents.ResumeParams,
     agents.RunResult,
     "Take over a durable run whose process has died, or get a finished run's outcome again.",
     (Conflict, *_RUN),

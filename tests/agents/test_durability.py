@@ -106,6 +106,7 @@ def test_a_long_run_continues_as_new_and_waits_for_approval_across_a_crash(confi
     second = start_server()
     assert second.call("agent/status", runId="r")["waitingFor"]["callId"] == call_id
     second.call("agent/signal", runId="r", callId=call_id, approved=True)
+    assert second.error("agent/signal", runId="r", callId=call_id, approved=False).kind == "conflict"
     assert (second.call("agent/resume", runId="r")["turns"], len(provider.requests)) == (57, 60)
     assert sqlite3.connect(home / "runs.sqlite").execute("SELECT count(*) FROM workflow_status").fetchone() == (2,)
     assert second.close() == 0

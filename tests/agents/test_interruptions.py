@@ -171,3 +171,69 @@ with Client(daemon=True) as client:
     finally:
         ullage("daemon", "stop")
     assert ([each.stdout for each in said], len(provider.requests)) == (["", "Lemons.\n"], 2), said
+
+
+@pytest.mark.parametrize("more", ["", DURABLE])
+def test_a_cancel_that_comes_as_a_run_starts_is_never_lost(configure, provider, start_server, more):
+    configure(more=more)
+    provider.default, server = "slow", start_server()
+    register(server, guardrails=False)
+    server.begin("agent/run", name="a", message="Go.", runId="r")
+    server.begin("agent/cancel", runId="r")
+    replies = sorted((server.receive(), server.receive()), key=lambda reply: reply["id"])
+    assert (replies[0]["error"]["code"], "result" in replies[1]) == (-32800, True)
+    for number in range(12):
+        request_id = server.begin("agent/run", name="a", message="Go.", runId=f"r{number}")
+        time.sleep(number * 0.002)
+        error = cancel(server, request_id)["error"]
+        stored = [each["sessionId"] for each in server.call("session/list")["sessions"]]
+        assert (error["code"], "changed nothing" in error["message"]) == (-32800, f"r{number}" not in stored)
+
+
+@pytest.mark.parametrize("more", ["", DURABLE])
+@pytest.mark.parametrize(("method", "params"), [("shutdown", {}), ("session/delete", {"sessionId": "r"})])
+def test_a_waiting_run_outlasts_neither_its_session_nor_a_shutdown(
+    configure, provider, start_server, more, method, params
+):
+    configure(more=COMMANDS + more)
+    provider.default, server = [{}], start_server()
+    register(server, tools=["read"], approve=["read"])
+    server.begin("agent/run", name="a", message="Go.", runId="r")
+    assert server.next_message()["method"] == "agent/waiting"
+    server.begin(method, **params)
+    replies = sorted((server.receive(), server.receive()), key=lambda reply: reply["id"])
+    assert ("error" in replies[0], "result" in replies[1], server.close()) == (True, True, 0)
+
+
+def test_waiting_for_another_servers_run_repeats_nothing(configure, provider, start_server):
+    configure(more=COMMANDS + DURABLE)
+    go_on, first, second = threading.Event(), start_server(), start_server()
+    provider.script = [[{}], lambda request: (go_on.wait(60), {"text": "Done."})[1]]
+    register(first, tools=["read"], approve=["read"])
+    first.begin("agent/run", name="a", message="Go.", runId="r")
+    call = first.next_message()["params"]
+    for each in first, second:
+        each.begin("agent/resume", runId="r", waitOnly=True)
+        assert each.next_message()["params"] == call
+    second.call("agent/signal", runId="r", callId=call["callId"], approved=True)
+    until(lambda: len(provider.requests) >= 2)
+    time.sleep(2)  # a server that had taken the run over would call the model too
+    go_on.set()
+    assert [each.receive()["result"]["response"] for each in (first, first, second)] == ["Done."] * 3
+    assert len(provider.requests) == 2
+
+
+def test_too_many_runs_are_refused_and_the_rest_are_still_heard(configure, provider, start_server):
+    provider.default, server = "slow", start_server()
+    register(server, guardrails=False)
+    server.call("hook/register", name="watch", events=["SessionStart"])
+    for _ in range(129):
+        server.begin("agent/run", name="a", message="Go.")
+    errors = []
+    while len(errors) < 129:
+        message = server.next_message()
+        if "method" in message:
+            server.send({"jsonrpc": "2.0", "id": message["id"], "result": {"action": "terminate", "reason": "heard"}})
+        else:
+            errors.append(message["error"]["message"])
+    assert [sum(words in each for each in errors) for words in ("at most 128 runs", "heard")] == [1, 128]

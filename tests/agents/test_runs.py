@@ -252,3 +252,13 @@ async def test_cancelling_the_request_stops_a_running_tool(configure, provider):
         while (await client.agent_status(run_id="r")).status != "failed":
             await asyncio.sleep(0.05)
         assert "cancelled" in (await client.session_get(session_id="r")).request["messages"][-1]["content"]
+
+
+def test_the_blocking_client_runs_an_async_tool_whose_key_is_no_secret(client, provider):
+    @client.tool
+    async def read(path: str, idempotency_key: str) -> str:
+        return f"ULLAGE_IDEMPOTENCY_KEY={idempotency_key}"
+
+    provider.script = [READ, lambda request: {"text": request["messages"][-1]["content"]}]
+    register(client)
+    assert run(client)["response"].startswith("ULLAGE_IDEMPOTENCY_KEY=")

@@ -3,6 +3,7 @@ import socket
 
 import pytest
 
+from tests.client.support import ullage
 from tests.support import program
 
 
@@ -71,3 +72,9 @@ def test_a_readable_folder_inside_the_work_folder_stays_read_only(use, tmp_path)
     program("bwrap")
     (tmp_path / "work/kept").mkdir(parents=True)
     assert "Read-only" in use(["touch", "kept/x"], None, f"readable = ['{tmp_path}/work/kept']")
+
+
+def test_a_worker_without_its_sandbox_does_not_start(home, monkeypatch):
+    (home / "config.toml").write_text("[tools.read]\ncommand = ['cat']\n[durable]\nurl = 'sqlite'")
+    monkeypatch.setenv("PATH", "")
+    assert "bwrap is not on PATH" in ullage("worker").stderr

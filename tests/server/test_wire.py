@@ -227,6 +227,7 @@ def test_files_as_stdin_and_stdout(tmp_path):
 def test_pygls_is_loaded_only_for_editors(start_server):
     server = start_server(command=[sys.executable, "-X", "importtime", *SERVE[1:]])
     server.call("context/count", text="hello")
+    assert server.error("context/cuont").code == -32601
     assert "lsprotocol" not in server.stderr()
     assert server.call("initialize", capabilities={})["capabilities"]["hoverProvider"]
     assert "lsprotocol" in server.stderr()

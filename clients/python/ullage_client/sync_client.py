@@ -1,5 +1,6 @@
 """The blocking client."""
 
+import asyncio
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -65,7 +66,8 @@ class Client(TypedMethods):
     def _run_tool(self, call: Json) -> Json:
         tool = self._tools[call["name"]]
         try:
-            return answer(tool.function(**tool.arguments(call)))
+            value = tool.function(**tool.arguments(call))
+            return answer(asyncio.run(value) if asyncio.iscoroutine(value) else value)
         except Exception as error:
             return answer(error)
 

@@ -145,12 +145,13 @@ class DbosEngine:
                     await DBOS.start_workflow_async(self._agent, run_id, job, {}, 0)
         return await self._outcome(run_id, 0)
 
-    async def resume(self, run_id: str, *, queue: bool) -> JsonObject:
+    async def resume(self, run_id: str, *, queue: bool, wait_only: bool) -> JsonObject:
         generation = await self._generation(run_id)
-        with _reaching_the_database():
-            await DBOS.resume_workflow_async(
-                _workflow_id(run_id, generation), queue_name=_WORKERS_QUEUE if queue else self._executor
-            )
+        if not wait_only:
+            with _reaching_the_database():
+                await DBOS.resume_workflow_async(
+                    _workflow_id(run_id, generation), queue_name=_WORKERS_QUEUE if queue else self._executor
+                )
         return await self._outcome(run_id, generation)
 
     async def signal(self, run_id: str, name: str, value: JsonObject) -> None:
@@ -198,5 +199,5 @@ def _reaching_the_database() -> Iterator[None]:
         yield
     except SQLAlchemyError as error:
         raise Unavailable(
-            f"The database for durable runs failed ({type(error).__name__}). Resume the run when it is back."
+            f"The database for durable runs failed ({type(error).__name__}). When it is back, see agent/status."
         ) from None

@@ -62,7 +62,7 @@ class LocalEngine:
         finally:
             del self._running[run_id]
 
-    async def resume(self, run_id: str, *, queue: bool) -> JsonObject:
+    async def resume(self, run_id: str, *, queue: bool, wait_only: bool) -> JsonObject:
         raise NotFound(f"Only durable runs can be resumed; the run's session is still there. {_REMEDY}")
 
     async def signal(self, run_id: str, name: str, value: JsonObject) -> None:

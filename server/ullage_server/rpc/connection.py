@@ -11,7 +11,7 @@ from ullage_protocol import errors, jsontext
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import UllageError
 from ullage_protocol.framing import Framer, frame
-from ullage_protocol.methods import CONTEXT_CHANGED, METHODS
+from ullage_protocol.methods import AGENT_RESUME, AGENT_RUN, AGENT_RUN_MANY, CONTEXT_CHANGED, METHODS
 from ullage_server.rpc.dispatch import CANCELLED, Handler, internal_error, outcome_of
 from ullage_server.rpc.stdio import CHUNK_BYTES
 from ullage_server.runtime import subscriptions
@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 MAX_IN_FLIGHT = 128
 MAX_UNSENT_BYTES = 64 * 1024 * 1024
 MAX_BATCH = 10_000
+# Runs wait for the client's answers, so they must never stop the reading. One too many is refused instead.
+MAX_RUNS_IN_FLIGHT = 128
+_RUNS = (AGENT_RUN.name, AGENT_RUN_MANY.name, AGENT_RESUME.name)
+_LSP_PREFIXES = ("initialized", "$/", "textDocument/", "workspace/", "window/", "codeAction/", "codeLens/")
 
 # Takes a reply, or None for a message that gets none. Called once for each message.
 Sink = Callable[[JsonObject | None], None]
@@ -58,6 +62,7 @@ class Connection:
         # Ids of our own, so that a request with any id, a repeated one or none at all can be tracked.
         self._ids = itertools.count(1)
         self._in_flight: dict[int, _InFlight] = {}
+        self._runs: set[int] = set()  # of those in flight
         self._asked: dict[str, asyncio.Future[Any]] = {}
         self._shutdowns: list[_Request] = []
         self._reply_sent = asyncio.Event()
@@ -67,7 +72,12 @@ class Connection:
     async def run(self) -> int:
         """Serves until the input ends, `exit` or `stop`; then answers all that is in flight. Gives the exit status."""
         current_host.set(
-            Host(self.ask, self.notify, has_left=lambda: self._is_stopping, is_dismissed=lambda: self._is_dismissed)
+            Host(
+                self.ask,
+                self.notify,
+                has_left=lambda: self._is_stopping or self._is_shut_down,
+                is_dismissed=lambda: self._is_dismissed or self._is_shut_down,
+            )
         )
         watched = subscriptions.Subscriptions(lambda changed: self.notify(CONTEXT_CHANGED.name, changed.to_wire()))
         subscriptions.current.set(watched)
@@ -79,7 +89,7 @@ class Connection:
         self._is_stopping = True
         for request_id in list(self._asked):
             self._pass_on_response({"id": request_id, "error": {"message": "The client has gone."}})
-        await self._until_in_flight(0)
+        await self._until(lambda: not self._in_flight)
         watched.close()
         if self._lsp:
             self._lsp.close()
@@ -115,13 +125,13 @@ class Connection:
         except (OSError, EOFError):
             return b""
 
-    async def _until_in_flight(self, most: int) -> None:
-        while len(self._in_flight) > most:
+    async def _until(self, holds: Callable[[], bool]) -> None:
+        while not holds():
             self._reply_sent.clear()
             await self._reply_sent.wait()
 
     async def _wait_for_room(self) -> None:
-        await self._until_in_flight(MAX_IN_FLIGHT - 1)
+        await self._until(lambda: len(self._in_flight) - len(self._runs) < MAX_IN_FLIGHT)
         if self._writer.transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
             with suppress(OSError):
                 await self._writer.drain()
@@ -204,12 +214,17 @@ class Connection:
             if is_initialized:
                 raise UllageError("initialize was already sent.", code=errors.INVALID_REQUEST)
         elif not is_initialized:
-            is_lsp = method not in METHODS and method != "shutdown" and self._lsp_side().knows(method)
-            if self._framer.headers or is_lsp:
+            if self._framer.headers or method.startswith(_LSP_PREFIXES):
                 raise UllageError("Send initialize first.", code=errors.NOT_INITIALIZED)
+            if method not in METHODS and method != "shutdown":
+                raise _no_such_method(method)
 
     def _start(self, method: str, params: Any, request: _Request) -> None:
         own_id = next(self._ids)
+        if method in _RUNS:
+            if len(self._runs) >= MAX_RUNS_IN_FLIGHT:
+                raise errors.LimitReached(f"A connection waits for at most {MAX_RUNS_IN_FLIGHT} runs. Let one finish.")
+            self._runs.add(own_id)
         task = asyncio.create_task(outcome_of(METHODS[method], self._handlers[method], params, self.notify))
         self._in_flight[own_id] = _InFlight(request, task.cancel)
         task.add_done_callback(lambda _: self._finish(own_id, CANCELLED if task.cancelled() else task.result()))
@@ -225,7 +240,7 @@ class Connection:
     def _hand_to_lsp(self, method: str, message: JsonObject, request: _Request) -> None:
         lsp, own_id = self._lsp_side(), next(self._ids)
         if not lsp.knows(method):
-            raise UllageError(f"There is no method {method[:60]!r}.", code=errors.METHOD_NOT_FOUND)
+            raise _no_such_method(method)
         self._in_flight[own_id] = _InFlight(request, partial(lsp.cancel, own_id))
         try:
             lsp.handle(message, own_id)
@@ -241,6 +256,7 @@ class Connection:
                 answer.set_exception(errors.from_wire(message["error"] if isinstance(message["error"], dict) else {}))
 
     def _finish(self, own_id: int, outcome: JsonObject) -> None:
+        self._runs.discard(own_id)
         self._answer(self._in_flight.pop(own_id).request, outcome)
         self._after_reply()
 
@@ -261,6 +277,10 @@ class Connection:
             failed_id = message.get("id") if isinstance(message, dict) else None
             body = jsontext.dumps(_failure(failed_id, internal_error("the reply", error)))
         self._writer.write(frame(body, headers=bool(self._framer.headers)))
+
+
+def _no_such_method(method: str) -> UllageError:
+    return UllageError(f"There is no method {method[:60]!r}.", code=errors.METHOD_NOT_FOUND)
 
 
 def _failure(client_id: Any, error: UllageError) -> JsonObject:

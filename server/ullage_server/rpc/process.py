@@ -52,7 +52,7 @@ class Process:
     async def work(self) -> int:
         """A run that is under way at the end stays pending, for `agent/resume`."""
         self._stop_on_signals()
-        await self._runs.engine.ready(queue=True)
+        await self._runs.prepare_to_work()
         print("ullage: serving queued runs", file=sys.stderr, flush=True)
         await self._changed.wait()
         os._exit(0)  # at once, as a crash would: cancelling its runs' steps could be recorded as their outcome

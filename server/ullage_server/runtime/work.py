@@ -58,6 +58,12 @@ async def in_thread(work: Callable[[], T]) -> T:
     return thread.result()
 
 
+def is_cancel_pending() -> bool:
+    """For a task of several steps: `in_thread` has finished one that stored something, in spite of a cancellation."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
 def checkpoint(activity: str = "", done: int = 0, total: int = 0) -> None:
     job = _job.get()
     if job is None:

@@ -46,7 +46,7 @@ _NAME = re.compile(
 _KEY_KIND = re.compile(r"(?:api|access|secret|private|auth|account|signing|encryption|master|subscription|app)[ _-]?$")
 _NOT_SECRET = re.compile(
     r"(?:page|next|prev|continuation|sync|csrf|xsrf|cancel|cancellation|resume"
-    r"|public|publishable|publickey|cache|site)[ _-]?$"
+    r"|public|publishable|publickey|cache|site|idempotency)[ _-]?$"
 )
 _NOT_A_KEY_BEFORE = re.compile(r"(?:(?:next|page|continuation)_?token|etag|nonce|hash|digest|cursor|id)\W{1,6}$", re.I)
 _ASSIGNED = re.compile(

@@ -27,6 +27,7 @@ from ullage_server.runtime import fitting, sessions
 from ullage_server.runtime.agents.registry import SPAWN, Host, Job
 from ullage_server.runtime.ports import Model, Overflow
 from ullage_server.runtime.summaries import UNKNOWN_WINDOW
+from ullage_server.runtime.work import is_cancel_pending
 from ullage_server.runtime.workspace import Workspace
 
 T = TypeVar("T")
@@ -103,8 +104,9 @@ class Actions:
             raise Unavailable(error.message) from None
 
     def tools(self) -> dict[str, ToolParams]:
-        others = "; ".join(f"{name} ({each.description})" for name, each in self._job.agents.items())
-        fields = {"name": {"type": "string", "enum": list(self._job.agents)}, "message": {"type": "string"}}
+        offered = {name: each for name, each in self._job.agents.items() if each.max_depth > 1} or self._job.agents
+        others = "; ".join(f"{name} ({each.description})" for name, each in offered.items())
+        fields = {"name": {"type": "string", "enum": list(offered)}, "message": {"type": "string"}}
         schema = {"type": "object", "properties": fields, "required": list(fields)}
         spawn = ToolParams(
             name=SPAWN, description=f"Give a task to an agent, and get its answer: {others}", input_schema=schema
@@ -113,7 +115,7 @@ class Actions:
         known = {**self._job.client_tools, **commands, SPAWN: spawn}
         return {name: known[name] for name in self.agent.tools if name in known}
 
-    async def start(self, message: str, parent_id: str | None, depth: int, *, may_exist: bool = False) -> None:
+    async def start(self, message: str, parent_id: str | None, state: JsonObject, *, may_exist: bool = False) -> None:
         """The guards see the message before it is stored or sent."""
         model = await self._workspace.run(lambda: find_model(self._workspace, self.agent))
         sections, guarding, cwd = dict[str, Section](), dict[str, Any](), None
@@ -148,7 +150,7 @@ class Actions:
             for label, each in sections.items()
         ]
         with suppress(*([AlreadyExists] if may_exist else [])):
-            await sessions.create(self._workspace, params, [*more, {"type": "runNoted", "state": {"depth": depth}}])
+            await sessions.create(self._workspace, params, [*more, {"type": "runNoted", "state": state}])
 
     async def hook(self, event: HookEvent, **payload: object) -> str | None:
         """The reason, if a hook skips a tool. The first answer that has an effect ends the round."""
@@ -165,7 +167,8 @@ class Actions:
             except (Cancelled, Unavailable):
                 raise
             except (UllageError, ValidationError, TimeoutError) as error:
-                raise Terminated(f"terminated by hook: {name} failed ({type(error).__name__})") from None
+                cause = error.message if isinstance(error, UllageError) else type(error).__name__
+                raise Terminated(f"terminated by hook: {name} failed ({cause})") from None
             if answer.action == "terminate":
                 raise Terminated(f"terminated by hook: {answer.reason}")
             if answer.action == "skip" and event == "PreToolExecution":
@@ -209,6 +212,8 @@ class Actions:
             fitted = await fitting.fit(
                 self._workspace, FitParams(session_id=self.session_id, budget=budget and int(budget * share))
             )
+            if is_cancel_pending():
+                raise asyncio.CancelledError
             budget = budget or fitted.tokens_after
             if fitted.tokens_after < fitted.tokens_before:
                 await self.hook("ContextCompaction", oldTokens=fitted.tokens_before, newTokens=fitted.tokens_after)

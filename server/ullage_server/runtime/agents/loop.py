@@ -245,7 +245,11 @@ class Loop:
         child = self._make(Tally(), self, (call.arguments["name"], f"run-{call.call_id}"))
         check_depth(self._depth, child._agent.max_depth)
         start = partial(
-            child._actions.start, call.arguments["message"], self._actions.session_id, child._depth, may_exist=True
+            child._actions.start,
+            call.arguments["message"],
+            self._actions.session_id,
+            {"depth": child._depth},
+            may_exist=True,
         )
         await self._step("spawn", start)
         child._deadline = min(self._deadline, await self._context.now() + child._agent.max_seconds)

@@ -3,11 +3,11 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, replace
 
-from ullage_protocol import errors
+from ullage_protocol import errors, methods
 from ullage_protocol.agents import (
     AgentInfo,
     AgentList,
@@ -16,6 +16,7 @@ from ullage_protocol.agents import (
     Outcome,
     Outcomes,
     Registered,
+    ResumeParams,
     Run,
     RunIdParams,
     RunManyParams,
@@ -30,7 +31,7 @@ from ullage_server.runtime.agents.actions import Actions, find_model
 from ullage_server.runtime.agents.loop import Loop, check_depth
 from ullage_server.runtime.agents.registry import SPAWN, Host, Job, Tally, current_host
 from ullage_server.runtime.ports import WAKE, DurableContext, Engine
-from ullage_server.runtime.work import reporter
+from ullage_server.runtime.work import is_cancel_pending, reporter
 from ullage_server.runtime.workspace import Workspace
 
 _MOST_AT_ONCE = 8
@@ -42,6 +43,7 @@ _SECONDS_TO_WAIT_OUT_AN_OUTAGE = 15
 class _Live:
     host: Host
     task: asyncio.Future[JsonObject]
+    is_elsewhere: bool  # another process is running it, or will
     is_attended: bool = True
 
 
@@ -66,6 +68,15 @@ class Runs:
 
             await context.step("finish", finish)
         return outcome
+
+    async def prepare_to_work(self) -> None:
+        if self._workspace.preferences().tools:
+            await self._workspace.preferences().sandbox.check()
+        await self.engine.ready(queue=True)
+
+    def _turn(self, run_id: str) -> AbstractAsyncContextManager[None]:
+        """So that a request about a run never overtakes the one that starts it."""
+        return self._workspace.turns.take(("run", run_id))
 
     async def register(self, params: AgentParams) -> Registered:
         find_model(self._workspace, params)
@@ -100,6 +111,12 @@ class Runs:
         )
 
     async def run(self, params: Run) -> RunResult:
+        run_id = params.run_id or f"run-{secrets.token_hex(8)}"
+        async with self._turn(run_id):
+            job = await self._open(run_id, params)
+        return await self._attend(run_id, self.engine.run(run_id, job.model_dump(), queue=job.queue), job.queue)
+
+    async def _open(self, run_id: str, params: Run) -> Job:
         workspace, host = self._workspace, current_host.get()
         if params.name not in self._agents:
             raise NotFound(f"sub-agent not found: {params.name}. There are: {', '.join(self._agents) or 'none'}.")
@@ -112,9 +129,9 @@ class Runs:
             raise InvalidParams(
                 "A worker cannot call this client's tools or hooks. Use command tools, or do not queue."
             )
-        if used & workspace.preferences().tools.keys() and not params.queue:
+        needs_sandbox = bool(used & workspace.preferences().tools.keys()) and not params.queue
+        if needs_sandbox:
             await workspace.preferences().sandbox.check()
-        run_id = params.run_id or f"run-{secrets.token_hex(8)}"
         depth = (await self._state(params.session_id, of_run=False)).get("depth", 0) if params.session_id else 0
         check_depth(depth, agent.max_depth)
         job = Job(
@@ -130,10 +147,10 @@ class Runs:
             hooks=list(host.hooks),
         )
         await self.engine.ready(queue=params.queue)
-        actions = Actions(workspace, job, host, agent.name, run_id)
-        await actions.start(params.message, params.session_id, job.depth)
-        await actions.note(needs={"tools": list(tools), "hooks": job.hooks}, queue=job.queue)
-        return await self._attend(run_id, lambda: self.engine.run(run_id, job.model_dump(), queue=job.queue))
+        needs = {"tools": list(tools), "hooks": job.hooks, "sandbox": needs_sandbox}
+        state = {"depth": job.depth, "needs": needs, "queue": job.queue}
+        await Actions(workspace, job, host, agent.name, run_id).start(params.message, params.session_id, state)
+        return job
 
     async def run_many(self, params: RunManyParams) -> Outcomes:
         room = asyncio.Semaphore(_MOST_AT_ONCE)
@@ -151,61 +168,84 @@ class Runs:
         unstarted = Outcome(result=None, error=Cancelled("cancelled").to_wire())
         return Outcomes(outcomes=[unstarted if task.cancelled() else task.result() for task in tasks])
 
-    async def resume(self, params: RunIdParams) -> RunResult:
-        state, host = await self._state(params.run_id), current_host.get()
+    async def resume(self, params: ResumeParams) -> RunResult:
+        run_id, host = params.run_id, current_host.get()
+        async with self._turn(run_id):
+            state = await self._state(run_id)
         if "outcome" in state:
             return _result(state["outcome"])
-        needs = state.get("needs", {})
+        queue = bool(state.get("queue"))
+        if not params.wait_only:
+            await self._check_needs(state["needs"])
+        if (call := state.get("waitingFor")) and state.get("answer", {}).get("callId") != call["callId"]:
+            host.notify(methods.AGENT_WAITING.name, call)
+        if (live := self._live.get(run_id)) and not live.task.done() and not live.is_elsewhere:
+            if live.is_attended and not live.host.has_left():
+                if params.wait_only:
+                    return _result(await asyncio.shield(live.task))
+                raise Conflict("This server is still running it. Cancel it, or wait for it with waitOnly.")
+            await self._check_needs(state["needs"])
+            vars(live.host).update(vars(replace(host, report=reporter.get())))  # the run holds this object
+            return await self._wait(run_id, live)
+        work = self.engine.resume(run_id, queue=queue, wait_only=params.wait_only)
+        return await self._attend(run_id, work, queue or params.wait_only)
+
+    async def _check_needs(self, needs: JsonObject) -> None:
+        host = current_host.get()
         absent = [name for name in needs.get("tools", ()) if name not in host.tools]
         if absent := absent + [name for name in needs.get("hooks", ()) if name not in host.hooks]:
             raise NotFound(f"The run uses tools or hooks that this client has not registered: {', '.join(absent)}.")
-        live, queue = self._live.get(params.run_id), bool(state.get("queue"))
-        if live and not live.task.done() and not queue:
-            if live.is_attended and not live.host.has_left():
-                raise Conflict("This server is still running it. Cancel it, or wait for it.")
-            vars(live.host).update(vars(replace(host, report=reporter.get())))  # the run holds this object
-            return await self._wait(params.run_id, live)
-        return await self._attend(params.run_id, lambda: self.engine.resume(params.run_id, queue=queue))
+        if needs.get("sandbox"):
+            await self._workspace.preferences().sandbox.check()
 
-    async def _attend(self, run_id: str, start: Callable[[], Awaitable[JsonObject]]) -> RunResult:
-        live = self._live[run_id] = _Live(
-            replace(current_host.get(), report=reporter.get()), asyncio.ensure_future(start())
-        )
+    async def _attend(self, run_id: str, work: Awaitable[JsonObject], is_elsewhere: bool) -> RunResult:
+        host = replace(current_host.get(), report=reporter.get())
+        live = self._live[run_id] = _Live(host, asyncio.ensure_future(work), is_elsewhere)
         live.task.add_done_callback(lambda task: self._live.get(run_id) is live and self._live.pop(run_id))
         return await self._wait(run_id, live)
 
     async def _wait(self, run_id: str, live: _Live) -> RunResult:
         """Cancelling the request cancels the run, and waits for it, so that its calls are answered and it is billed."""
-        live.is_attended, last_seen, must_cancel = True, time.monotonic(), False
+        live.is_attended, last_seen, must_cancel = True, time.monotonic(), is_cancel_pending()
         try:
             while not live.task.done():
                 try:
-                    if (await asyncio.wait([live.task], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
-                        break
                     if must_cancel:
                         await self.cancel(RunIdParams(run_id=run_id))
-                    state, last_seen, must_cancel = await self._state(run_id), time.monotonic(), False
+                        must_cancel = False
+                    state, last_seen = await self._state(run_id), time.monotonic()
                 except asyncio.CancelledError:
                     must_cancel = True
                     continue
+                except NotFound:
+                    await self._wake(run_id)  # so that it finds its session gone, and ends
+                    if live.is_elsewhere:
+                        raise NotFound("The run's session has been deleted, which ends the run.") from None
                 except UllageError as error:
                     if self.engine.is_durable and time.monotonic() - last_seen > _SECONDS_TO_WAIT_OUT_AN_OUTAGE:
-                        raise _left_pending(run_id, error.message) from None
-                    continue
-                host, is_queued = live.host, state.get("queue")
-                if is_queued and "outcome" in state:
-                    return _result(state["outcome"])
-                if (
-                    host.is_missed
-                    or (host.has_left() and state.get("waitingFor"))
-                    or (host.is_dismissed() and is_queued)
-                ):
-                    if self.engine.is_durable:
-                        raise _left_pending(run_id, "The connection is closing.")
+                        raise _left_pending(run_id, live, error.message) from None
+                else:
+                    if live.is_elsewhere and "outcome" in state:
+                        return _result(state["outcome"])
+                    if _is_abandoned(live, state):
+                        if self.engine.is_durable:
+                            raise _left_pending(run_id, live, "The connection is closing.")
+                        must_cancel = True
+                try:
+                    await asyncio.wait([live.task], timeout=_SECONDS_BETWEEN_LOOKS)
+                except asyncio.CancelledError:
                     must_cancel = True
         finally:
             live.is_attended = False
         return _result(live.task.result())
+
+    async def _wake(self, run_id: str) -> None:
+        with suppress(NotFound):
+            for name in ("approval", WAKE):  # whichever it is waiting for
+                await self.engine.signal(run_id, name, {})
+
+    async def _note(self, run_id: str, **state: object) -> None:
+        await self._workspace.change(run_id, lambda session: {"type": "runNoted", "state": state})
 
     async def _state(self, session_id: str, *, of_run: bool = True) -> JsonObject:
         state = await self._workspace.run(lambda: self._workspace.sessions.get(session_id).run, session_id)
@@ -214,42 +254,61 @@ class Runs:
         return state
 
     async def status(self, params: RunIdParams) -> RunStatus:
-        state = await self._state(params.run_id)
-        status = RunStatus(run_id=params.run_id, status="running", waiting_for=state.get("waitingFor"))
-        if "outcome" in state:
-            status.status = "failed" if "error" in state["outcome"] else "finished"
-        elif state.get("cancelled") or status.waiting_for:
-            status.status = "cancelling" if state.get("cancelled") else "waiting"
-        return status
+        async with self._turn(params.run_id):
+            return _status(params.run_id, await self._state(params.run_id))
 
     async def cancel(self, params: RunIdParams) -> RunStatus:
-        if "outcome" not in await self._state(params.run_id):
-            await self._workspace.change(
-                params.run_id, lambda session: {"type": "runNoted", "state": {"cancelled": True}}
-            )
-            with suppress(NotFound):
-                for name in ("approval", WAKE):  # whichever it is waiting for
-                    await self.engine.signal(params.run_id, name, {})
-            state = await self._state(params.run_id)
-            if state.get("queue") and not state.get("started"):  # there may be no worker to end it
-                usage = {"inputTokens": 0, "outputTokens": 0}
-                error = Cancelled("cancelled", runId=params.run_id, sessionId=params.run_id, usage=usage, turns=0)
-                noted = {"type": "runNoted", "state": {"outcome": {"error": error.to_wire()}}}
-                await self._workspace.change(params.run_id, lambda session: noted)
-        return await self.status(params)
+        run_id = params.run_id
+        async with self._turn(run_id):
+            if "outcome" not in await self._state(run_id):
+                await self._note(run_id, cancelled=True)
+                await self._wake(run_id)
+                state = await self._state(run_id)
+                if state.get("queue") and not state.get("started"):  # there may be no worker to end it
+                    usage = {"inputTokens": 0, "outputTokens": 0}
+                    error = Cancelled("cancelled", runId=run_id, sessionId=run_id, usage=usage, turns=0)
+                    await self._note(run_id, outcome={"error": error.to_wire()})
+            return _status(run_id, await self._state(run_id))
 
     async def signal(self, params: SignalParams) -> RunStatus:
-        status = await self.status(params)
-        if (status.waiting_for or {}).get("callId") != params.call_id:
-            raise Conflict("The run is not waiting for that call. agent/status says what it is doing.")
-        await self.engine.signal(
-            params.run_id, "approval", {"callId": params.call_id, "approved": params.approved, "reason": params.reason}
-        )
-        return status
+        run_id, answer = params.run_id, {"callId": params.call_id, "approved": params.approved}
+        async with self._turn(run_id):
+            state = await self._state(run_id)
+            if (state.get("waitingFor") or {}).get("callId") != params.call_id:
+                raise Conflict("The run is not waiting for that call. agent/status says what it is doing.")
+            if state.get("answer") == answer | {"approved": not params.approved}:
+                raise Conflict("That call has had the opposite answer, which stands. agent/cancel ends the run.")
+            await self.engine.signal(run_id, "approval", answer | {"reason": params.reason})
+            await self._note(run_id, answer=answer)
+            return _status(run_id, state)
 
 
-def _left_pending(run_id: str, cause: str) -> Unavailable:
-    return Unavailable(f"{cause} The run is kept; agent/resume takes it up again.", runId=run_id)
+def _status(run_id: str, state: JsonObject) -> RunStatus:
+    status = RunStatus(run_id=run_id, status="running", waiting_for=state.get("waitingFor"))
+    if "outcome" in state:
+        status.status = "failed" if "error" in state["outcome"] else "finished"
+    elif state.get("cancelled") or status.waiting_for:
+        status.status = "cancelling" if state.get("cancelled") else "waiting"
+    return status
+
+
+def _is_abandoned(live: _Live, state: JsonObject) -> bool:
+    """Whether the wait could outlast a connection that is closing."""
+    host = live.host
+    return (
+        host.is_missed
+        or (host.has_left() and bool(state.get("waitingFor")))
+        or (host.is_dismissed() and live.is_elsewhere)
+    )
+
+
+def _left_pending(run_id: str, live: _Live, cause: str) -> Unavailable:
+    advice = (
+        "goes on in its own process; agent/resume with waitOnly waits for it"
+        if live.is_elsewhere
+        else "is kept; agent/resume takes it up again"
+    )
+    return Unavailable(f"{cause} The run {advice}.", runId=run_id)
 
 
 def _result(outcome: JsonObject) -> RunResult:
