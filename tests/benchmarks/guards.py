@@ -62,7 +62,6 @@ def main():
         for path in sorted(library.rglob("*.py"))
         if "site-packages" not in path.parts
     ]
-    texts = texts[:: int(os.environ.get("ULLAGE_EVERY", "1"))]
     megabytes, cases = sum(len(text.encode()) for text in texts) / 1e6, list(samples(seed=2026, rounds=5))
     with tempfile.TemporaryDirectory() as folder, default_settings():
         os.environ["ULLAGE_HOME"] = folder

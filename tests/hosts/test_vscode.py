@@ -187,5 +187,5 @@ def test_the_gauge_the_report_and_the_editor_features(browser, code_server, tmp_
     browser("palette", "log.jsonl", "log.jsonl")
     browser("text", ".markers-panel .monaco-list-row", "missing-result")
     browser("quickFix", "Repair the request, as log.repair.json")
-    browser("palette", "log.repair.json", "log.repair.json")
+    browser("click", ".explorer-item", "log.repair.json")
     browser("text", ".view-line", '"messages"')

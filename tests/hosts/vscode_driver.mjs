@@ -24,6 +24,7 @@ const actions = {
   report: (text) => textOnceItHas(report, text),
   colourInReport: (text) => report.getByText(text, { exact: true }).first().evaluate((span) => getComputedStyle(span).color),
   text: (selector, text) => textOnceItHas(page.locator(selector), text),
+  click: (selector, hasText) => page.locator(selector).filter({ hasText }).first().click(),
   choose: (label) => pick(label, label),
   async palette(typed, label) {
     await page.locator(".command-center-center").click();

@@ -9,7 +9,7 @@ import { reason } from "./errors.ts";
 const LAYOUTS = {
   line: ["snapshot"],
   rows: ["snapshot", "--full"],
-  preview: ["report", "--hint=see /ullage full"],
+  preview: ["report", "--hint=/ullage full"],
   full: ["report", "--full"],
 };
 type Layout = keyof typeof LAYOUTS;
@@ -68,7 +68,7 @@ async function drawLines(result: Snapshot, layout: Layout, width: number, signal
   const colour = process.env.NO_COLOR ? [] : ["--colour"];
   try {
     const text = await run(["render", ...LAYOUTS[layout], "--width", `${width}`, ...colour], result, signal);
-    return text.trimEnd().replaceAll("— run with --full", "— /ullage full").split(/\r?\n/);
+    return text.trimEnd().split(/\r?\n/);
   } catch (error) {
     return [plainLine(result), ...reason(error).split(/\r?\n/)];
   }
