@@ -71,12 +71,12 @@ class MessagePlaces:
         entries, record = self._conversation.entries, self._places.at(offset)
         if record is None:
             return None
-        path = record.path_at(offset)
         if self._request is not None:
             listed, skipped = self._listed()
             index = self._step_into(listed, offset)
             return entries[index - skipped] if isinstance(index, int) and 0 <= index - skipped < len(entries) else None
-        index = path[0] if path and self._places.whole else None
+        path = record.path_at(offset) if self._places.whole else ()
+        index = path[0] if path else None
         line = index + 1 if isinstance(index, int) else self._places.line_of(offset) + 1
         return next((entry for entry in entries if line == entry.line or line in entry.more_lines), None)
 

@@ -13,7 +13,8 @@ _PROMPT_FILE = re.compile(
 )
 _IN_A_MANUAL = re.compile(r"(^|/)docs?/[^/]+$")
 _BLOCKS = MarkdownIt("commonmark").disable("inline")
-_LINE_END = re.compile(r"\r\n|\r|\n")
+# Not `str.splitlines`, which also splits at characters that editors and Markdown do not.
+LINE_END = re.compile(r"\r\n|\r|\n")
 _FRONT_MATTER = re.compile(r"\ufeff?---\r?\n.*?^---\s*$", re.MULTILINE | re.DOTALL)
 
 
@@ -34,7 +35,7 @@ def headings(text: str) -> list[Heading]:
     still_open: list[tuple[str, int]] = []  # the tag and position of each
     front_matter = _FRONT_MATTER.match(text)
     body = front_matter.end() if front_matter else int(text.startswith("\ufeff"))
-    line_starts = [body, *(end.end() for end in _LINE_END.finditer(text, body))]
+    line_starts = [body, *(end.end() for end in LINE_END.finditer(text, body))]
     for token in _BLOCKS.parse(text[body:]):
         if token.type == "heading_open" and token.level == 0 and token.map:
             start = line_starts[token.map[0]]

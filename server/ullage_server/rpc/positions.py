@@ -1,12 +1,11 @@
 """Between offsets in code points, and LSP positions in the client's own units."""
 
-import re
 from bisect import bisect_right
 
 from lsprotocol import types
 
-# Not `str.splitlines`, which also splits at characters that editors do not.
-_LINE_END = re.compile(r"\r\n|\r|\n")
+from ullage_server.engine.outline import LINE_END
+
 _CODECS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
 
 
@@ -14,7 +13,7 @@ class Positions:
     def __init__(self, text: str, encoding: str) -> None:
         self._text = text
         self._codec, self._unit = _CODECS[encoding]
-        ends = list(_LINE_END.finditer(text))
+        ends = list(LINE_END.finditer(text))
         self._starts = [0, *(end.end() for end in ends)]
         self._ends = [*(end.start() for end in ends), len(text)]
 

@@ -35,11 +35,11 @@ async def count(workspace: Workspace, params: CountParams) -> Count:
 async def snapshot(workspace: Workspace, params: SourceParams) -> Snapshot:
     if known := workspace.at_hand(params):
         return known[1].snapshot
-
-    def take(opened: Opened) -> Snapshot:
-        return workspace.snapshot_of(opened.session, params.chosen()) if opened.session else opened.reading.snapshot()
-
-    return await workspace.with_source(params, take)
+    if (session_id := params.session_id) is None:
+        return await workspace.with_source(params, lambda opened: opened.reading.snapshot())
+    return await workspace.run(
+        lambda: workspace.snapshot_of(workspace.sessions.get(session_id), params.chosen()), session_id
+    )
 
 
 async def report(workspace: Workspace, params: ReportParams) -> Report:

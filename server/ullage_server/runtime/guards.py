@@ -8,7 +8,7 @@ from typing import Any
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import NotFound, Tripwire
-from ullage_protocol.guards import Direction, Finding, GuardParams, GuardResult, MessageFinding
+from ullage_protocol.guards import Direction, Finding, GuardMode, GuardParams, GuardResult, MessageFinding
 from ullage_server.engine.guards.directions import Flow, flow_at, step
 from ullage_server.engine.guards.redaction import PLACEHOLDER, redact
 from ullage_server.engine.guards.spans import JSON_ESCAPE, Span, Unescaped, outside_media, without_overlaps
@@ -113,6 +113,11 @@ async def check(workspace: Workspace, params: GuardParams) -> GuardResult:
 def redact_secrets(workspace: Workspace, text: str) -> str:
     checker = Checker(workspace.preferences(), ["secrets"])
     return checker.redacted(text, checker.findings(text, "input"))
+
+
+def append_mode(preferences: Preferences, guarding: JsonObject) -> GuardMode:
+    """A session's own choice, or else the config's."""
+    return guarding.get("guardAppends") or preferences.guard_appends
 
 
 def screen(

@@ -37,7 +37,7 @@ from ullage_server.engine.formats import evident_format
 from ullage_server.engine.session import events
 from ullage_server.engine.session.delivery import delivery
 from ullage_server.engine.session.state import Record, Session
-from ullage_server.runtime.guards import Checker, screen
+from ullage_server.runtime.guards import Checker, append_mode, screen
 from ullage_server.runtime.hot_sessions import fold, now, record_for
 from ullage_server.runtime.ports import Stale
 from ullage_server.runtime.work import checkpoint, mark_committed
@@ -48,7 +48,7 @@ async def create(workspace: Workspace, params: CreateParams, more: Sequence[Json
     def work() -> Summary:
         records, own_id = _forked(workspace, params) if params.fork_of else _imported(workspace, params)
         has_changed, guarding = False, params.to_wire()
-        is_guarded = (params.guard_appends or workspace.preferences().guard_appends) != "off"
+        is_guarded = append_mode(workspace.preferences(), guarding) != "off"
         for position, record in enumerate(records if is_guarded else ()):
             records[position] = _screened_record(workspace, guarding, record, follows_a_change=has_changed)
             has_changed = has_changed or records[position] != record
@@ -131,7 +131,7 @@ def screened(
     workspace: Workspace, guarding: JsonObject, messages: list[JsonObject]
 ) -> tuple[list[JsonObject], list[MessageFinding]]:
     preferences = workspace.preferences()
-    mode = guarding.get("guardAppends") or preferences.guard_appends
+    mode = append_mode(preferences, guarding)
     if mode == "off":
         return messages, []
     return screen(Checker(preferences, guarding.get("guards")), messages, redacts=mode == "redact")

@@ -25,6 +25,7 @@ from ullage_server.engine.usage import read_usage
 from ullage_server.engine.view import Part
 from ullage_server.runtime import fitting, sessions
 from ullage_server.runtime.agents.registry import SPAWN, Host, Job
+from ullage_server.runtime.guards import append_mode
 from ullage_server.runtime.ports import Model, Overflow
 from ullage_server.runtime.summaries import UNKNOWN_WINDOW
 from ullage_server.runtime.work import is_cancel_pending
@@ -48,6 +49,10 @@ def find_model(workspace: Workspace, agent: AgentParams) -> Model:
     return models[agent.model]
 
 
+async def note_run(workspace: Workspace, run_id: str, **state: object) -> None:
+    await workspace.change(run_id, lambda session: {"type": "runNoted", "state": state})
+
+
 class Actions:
     """For one agent of a run. `session_id` is its own; the run's state is in the session of the topmost."""
 
@@ -60,7 +65,7 @@ class Actions:
         return await self._workspace.run(lambda: use(self._workspace.sessions.get(session_id)), session_id)
 
     async def note(self, **state: object) -> None:
-        await self._workspace.change(self._job.run_id, lambda session: {"type": "runNoted", "state": state})
+        await note_run(self._workspace, self._job.run_id, **state)
 
     async def is_cancelled(self) -> bool:
         return await self._read(self._job.run_id, lambda session: bool(session.run.get("cancelled")))
@@ -123,7 +128,7 @@ class Actions:
             sections, guarding, cwd = await self._read(
                 parent_id, lambda s: (dict(s.sections), s.guarding, s.conversation.cwd)
             )
-        mode = guarding.get("guardAppends") or self._workspace.preferences().guard_appends
+        mode = append_mode(self._workspace.preferences(), guarding)
         window = model.window or UNKNOWN_WINDOW
         reply_tokens, shape = model.max_tokens or min(_REPLY_TOKENS, window // 4), FORMATS[model.api]
         tools = [

@@ -27,7 +27,7 @@ from ullage_protocol.agents import (
 )
 from ullage_protocol.base import JsonObject, Params
 from ullage_protocol.errors import Cancelled, Conflict, InvalidParams, NotFound, UllageError, Unavailable
-from ullage_server.runtime.agents.actions import Actions, find_model
+from ullage_server.runtime.agents.actions import Actions, find_model, note_run
 from ullage_server.runtime.agents.loop import Loop, check_depth
 from ullage_server.runtime.agents.registry import SPAWN, Host, Job, Tally, current_host
 from ullage_server.runtime.ports import WAKE, DurableContext, Engine
@@ -59,11 +59,10 @@ class Runs:
         host = live.host if (live := self._live.get(parsed.run_id)) else None
         outcome = await Loop(self._workspace, context, parsed, host, Tally.model_validate(tally)).run()
         if "continue" not in outcome:
-            note = Actions(self._workspace, parsed, host, parsed.name, parsed.run_id).note
 
             async def finish() -> JsonObject:
                 with suppress(NotFound):
-                    await note(outcome=outcome, waitingFor=None)
+                    await note_run(self._workspace, parsed.run_id, outcome=outcome, waitingFor=None)
                 return {}
 
             await context.step("finish", finish)
@@ -184,7 +183,8 @@ class Runs:
                 if params.wait_only:
                     return _result(await asyncio.shield(live.task))
                 raise Conflict("This server is still running it. Cancel it, or wait for it with waitOnly.")
-            await self._check_needs(state["needs"])
+            if params.wait_only:  # its client has gone, so this one has to serve it after all
+                await self._check_needs(state["needs"])
             vars(live.host).update(vars(replace(host, report=reporter.get())))  # the run holds this object
             return await self._wait(run_id, live)
         work = self.engine.resume(run_id, queue=queue, wait_only=params.wait_only)
@@ -244,9 +244,6 @@ class Runs:
             for name in ("approval", WAKE):  # whichever it is waiting for
                 await self.engine.signal(run_id, name, {})
 
-    async def _note(self, run_id: str, **state: object) -> None:
-        await self._workspace.change(run_id, lambda session: {"type": "runNoted", "state": state})
-
     async def _state(self, session_id: str, *, of_run: bool = True) -> JsonObject:
         state = await self._workspace.run(lambda: self._workspace.sessions.get(session_id).run, session_id)
         if of_run and "needs" not in state:
@@ -261,13 +258,13 @@ class Runs:
         run_id = params.run_id
         async with self._turn(run_id):
             if "outcome" not in await self._state(run_id):
-                await self._note(run_id, cancelled=True)
+                await note_run(self._workspace, run_id, cancelled=True)
                 await self._wake(run_id)
                 state = await self._state(run_id)
                 if state.get("queue") and not state.get("started"):  # there may be no worker to end it
                     usage = {"inputTokens": 0, "outputTokens": 0}
                     error = Cancelled("cancelled", runId=run_id, sessionId=run_id, usage=usage, turns=0)
-                    await self._note(run_id, outcome={"error": error.to_wire()})
+                    await note_run(self._workspace, run_id, outcome={"error": error.to_wire()})
             return _status(run_id, await self._state(run_id))
 
     async def signal(self, params: SignalParams) -> RunStatus:
@@ -279,7 +276,7 @@ class Runs:
             if state.get("answer") == answer | {"approved": not params.approved}:
                 raise Conflict("That call has had the opposite answer, which stands. agent/cancel ends the run.")
             await self.engine.signal(run_id, "approval", answer | {"reason": params.reason})
-            await self._note(run_id, answer=answer)
+            await note_run(self._workspace, run_id, answer=answer)
             return _status(run_id, state)
 
 
