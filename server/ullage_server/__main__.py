@@ -21,11 +21,11 @@ def main() -> int:
     import anyio
 
     from ullage_protocol.errors import UllageError, Unreadable
-    from ullage_server.adapters.transcript_files import TranscriptFiles
+    from ullage_server.adapters.transcripts.transcript_files import TranscriptFiles
     from ullage_server.config import Config, ConfigFile, config_path, engine_for, stores_for
     from ullage_server.rpc.process import Process
     from ullage_server.runtime.agents.runs import Runs
-    from ullage_server.runtime.workspace import Workspace
+    from ullage_server.runtime.core.workspace import Workspace
 
     gc.freeze()
     gc.enable()

@@ -20,15 +20,15 @@ from ullage_protocol.locations import ullage_home
 from ullage_protocol.reminders import Rule
 from ullage_protocol.settings import Settings, Tokens
 from ullage_server.adapters.catalogue import catalogue_window
-from ullage_server.adapters.file_store import FileStore
-from ullage_server.adapters.guard_set import GuardConfig, build_guards
-from ullage_server.adapters.kingfisher import Kingfisher
-from ullage_server.adapters.local_engine import LocalEngine
-from ullage_server.adapters.memory_store import MemoryStore
+from ullage_server.adapters.durable.local_backend import LocalEngine
+from ullage_server.adapters.guards.guard_set import GuardConfig, build_guards
+from ullage_server.adapters.guards.kingfisher import Kingfisher
+from ullage_server.adapters.guards.redaction_key import redaction_key
 from ullage_server.adapters.models import Api, SdkModel
-from ullage_server.adapters.redaction_key import redaction_key
 from ullage_server.adapters.sandboxes import Bubblewrap, NoSandbox
-from ullage_server.runtime.ports import CommandTool, Engine, Preferences, Preset, Sandbox, Store
+from ullage_server.adapters.stores.file_store import FileStore
+from ullage_server.adapters.stores.memory_store import MemoryStore
+from ullage_server.runtime.core.ports import CommandTool, Engine, Preferences, Preset, Sandbox, Store
 
 Positive = Annotated[int, Field(gt=0)]
 
@@ -110,7 +110,7 @@ def stores_for(config: Config) -> dict[str, Store]:
     stores: dict[str, Store] = {"files": FileStore(store_folder()), "memory": MemoryStore()}
     if config.store.url:
         with _needing("postgres"):
-            from ullage_server.adapters.postgres_store import PostgresStore
+            from ullage_server.adapters.stores.postgres_store import PostgresStore
         stores["postgres"] = PostgresStore(config.store.url)
     return stores
 
@@ -120,7 +120,7 @@ def engine_for(config: Config, *, is_worker: bool) -> Engine:
     if url is None:
         return LocalEngine()
     with _needing("durable"):
-        from ullage_server.adapters.dbos_engine import DbosEngine
+        from ullage_server.adapters.durable.dbos_backend import DbosEngine
     return DbosEngine(
         f"sqlite:///{store_folder().with_name('runs.sqlite')}" if url == "sqlite" else url, is_worker=is_worker
     )

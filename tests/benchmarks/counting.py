@@ -6,10 +6,10 @@ from pathlib import Path
 from statistics import median, quantiles
 from typing import NamedTuple
 
-from ullage_server.adapters.transcript_files import TranscriptFiles
-from ullage_server.engine.conversation import Answered, Entry
-from ullage_server.engine.counting.meter import Meter
-from ullage_server.engine.requests import read_request
+from ullage_server.adapters.transcripts.transcript_files import TranscriptFiles
+from ullage_server.engine.counting.count_cache import Meter
+from ullage_server.engine.formats.requests import read_request
+from ullage_server.engine.messages.conversation import Answered, Entry
 
 
 class Row(NamedTuple):

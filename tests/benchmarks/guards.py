@@ -13,7 +13,7 @@ from kingfisher_sdk import Scanner
 
 from tests.benchmarks.credentials import samples
 from ullage_server.config import ConfigFile
-from ullage_server.runtime.guards import Checker
+from ullage_server.runtime.usecases.guards import Checker
 
 WORST_CASES = {
     "one letter": "a",

@@ -16,9 +16,9 @@ from tests.server.test_transcripts import CODEX_START, LINES, NEURON
 from tests.server.transcripts import claude_reply, claude_user, text
 from tests.support import ROOT, SERVE, program, user
 from ullage_protocol.errors import UllageError
-from ullage_server.adapters.file_store import FileStore
-from ullage_server.adapters.followed_file import FollowedFile
-from ullage_server.engine.counting.meter import Meter
+from ullage_server.adapters.stores.file_store import FileStore
+from ullage_server.adapters.transcripts.followed_file import FollowedFile
+from ullage_server.engine.counting.count_cache import Meter
 from ullage_server.engine.session.state import Record
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

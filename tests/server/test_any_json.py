@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from ullage_protocol.errors import UllageError
 from ullage_protocol.prompt import PromptOptions
+from ullage_server.engine.compaction.attempt import Job
 from ullage_server.engine.compaction.fit import Goal, fit
-from ullage_server.engine.compaction.job import Job
-from ullage_server.engine.counting.meter import Meter
-from ullage_server.engine.editing.scale import Scale
+from ullage_server.engine.counting.count_cache import Meter
+from ullage_server.engine.editing.sizer import Scale
 from ullage_server.engine.formats import FORMATS
+from ullage_server.engine.formats.requests import read_request
 from ullage_server.engine.report import build_report
-from ullage_server.engine.requests import read_request
 from ullage_server.engine.transcripts import read_document
 
 KEYS = """

@@ -16,8 +16,8 @@ from ullage_server.engine.counting.openai import MODEL_NAME as OPENAI_MODEL_NAME
 from ullage_server.engine.counting.tokenizer import well_formed
 from ullage_server.engine.formats import FORMATS
 from ullage_server.engine.formats.base import Frame
-from ullage_server.engine.loose_json import compact
-from ullage_server.runtime.ports import Overflow
+from ullage_server.engine.messages.loose_json import compact
+from ullage_server.runtime.core.ports import Overflow
 
 Api = Literal["anthropic", "openai-chat", "openai-responses"]
 

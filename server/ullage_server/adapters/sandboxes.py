@@ -13,7 +13,7 @@ from ullage_protocol import jsontext
 from ullage_protocol.agents import ToolCall, ToolOutput
 from ullage_protocol.errors import UllageError, Unavailable
 from ullage_server.adapters.private_files import make_folder
-from ullage_server.engine.loose_json import compact
+from ullage_server.engine.messages.loose_json import compact
 
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
 _PATH = "/usr/local/bin:/usr/bin:/bin"

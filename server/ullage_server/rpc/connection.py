@@ -14,12 +14,12 @@ from ullage_protocol.framing import Framer, frame
 from ullage_protocol.methods import AGENT_RESUME, AGENT_RUN, AGENT_RUN_MANY, CONTEXT_CHANGED, METHODS
 from ullage_server.rpc.dispatch import CANCELLED, Handler, internal_error, outcome_of
 from ullage_server.rpc.stdio import CHUNK_BYTES
-from ullage_server.runtime import subscriptions
 from ullage_server.runtime.agents.registry import Host, current_host
-from ullage_server.runtime.workspace import Workspace
+from ullage_server.runtime.core.workspace import Workspace
+from ullage_server.runtime.usecases import subscriptions
 
 if TYPE_CHECKING:
-    from ullage_server.rpc.lsp import Lsp
+    from ullage_server.rpc.lsp.bridge import Lsp
 
 # Past either limit the server stops reading until the client catches up.
 MAX_IN_FLIGHT = 128
@@ -232,7 +232,7 @@ class Connection:
     def _lsp_side(self) -> "Lsp":
         if self._lsp is None:
             # On first need: lsprotocol takes half of the server's start, and only editors use it.
-            from ullage_server.rpc.lsp import Lsp
+            from ullage_server.rpc.lsp.bridge import Lsp
 
             self._lsp = Lsp(self._workspace, self._write, self._finish)
         return self._lsp

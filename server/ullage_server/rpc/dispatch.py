@@ -14,7 +14,7 @@ from ullage_protocol import errors
 from ullage_protocol.base import JsonObject, Params, explain
 from ullage_protocol.errors import InvalidParams, UllageError
 from ullage_protocol.methods import Method
-from ullage_server.runtime.work import reporter
+from ullage_server.runtime.core.work import reporter
 
 Handler = Callable[[Any], Awaitable[Any]]
 Notify = Callable[[str, JsonObject], None]

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ullage_protocol import methods
-from ullage_server.runtime import context, fitting, guards, reminders, sessions, subscriptions
 from ullage_server.runtime.agents.runs import Runs
-from ullage_server.runtime.workspace import Workspace
+from ullage_server.runtime.core.workspace import Workspace
+from ullage_server.runtime.usecases import context, fitting, guards, reminders, sessions, subscriptions
 
 USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
     methods.SESSION_CREATE.name: sessions.create,

@@ -22,7 +22,7 @@ from ullage_server.rpc.dispatch import Handler
 from ullage_server.rpc.handlers import OF_RUNS, USE_CASES
 from ullage_server.rpc.stdio import CHUNK_BYTES, stdio_streams
 from ullage_server.runtime.agents.runs import Runs
-from ullage_server.runtime.workspace import Workspace
+from ullage_server.runtime.core.workspace import Workspace
 
 _SECONDS_TO_WAIT_FOR_A_RIVAL = 30
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from ullage_protocol.errors import CannotFit
 from ullage_protocol.strategies import Strategy
 from ullage_server.engine.compaction import strategies
-from ullage_server.engine.compaction.job import Job, NeedsSummary, Plan, Summary
+from ullage_server.engine.compaction.attempt import Job, NeedsSummary, Plan, Summary
 from ullage_server.engine.compaction.stages import Stages
-from ullage_server.engine.editing.steps import units
+from ullage_server.engine.editing.groups import units
 
 _ATTEMPTS = 6
 # A policy that cannot get under its trigger would otherwise cool the cache on every call.

@@ -5,13 +5,13 @@ from typing import Any
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.fitting import EditKind
-from ullage_server.engine import marks
 from ullage_server.engine.editing.draft import Draft, Slot
 from ullage_server.engine.formats.base import with_block
 from ullage_server.engine.formats.content import join_parts
-from ullage_server.engine.handles import handle_of
-from ullage_server.engine.loose_json import as_list, as_object
-from ullage_server.engine.view import Part
+from ullage_server.engine.messages import marks
+from ullage_server.engine.messages.handles import handle_of
+from ullage_server.engine.messages.loose_json import as_list, as_object
+from ullage_server.engine.messages.view import Part
 
 _BULKY_CHARACTERS = 300
 _KEPT_OF_AN_ARGUMENT = 80

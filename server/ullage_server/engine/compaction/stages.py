@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from ullage_server.engine.compaction import shorten
-from ullage_server.engine.compaction.job import Plan, Summary, ask_for_summary, is_covered
-from ullage_server.engine.compaction.newest import Newest
+from ullage_server.engine.compaction.attempt import Plan, Summary, ask_for_summary, is_covered
 from ullage_server.engine.compaction.strategies import SUMMARY_TOKENS
+from ullage_server.engine.compaction.unseen_results import Newest
 from ullage_server.engine.editing import thinking
 from ullage_server.engine.editing.draft import Slot
-from ullage_server.engine.editing.steps import Unit, drop_unit, sent_together, units, user_requests
+from ullage_server.engine.editing.groups import Unit, drop_unit, sent_together, units, user_requests
 
 # As shares of the budget.
 _DIGEST = 1 / 3

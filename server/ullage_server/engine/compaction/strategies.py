@@ -1,10 +1,10 @@
 """The named strategies. Each cuts only between steps."""
 
 from ullage_protocol.strategies import Composite, SlidingWindow, Strategy, Summarization, ToolResultClearing
-from ullage_server.engine import marks
 from ullage_server.engine.compaction import shorten
-from ullage_server.engine.compaction.job import Plan, ask_for_summary, is_covered
-from ullage_server.engine.editing.steps import Unit, drop_unit, sent_together, units, unseen, user_requests
+from ullage_server.engine.compaction.attempt import Plan, ask_for_summary, is_covered
+from ullage_server.engine.editing.groups import Unit, drop_unit, sent_together, units, unseen, user_requests
+from ullage_server.engine.messages import marks
 
 SUMMARY_TOKENS = 1024
 _MOST_DIGEST_TOKENS = 4000

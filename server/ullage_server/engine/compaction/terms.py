@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ullage_server.engine import marks
-from ullage_server.engine.conversation import Entry
-from ullage_server.engine.view import Part
+from ullage_server.engine.messages import marks
+from ullage_server.engine.messages.conversation import Entry
+from ullage_server.engine.messages.view import Part
 
 _RUN = re.compile(r"[\w~.@/\\:-]{4,200}", re.ASCII)
 _WORD = re.compile(r"[A-Za-z_]\w{3,60}", re.ASCII)

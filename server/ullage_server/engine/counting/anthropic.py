@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.counting.tariff import Cost, Tariff, shrink
-from ullage_server.engine.loose_json import as_object, compact
-from ullage_server.engine.view import Image, Media, Part, ToolSpec, View
+from ullage_server.engine.counting.token_rules import Cost, Tariff, shrink
+from ullage_server.engine.messages.loose_json import as_object, compact
+from ullage_server.engine.messages.view import Image, Media, Part, ToolSpec, View
 
 MODEL_NAME = re.compile(r"claude|opus|sonnet|haiku")
 _VERSION = re.compile(r"(?<!\d)(\d)(?:[-.](\d))?(?!\d)")

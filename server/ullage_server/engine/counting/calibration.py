@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
-from ullage_server.engine.counting.tariff import Cost, Tariff
+from ullage_server.engine.counting.token_rules import Cost, Tariff
 
 # Below this much text, a measurement says more about framing than about the tokenizer.
 _LONG_TEXT = 400

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from ullage_server.engine.counting import anthropic, openai
 from ullage_server.engine.counting.ratio import RatioTariff
-from ullage_server.engine.counting.tariff import Tariff
+from ullage_server.engine.counting.token_rules import Tariff
 
 
 def choose_tariff(counter: str | None, chars_per_token: float | None, model: str | None, format_name: str) -> Tariff:

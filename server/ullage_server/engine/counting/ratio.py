@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from struct import pack, unpack
 
-from ullage_server.engine.counting.tariff import Cost, Tariff
-from ullage_server.engine.loose_json import compact
-from ullage_server.engine.view import Image, Media, Part, ToolSpec, View
+from ullage_server.engine.counting.token_rules import Cost, Tariff
+from ullage_server.engine.messages.loose_json import compact
+from ullage_server.engine.messages.view import Image, Media, Part, ToolSpec, View
 
 
 def _single_precision(number: float) -> float:

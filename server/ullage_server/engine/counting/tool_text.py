@@ -3,8 +3,8 @@
 from typing import Any
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.loose_json import as_list, as_object, as_text, compact
-from ullage_server.engine.view import ToolSpec
+from ullage_server.engine.messages.loose_json import as_list, as_object, as_text, compact
+from ullage_server.engine.messages.view import ToolSpec
 
 NAMESPACE = "# Tools\n\n## functions\n\nnamespace functions {\n\n} // namespace functions"
 _MAX_DEPTH = 12

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.fitting import Edit, EditKind
-from ullage_server.engine.conversation import Conversation, Entry
-from ullage_server.engine.editing.scale import Scale
+from ullage_server.engine.editing.sizer import Scale
 from ullage_server.engine.formats.base import Frame
-from ullage_server.engine.handles import handle_of
-from ullage_server.engine.requests import Request
+from ullage_server.engine.formats.requests import Request
+from ullage_server.engine.messages.conversation import Conversation, Entry
+from ullage_server.engine.messages.handles import handle_of
 
 
 @dataclass(eq=False, slots=True)

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine import marks
 from ullage_server.engine.editing.draft import Draft, Slot
-from ullage_server.engine.editing.steps import Unit, units, without_parts
+from ullage_server.engine.editing.groups import Unit, units, without_parts
 from ullage_server.engine.formats.base import Frame
-from ullage_server.engine.handles import span_of
-from ullage_server.engine.loose_json import as_object, as_objects
+from ullage_server.engine.messages import marks
+from ullage_server.engine.messages.handles import span_of
+from ullage_server.engine.messages.loose_json import as_object, as_objects
 
 _BINDING_HEADER = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
 _PAUSE = "I have these results."

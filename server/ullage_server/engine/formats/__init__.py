@@ -9,7 +9,7 @@ from ullage_server.engine.formats.base import Format
 from ullage_server.engine.formats.openai_chat import OpenAIChat
 from ullage_server.engine.formats.openai_responses import OpenAIResponses
 from ullage_server.engine.formats.pi import Pi
-from ullage_server.engine.loose_json import as_objects, as_text
+from ullage_server.engine.messages.loose_json import as_objects, as_text
 
 PI, ANTHROPIC, OPENAI_CHAT, OPENAI_RESPONSES = Pi(), Anthropic(), OpenAIChat(), OpenAIResponses()
 FORMATS: dict[str, Format] = {each.name: each for each in (PI, OPENAI_CHAT, ANTHROPIC, OPENAI_RESPONSES)}

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats.base import Format, text_and_media, with_block
 from ullage_server.engine.formats.content import read_block, read_call, read_content, read_result
-from ullage_server.engine.loose_json import as_object, as_objects, as_text
-from ullage_server.engine.view import Part, Role, View
+from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text
+from ullage_server.engine.messages.view import Part, Role, View
 
 _OWN_BLOCKS = ("tool_use", "tool_result", "redacted_thinking", "document", "server_tool_use", "compaction")
 

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams
 from ullage_protocol.settings import FormatName
-from ullage_server.engine import marks
 from ullage_server.engine.formats.content import join_parts, read_block, read_content
-from ullage_server.engine.loose_json import as_objects
-from ullage_server.engine.view import Part, Role, View
+from ullage_server.engine.messages import marks
+from ullage_server.engine.messages.loose_json import as_objects
+from ullage_server.engine.messages.view import Part, Role, View
 
 
 @dataclass(frozen=True)

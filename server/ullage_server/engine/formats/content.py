@@ -5,8 +5,8 @@ from typing import Any
 from ullage_protocol import jsontext
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats.media import read_document, read_image
-from ullage_server.engine.loose_json import as_list, as_object, as_objects, as_text, compact
-from ullage_server.engine.view import Document, Media, Part, ToolSpec
+from ullage_server.engine.messages.loose_json import as_list, as_object, as_objects, as_text, compact
+from ullage_server.engine.messages.view import Document, Media, Part, ToolSpec
 
 TEXT_KINDS = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
 _IMAGE_KINDS = ("image", "image_url", "input_image", "computer_screenshot")

@@ -6,7 +6,7 @@ import re
 
 import imagesize
 
-from ullage_server.engine.view import Document, Image
+from ullage_server.engine.messages.view import Document, Image
 
 # Room for the metadata that cameras put before a JPEG's size.
 _IMAGE_HEAD_CHARACTERS = 400_000

@@ -5,8 +5,8 @@ from typing import ClassVar
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats.base import Format, Frame, extend_text, text_and_media
 from ullage_server.engine.formats.content import read_call, read_content, read_result
-from ullage_server.engine.loose_json import as_object, as_objects, as_text, compact
-from ullage_server.engine.view import Part, Role, View
+from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text, compact
+from ullage_server.engine.messages.view import Part, Role, View
 
 
 class OpenAIChat(Format):

@@ -13,8 +13,8 @@ from ullage_server.engine.formats.content import (
     read_tools,
     read_unknown,
 )
-from ullage_server.engine.loose_json import as_list, as_objects, as_text, compact
-from ullage_server.engine.view import Part, Role, View
+from ullage_server.engine.messages.loose_json import as_list, as_objects, as_text, compact
+from ullage_server.engine.messages.view import Part, Role, View
 
 _OWN_BLOCKS = ("input_text", "output_text", "input_image", "input_file")
 # Calls that the client must answer. The provider runs the other `*_call` kinds itself.

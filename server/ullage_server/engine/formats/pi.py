@@ -12,8 +12,8 @@ from ullage_server.engine.formats.content import (
     read_result,
     read_tools,
 )
-from ullage_server.engine.loose_json import as_object, as_objects, as_text
-from ullage_server.engine.view import Part, Role, View
+from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text
+from ullage_server.engine.messages.view import Part, Role, View
 
 _OWN_ROLES = ("toolResult", "bashExecution", "custom", "branchSummary", "compactionSummary")
 

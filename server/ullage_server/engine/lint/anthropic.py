@@ -12,7 +12,7 @@ from ullage_server.engine.formats.base import with_block
 from ullage_server.engine.lint import rules
 from ullage_server.engine.lint.pairing import Pair, Place, pair_up
 from ullage_server.engine.lint.repairs import Repairs
-from ullage_server.engine.loose_json import as_list, as_object, as_objects, as_text
+from ullage_server.engine.messages.loose_json import as_list, as_object, as_objects, as_text
 
 _CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
 _MAX_BREAKPOINTS = 4

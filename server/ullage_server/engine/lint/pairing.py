@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ullage_server.engine.editing.draft import Draft, Slot
 from ullage_server.engine.lint import rules
 from ullage_server.engine.lint.repairs import Repairs
-from ullage_server.engine.view import Part
+from ullage_server.engine.messages.view import Part
 
 
 @dataclass(eq=False, slots=True)

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from ullage_server.engine import lint
-from ullage_server.engine.conversation import Conversation, Entry
 from ullage_server.engine.editing.draft import Draft
-from ullage_server.engine.editing.scale import Scale
+from ullage_server.engine.editing.sizer import Scale
 from ullage_server.engine.formats.base import Frame
-from ullage_server.engine.loose_json import compact
+from ullage_server.engine.messages.conversation import Conversation, Entry
+from ullage_server.engine.messages.loose_json import compact
 
 
 class LintProgress:

@@ -3,7 +3,7 @@
 from ullage_protocol.fitting import LintProblem
 from ullage_server.engine.editing.draft import Draft, Slot
 from ullage_server.engine.lint.rules import Rule
-from ullage_server.engine.loose_json import as_list
+from ullage_server.engine.messages.loose_json import as_list
 
 
 class Repairs:

@@ -17,14 +17,14 @@ from ullage_protocol.report import (
     ToolDefinition,
     ToolDefinitions,
 )
-from ullage_server.engine.capacity import Reading
-from ullage_server.engine.counting.tariff import Tariff
+from ullage_server.engine.counting.capacity import Reading
+from ullage_server.engine.counting.shares import allocate
+from ullage_server.engine.counting.token_rules import Tariff
+from ullage_server.engine.messages.view import ToolSpec
 from ullage_server.engine.report import items as ranking
 from ullage_server.engine.report.composition import Composition
 from ullage_server.engine.report.items import Item
 from ullage_server.engine.report.prompt_text import enclosed
-from ullage_server.engine.shares import allocate
-from ullage_server.engine.view import ToolSpec
 
 _RECENT_CALLS = 20
 _INJECTED_FILE = re.compile(r'<extension-context source="supi-claude-md" file="([^"\n]*)" turn="(\d{1,9})">')

@@ -6,8 +6,8 @@ from typing import Literal
 
 from ullage_protocol.prompt import ContextFile, Guideline, PromptOptions
 from ullage_protocol.report import GuidelineSource, NamedTokens, PromptFile, SystemPromptBreakdown
+from ullage_server.engine.counting.shares import allocate
 from ullage_server.engine.report import prompt_text
-from ullage_server.engine.shares import allocate
 
 _INSTRUCTION_FILES = ("agents.md", "claude.md", ".claude.local.md")
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ullage_protocol.report import Consumer, LargeItem, RepeatedRead
-from ullage_server.engine.calls import Activity, activity
-from ullage_server.engine.capacity import Reading
-from ullage_server.engine.view import Part
+from ullage_server.engine.counting.capacity import Reading
+from ullage_server.engine.messages.calls import Activity, activity
+from ullage_server.engine.messages.view import Part
 
 _LISTED = 20
 _LABEL_CHARACTERS = 100

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine import marks
-from ullage_server.engine.capacity import Reading
-from ullage_server.engine.conversation import Entry
-from ullage_server.engine.editing.scale import Scale
+from ullage_server.engine.counting.capacity import Reading
+from ullage_server.engine.editing.sizer import Scale
 from ullage_server.engine.formats.base import join_text
-from ullage_server.engine.reminders import Mark, Moment
-from ullage_server.engine.sections import describe_changes
+from ullage_server.engine.messages import marks
+from ullage_server.engine.messages.conversation import Entry
+from ullage_server.engine.session.reminders import Mark, Moment
+from ullage_server.engine.session.sections import describe_changes
 from ullage_server.engine.session.state import Session
 
 

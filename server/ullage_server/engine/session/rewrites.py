@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams, NotFound
-from ullage_server.engine.conversation import Conversation, Entry
 from ullage_server.engine.counting.choice import choose_tariff
-from ullage_server.engine.counting.gauge import Gauge
+from ullage_server.engine.counting.running_count import Gauge
 from ullage_server.engine.editing import thinking
 from ullage_server.engine.editing.draft import Draft
-from ullage_server.engine.editing.scale import Scale
+from ullage_server.engine.editing.sizer import Scale
+from ullage_server.engine.messages.conversation import Conversation, Entry
 from ullage_server.engine.session.state import Session
 
 

@@ -10,8 +10,12 @@ from ullage_protocol.reminders import Rule
 from ullage_protocol.report import SubAgents
 from ullage_protocol.sessions import Summary, TokenUsage
 from ullage_protocol.strategies import Strategy
-from ullage_server.engine import sections
-from ullage_server.engine.conversation import (
+from ullage_server.engine.counting.count_cache import Meter
+from ullage_server.engine.formats import FORMATS, OPENAI_CHAT
+from ullage_server.engine.formats.base import Frame
+from ullage_server.engine.formats.requests import with_own_usage
+from ullage_server.engine.lint.progress import LintProgress
+from ullage_server.engine.messages.conversation import (
     Answered,
     Change,
     Conversation,
@@ -20,14 +24,10 @@ from ullage_server.engine.conversation import (
     Rewritten,
     after_last_reply,
 )
-from ullage_server.engine.counting.meter import Meter
-from ullage_server.engine.formats import FORMATS, OPENAI_CHAT
-from ullage_server.engine.formats.base import Frame
-from ullage_server.engine.lint.progress import LintProgress
-from ullage_server.engine.reminders import Schedule
-from ullage_server.engine.requests import with_own_usage
-from ullage_server.engine.sections import Section
-from ullage_server.engine.usage import Usage, read_usage
+from ullage_server.engine.messages.usage import Usage, read_usage
+from ullage_server.engine.session import sections
+from ullage_server.engine.session.reminders import Schedule
+from ullage_server.engine.session.sections import Section
 
 
 @dataclass(frozen=True, slots=True)

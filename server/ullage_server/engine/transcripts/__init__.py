@@ -5,7 +5,7 @@ from typing import Any
 from ullage_protocol import jsontext
 from ullage_protocol.base import JsonObject, Problem
 from ullage_protocol.errors import Unreadable
-from ullage_server.engine.conversation import Conversation
+from ullage_server.engine.messages.conversation import Conversation
 from ullage_server.engine.transcripts.base import Reader
 from ullage_server.engine.transcripts.claude_code import ClaudeCodeReader
 from ullage_server.engine.transcripts.codex import CodexReader

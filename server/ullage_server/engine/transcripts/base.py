@@ -6,8 +6,8 @@ from typing import Protocol, TypeVar
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.report import SubAgents
-from ullage_server.engine.conversation import Conversation
-from ullage_server.engine.usage import Usage
+from ullage_server.engine.messages.conversation import Conversation
+from ullage_server.engine.messages.usage import Usage
 
 
 class Reader(ABC):

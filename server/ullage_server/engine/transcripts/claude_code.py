@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field, replace
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.conversation import Answered, Conversation, Entry, Rewritten
 from ullage_server.engine.formats import ANTHROPIC
-from ullage_server.engine.loose_json import as_list, as_object, as_objects, as_text
+from ullage_server.engine.messages.conversation import Answered, Conversation, Entry, Rewritten
+from ullage_server.engine.messages.loose_json import as_list, as_object, as_objects, as_text
+from ullage_server.engine.messages.usage import read_usage
 from ullage_server.engine.transcripts.base import Reader, branch, spend
-from ullage_server.engine.usage import read_usage
 
 _BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "snapshot", "queue-operation": "operation"}
 

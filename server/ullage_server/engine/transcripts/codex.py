@@ -3,12 +3,19 @@
 from dataclasses import replace
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.conversation import Answered, Conversation, Entry, Reframed, Rewritten, after_last_reply
 from ullage_server.engine.formats import OPENAI_RESPONSES
 from ullage_server.engine.formats.base import Frame
-from ullage_server.engine.loose_json import as_count, as_object, as_objects, as_text
+from ullage_server.engine.messages.conversation import (
+    Answered,
+    Conversation,
+    Entry,
+    Reframed,
+    Rewritten,
+    after_last_reply,
+)
+from ullage_server.engine.messages.loose_json import as_count, as_object, as_objects, as_text
+from ullage_server.engine.messages.usage import read_usage
 from ullage_server.engine.transcripts.base import Reader, spend
-from ullage_server.engine.usage import read_usage
 
 _KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
 # Codex sends these with the user's role, though nobody typed them.

@@ -7,11 +7,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ullage_protocol.base import JsonObject, explain
 from ullage_protocol.errors import Unreadable
-from ullage_server.engine.conversation import Conversation, Entry, Imported, Reframed
 from ullage_server.engine.formats import ANTHROPIC
 from ullage_server.engine.formats.base import Frame
-from ullage_server.engine.loose_json import as_list, as_object, as_objects
-from ullage_server.engine.usage import Usage
+from ullage_server.engine.messages.conversation import Conversation, Entry, Imported, Reframed
+from ullage_server.engine.messages.loose_json import as_list, as_object, as_objects
+from ullage_server.engine.messages.usage import Usage
 
 _ROLES = {"User": "user", "Assistant": "assistant", "System": "system"}
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.conversation import Answered, Conversation, Entry, Rewritten
 from ullage_server.engine.formats import PI
-from ullage_server.engine.loose_json import as_count, as_object, as_text
-from ullage_server.engine.requests import own_usage
+from ullage_server.engine.formats.requests import own_usage
+from ullage_server.engine.messages.conversation import Answered, Conversation, Entry, Rewritten
+from ullage_server.engine.messages.loose_json import as_count, as_object, as_text
 from ullage_server.engine.transcripts.base import Reader, branch
 
 _SUMMARY_ROLES = {"compaction": "compactionSummary", "branch_summary": "branchSummary", "custom_message": "custom"}

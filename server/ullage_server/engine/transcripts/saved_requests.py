@@ -3,11 +3,11 @@
 from typing import Any
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.conversation import Answered, Conversation, Entry
-from ullage_server.engine.loose_json import as_object, as_objects, as_text
-from ullage_server.engine.requests import Request, read_request
+from ullage_server.engine.formats.requests import Request, read_request
+from ullage_server.engine.messages.conversation import Answered, Conversation, Entry
+from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text
+from ullage_server.engine.messages.usage import read_usage
 from ullage_server.engine.transcripts.base import Reader
-from ullage_server.engine.usage import read_usage
 
 
 def _is_message(value: Any) -> bool:

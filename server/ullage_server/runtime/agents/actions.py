@@ -14,22 +14,22 @@ from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import AlreadyExists, Cancelled, ModelError, Terminated, UllageError, Unavailable
 from ullage_protocol.fitting import FitParams
 from ullage_protocol.sessions import AppendParams, CreateParams
-from ullage_server.engine.conversation import Entry
 from ullage_server.engine.counting.tokenizer import count_tokens
 from ullage_server.engine.formats import FORMATS
-from ullage_server.engine.loose_json import compact
-from ullage_server.engine.sections import Section
-from ullage_server.engine.session import events
+from ullage_server.engine.messages.conversation import Entry
+from ullage_server.engine.messages.loose_json import compact
+from ullage_server.engine.messages.usage import read_usage
+from ullage_server.engine.messages.view import Part
+from ullage_server.engine.session import commands
+from ullage_server.engine.session.sections import Section
 from ullage_server.engine.session.state import Session
-from ullage_server.engine.usage import read_usage
-from ullage_server.engine.view import Part
-from ullage_server.runtime import fitting, sessions
 from ullage_server.runtime.agents.registry import SPAWN, Host, Job
-from ullage_server.runtime.guards import append_mode
-from ullage_server.runtime.ports import Model, Overflow
-from ullage_server.runtime.summaries import UNKNOWN_WINDOW
-from ullage_server.runtime.work import is_cancel_pending
-from ullage_server.runtime.workspace import Workspace
+from ullage_server.runtime.core.ports import Model, Overflow
+from ullage_server.runtime.core.work import is_cancel_pending
+from ullage_server.runtime.core.workspace import Workspace
+from ullage_server.runtime.usecases import fitting, sessions
+from ullage_server.runtime.usecases.guards import append_mode
+from ullage_server.runtime.usecases.summaries import UNKNOWN_WINDOW
 
 T = TypeVar("T")
 
@@ -309,6 +309,6 @@ class Actions:
         key = key_of(self.session_id, self._job.deadline)
 
         def work() -> None:
-            self._workspace.sessions.commit(parent_id, lambda s: events.charged(s, key, spent), revises=False)
+            self._workspace.sessions.commit(parent_id, lambda s: commands.charged(s, key, spent), revises=False)
 
         await self._workspace.run(work, parent_id)

@@ -20,8 +20,8 @@ from ullage_protocol.errors import (
 )
 from ullage_server.runtime.agents.actions import Actions
 from ullage_server.runtime.agents.registry import SPAWN, Host, Job, Tally
-from ullage_server.runtime.ports import DurableContext
-from ullage_server.runtime.workspace import Workspace
+from ullage_server.runtime.core.ports import DurableContext
+from ullage_server.runtime.core.workspace import Workspace
 
 _ENDS_THE_RUN = (Cancelled, Terminated, Tripwire)
 _CUT_OFF = "\n[This answer was cut off before its end.]"

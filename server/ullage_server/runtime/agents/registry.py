@@ -7,7 +7,7 @@ from typing import Any
 
 from ullage_protocol.agents import AgentParams, HookParams, ToolParams
 from ullage_protocol.base import Input, JsonObject
-from ullage_server.runtime.work import Reporter
+from ullage_server.runtime.core.work import Reporter
 
 SPAWN = "spawn"
 

@@ -30,9 +30,9 @@ from ullage_protocol.errors import Cancelled, Conflict, InvalidParams, NotFound,
 from ullage_server.runtime.agents.actions import Actions, find_model, note_run
 from ullage_server.runtime.agents.loop import Loop, check_depth
 from ullage_server.runtime.agents.registry import SPAWN, Host, Job, Tally, current_host
-from ullage_server.runtime.ports import WAKE, DurableContext, Engine
-from ullage_server.runtime.work import is_cancel_pending, reporter
-from ullage_server.runtime.workspace import Workspace
+from ullage_server.runtime.core.ports import WAKE, DurableContext, Engine
+from ullage_server.runtime.core.work import is_cancel_pending, reporter
+from ullage_server.runtime.core.workspace import Workspace
 
 _MOST_AT_ONCE = 8
 _SECONDS_BETWEEN_LOOKS = 0.3

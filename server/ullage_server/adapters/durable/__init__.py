@@ -1,0 +1,1 @@
+"""What executes a sub-agent's run: this process, or DBOS."""

@@ -1,0 +1,1 @@
+"""The scanners behind the guards."""

@@ -1,0 +1,68 @@
+"""Sessions that last as long as the process."""
+
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ullage_server.engine.session.state import Record
+from ullage_server.runtime.core.ports import Stale, Stored, id_is_taken, no_such_session
+
+
+class _Cursor(NamedTuple):
+    records: list[Record]  # by identity: a session made again under the same id has another list
+    length: int
+
+
+class MemoryStore:
+    location = "memory"
+
+    def __init__(self) -> None:
+        self._sessions: dict[str, list[Record]] = {}
+        self._lock = threading.Lock()
+
+    def _records(self, session_id: str) -> list[Record]:
+        if session_id not in self._sessions:
+            raise no_such_session(session_id)
+        return self._sessions[session_id]
+
+    def create(self, session_id: str, records: Sequence[Record]) -> Stored:
+        with self._lock:
+            if session_id in self._sessions:
+                raise id_is_taken(session_id)
+            held = self._sessions[session_id] = list(records)
+            return Stored([], _Cursor(held, len(held)), 0, from_start=False)
+
+    def append(self, session_id: str, cursor: _Cursor, record: Record) -> Stored:
+        with self._lock:
+            held = self._records(session_id)
+            if cursor.records is not held or cursor.length != len(held):
+                raise Stale
+            held.append(record)
+            return Stored([], _Cursor(held, len(held)), 0, from_start=False)
+
+    def read(self, session_id: str, cursor: _Cursor | None = None) -> Stored:
+        with self._lock:
+            held = self._records(session_id)
+            start = cursor.length if cursor and cursor.records is held else 0
+            return Stored(held[start:], _Cursor(held, len(held)), 0, from_start=start == 0)
+
+    def is_at_end(self, session_id: str, cursor: _Cursor) -> bool:
+        return self._sessions.get(session_id) is cursor.records and len(cursor.records) == cursor.length
+
+    def mend(self, session_id: str, known: Sequence[Record]) -> Stored:
+        return self.read(session_id)
+
+    def salvage(self, session_id: str) -> Stored:
+        return self.read(session_id)
+
+    def save(self, session_id: str) -> None:
+        self._records(session_id)
+
+    def ids(self) -> list[str]:
+        with self._lock:
+            return sorted(self._sessions)
+
+    def delete(self, session_id: str) -> None:
+        with self._lock:
+            self._records(session_id)
+            del self._sessions[session_id]

@@ -1,0 +1,1 @@
+"""Reads transcripts and saved requests from disk."""

@@ -1,0 +1,118 @@
+"""Transcripts and saved requests on disk. They are read, and never written."""
+
+import glob
+import io
+import os
+import stat
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from ullage_protocol.errors import InvalidParams, NotFound, TooLarge, UllageError, Unreadable
+from ullage_protocol.report import SubAgents
+from ullage_server.adapters.transcripts.followed_file import FollowedFile
+from ullage_server.engine.counting.count_cache import Meter
+from ullage_server.engine.messages.conversation import Answered, Conversation
+from ullage_server.engine.transcripts.base import spend
+
+_MAX_FOLLOWED = 16
+_MAX_FOLLOWED_BYTES = 256 * 1024 * 1024
+
+
+class TranscriptFiles:
+    def __init__(self) -> None:
+        self._followed: OrderedDict[str, tuple[FollowedFile, Meter]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def key(self, path: str) -> str:
+        try:
+            os.fsencode(path)
+            if path and "\0" not in path:
+                return os.path.abspath(os.path.expanduser(path))
+        except UnicodeEncodeError:
+            pass
+        raise InvalidParams("path is empty, or holds a character that no file name can.")
+
+    def read(self, path: str, format_name: str | None) -> Meter:
+        path = self.key(path)
+        with self._lock:
+            # Taken out while it is read, so that a failure or a cancellation leaves nothing half done.
+            followed, meter = self._followed.pop(path, (None, None))
+        if followed is None or followed.format_name != format_name:
+            followed, meter = FollowedFile(format_name), None
+        if conversation := _update(followed, path):
+            for problem in conversation.problems:
+                problem.path = path
+            meter = meter or Meter(conversation)
+            meter.conversation = conversation
+        assert meter is not None
+        with self._lock:
+            self._followed[path] = followed, meter
+            while len(self._followed) > 1 and (
+                len(self._followed) > _MAX_FOLLOWED
+                or sum(each.size for each, _ in self._followed.values()) > _MAX_FOLLOWED_BYTES
+            ):
+                self._followed.popitem(last=False)
+        return meter
+
+    def read_text(self, text: str) -> Conversation:
+        data = text.encode(errors="replace")
+        return FollowedFile(None).read_anew(io.BytesIO(data), len(data))
+
+    def sub_agents(self, path: str, meter: Meter) -> SubAgents | None:
+        conversation = meter.conversation
+        found = [conversation.sub_agents] if conversation.sub_agents else []
+        count = sum(each.count for each in found)
+        for file in _sub_agent_files(Path(self.key(path)), conversation):
+            with suppress(OSError, UllageError):
+                status = file.stat()
+                found.append(_spend_in(str(file), status.st_size, status.st_mtime_ns))
+                count += conversation.kind != "codex"  # Codex's own log has counted them
+        if not found:
+            return None
+        return SubAgents(
+            count=count,
+            calls=sum(each.calls for each in found),
+            input_tokens=sum(each.input_tokens for each in found),
+            output_tokens=sum(each.output_tokens for each in found),
+        )
+
+
+def _update(followed: FollowedFile, path: str) -> Conversation | None:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise Unreadable("This is not a regular file.")
+        with open(path, "rb") as file:
+            return followed.update(file)
+    except (FileNotFoundError, NotADirectoryError):
+        raise NotFound(f"There is no file {path}.") from None
+    except OSError as error:
+        raise Unreadable(f"Cannot read {path}: {error.strerror}.") from None
+    except (Unreadable, TooLarge) as error:
+        error.message = f"{path}: {error.message}"
+        raise
+
+
+def _sub_agent_files(path: Path, conversation: Conversation) -> Iterator[Path]:
+    if conversation.kind == "claude-code" and not path.name.startswith("agent-"):
+        yield from (path.parent / path.stem / "subagents").rglob("agent-*.jsonl")
+        # Earlier versions keep the sub-agents of all sessions side by side.
+        for sibling in path.parent.glob("agent-*.jsonl"):
+            with suppress(OSError), sibling.open("rb") as file:
+                if os.fsencode(f'"{path.stem}"') in file.readline(4096):
+                    yield sibling
+    for thread in conversation.sub_agent_ids:
+        if thread.replace("-", "").isalnum():
+            yield from path.parent.glob(f"rollout-*{glob.escape(thread)}.jsonl*")
+
+
+@lru_cache(maxsize=1024)
+def _spend_in(path: str, size: int, changed_at: int) -> SubAgents:
+    conversation = _update(FollowedFile(None), path)
+    calls = [change.usage for change in conversation.history if isinstance(change, Answered)] if conversation else []
+    spent = spend(1, calls)
+    assert spent is not None
+    return spent

@@ -1,0 +1,277 @@
+"""The running count of one conversation, anchored on its provider's usage reports.
+
+Each message is estimated when it arrives. The next report measures what arrived since the one before, and the
+estimates are settled to it. So after a compaction the messages that stay carry measured figures, not guesses.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ullage_protocol.report import Compaction
+from ullage_server.engine.counting.choice import choose_tariff
+from ullage_server.engine.counting.part_counts import Ledger, Place
+from ullage_server.engine.counting.token_rules import Tariff
+from ullage_server.engine.messages.conversation import Answered, Change, Conversation, Entry, Reframed, Rewritten
+from ullage_server.engine.messages.handles import span_of
+from ullage_server.engine.messages.usage import Usage
+
+# A report this far from the estimate is put down to text that the log does not show, not to the estimate.
+_SETTLE_SHARE = {True: 0.5, False: 0.1}  # by whether the tokenizer is a stand-in
+_SETTLE_SLACK = 40
+
+
+class MeasuredCall(NamedTuple):
+    prompt: int
+    predicted: int  # before the report was known
+    growth: int | None
+    compacted: bool
+
+
+class Gauge:
+    def __init__(self, tariff: Tariff, hidden: int = 0) -> None:
+        self.tariff = tariff
+        self.ledger = Ledger(tariff)
+        self.calls: list[MeasuredCall] = []
+        self.compactions: list[Compaction] = []
+        self.anchored = False
+        self.shown = 0  # what the frame and the messages take
+        self.offset = hidden  # measured less shown
+        self.hidden = hidden  # the part of the offset that no edit removes: a prompt and tools absent from the log
+        self.largest_prompts: dict[str | None, int] = {}  # by model
+        self.frame: tuple[Entry, ...] = ()
+        self._entries: list[Entry] = []
+        self._unmeasured: list[Entry] = []
+        self._estimated = self._unmeasured, 0, 0, 0
+        self._last_reply: list[Entry] = []
+        self._open_turn: list[Entry] = []  # holds thinking that the user's next turn will drop
+        self._spent: set[Entry] = set()  # its thinking was dropped
+        self._superseded: set[Entry] = set()  # the provider reads its own summary in place of these
+        self._clean = False  # since the last report, nothing but plain additions
+        self._compacted_since_call = False
+        self._hides_messages = True  # until a compaction, if the conversation starts midway
+        self._seen: list[Change] = []
+        self._history: list[Change] | None = None
+
+    @property
+    def used(self) -> int:
+        return max(0, self.shown + self.offset)
+
+    @property
+    def unattributed(self) -> int:
+        offset = max(0, self.offset) if self.tariff.adapts else 0
+        return min(self.used, max(offset, self.hidden if self.hidden < self.used or self.hidden <= self.offset else 0))
+
+    @property
+    def estimated_since_report(self) -> int:
+        # A running sum, since a conversation without usage reports has nothing but estimates.
+        entries, spent, count, tokens = self._estimated
+        if entries is not self._unmeasured or spent != len(self._spent):
+            count = tokens = 0
+        tokens += sum(map(self.tokens, self._unmeasured[count:]))
+        self._estimated = self._unmeasured, len(self._spent), len(self._unmeasured), tokens
+        return tokens
+
+    def part_tokens(self, entry: Entry) -> list[int]:
+        """As the entry counts in the context now. At least one figure."""
+        tokens = self.ledger.part_tokens(entry, without_thinking=entry in self._spent)
+        return [0] * len(tokens) if entry in self._superseded else tokens
+
+    def tokens(self, entry: Entry) -> int:
+        return sum(self.part_tokens(entry))
+
+    def lasting_offset(self, conversation: Conversation) -> int:
+        """What a compaction would leave of the offset, apart from the unlogged text of the messages that stay."""
+        return 0 if conversation.starts_midway and self._hides_messages else self.hidden
+
+    def frame_entries(self, reframed: Reframed) -> tuple[Entry, ...]:
+        """What has not changed is the entry from before, with its settled count."""
+        costs = self.tariff.costs
+        old = {(entry.view.parts[0].kind, costs(entry)): entry for entry in self.frame}
+        return tuple(
+            old.get((new.view.parts[0].kind, costs(new)), new) for new in reframed.entries if any(costs(new)[0])
+        )
+
+    def priming(self, frame: Sequence[Entry], first: Entry) -> int:
+        kinds = {part.kind for entry in (*frame, first) if entry.view.role == "system" for part in entry.view.parts}
+        return self.tariff.priming(has_system="text" in kinds, has_tools="tools" in kinds)
+
+    def continues(self, conversation: Conversation) -> bool:
+        """Whether the conversation has only grown since this gauge saw it."""
+        history = conversation.history
+        return history is self._history or history[: len(self._seen)] == self._seen
+
+    def catch_up(self, conversation: Conversation, tick: Callable[[int, int], None] | None = None) -> None:
+        self._history = history = conversation.history
+        for position in range(len(self._seen), len(history)):
+            if tick:
+                tick(position, len(history))
+            change = history[position]
+            if isinstance(change, Entry):
+                self._add(change, is_new=True)
+            elif isinstance(change, Answered):
+                self._answer(change, conversation)
+            elif isinstance(change, Reframed):
+                self._reframe(change)
+            else:
+                self._rewrite(change, conversation)
+            self._seen.append(change)
+
+    def _add(self, entry: Entry, *, is_new: bool = False) -> None:
+        view = entry.view
+        if view.role == "user" and self._open_turn:
+            self.shown -= sum(map(self.tokens, self._open_turn))
+            self._spent.update(self._open_turn)
+            self.shown += sum(map(self.tokens, self._open_turn))
+            self._open_turn, self._clean = [], False
+        self._enter(entry)
+        self._entries.append(entry)
+        self.shown += self.tokens(entry)
+        if not self.tariff.keeps_old_thinking and view.of_kind("thinking"):
+            self._open_turn.append(entry)
+        if len(self._entries) == 1:
+            self.shown += self.priming(self.frame, entry)
+        if view.supersedes_history:
+            before, earlier = self.used, self._entries[:-1]
+            self.shown -= sum(map(self.tokens, earlier))
+            self._superseded.update(earlier)
+            self._unmeasured, self.offset, self.anchored, self._clean = [entry], self.hidden, False, False
+            if is_new:
+                self._note_compaction(before, earlier, [])
+
+    def _enter(self, entry: Entry) -> None:
+        self.ledger.enter(entry)
+        if not self.ledger.is_settled(entry):
+            self._unmeasured.append(entry)
+
+    def _reframe(self, change: Reframed) -> None:
+        frame = self.frame_entries(change)
+        if frame != self.frame:
+            # A prompt or tools that appear for the first time are most likely what was measured but not shown.
+            kinds = {entry.view.parts[0].kind for entry in self.frame}
+            revealed = sum(self.tokens(entry) for entry in frame if entry.view.parts[0].kind not in kinds)
+            self.hidden, self.frame = max(0, self.hidden - revealed), frame
+            self._recount(self._entries)
+
+    def _rewrite(self, change: Rewritten, conversation: Conversation) -> None:
+        before, earlier = self.used, self._entries
+        if change.compaction:
+            self.hidden, self._hides_messages = self.lasting_offset(conversation), False
+        self._recount(change.entries)
+        if change.compaction:
+            self._note_compaction(before, earlier, change.entries)
+        elif change.undo:
+            del self.compactions[-1:]
+            self._compacted_since_call = False
+
+    def _recount(self, entries: Sequence[Entry]) -> None:
+        self._entries, self._unmeasured, self._open_turn = [], [], []
+        self._spent, self._superseded = set(), set()
+        for entry in self.frame:
+            self._enter(entry)
+        self.shown = sum(map(self.tokens, self.frame))
+        for entry in entries:
+            self._add(entry)
+        self.offset = self.hidden + self._unlogged()
+        self.anchored = self._clean = False
+
+    def _unlogged(self) -> int:
+        return sum(
+            self.ledger.unlogged(entry) for entry in (*self.frame, *self._entries) if entry not in self._superseded
+        )
+
+    def _note_compaction(self, tokens_before: int, before: Sequence[Entry], after: Sequence[Entry]) -> None:
+        whole, kept = set(after), {entry.original for entry in after}
+        changed = [entry for entry in before if entry not in whole]
+        shortened = sum(entry.original in kept for entry in changed)
+        self._compacted_since_call = True
+        self.compactions.append(
+            Compaction(
+                tokens_before=tokens_before,
+                tokens_after=self.used,
+                removed=len(changed) - shortened,
+                shortened=shortened,
+                handles=span_of(changed),
+            )
+        )
+
+    def _answer(self, answered: Answered, conversation: Conversation) -> None:
+        usage, unmeasured = answered.usage, self._unmeasured
+        start = len(unmeasured)
+        while start and self._is_reply(unmeasured[start - 1]):
+            start -= 1
+        reply = unmeasured[start:]
+        # A provider's summary comes in its reply, but is counted in the prompt.
+        places = [place for place in self.ledger.places(reply) if not place.part.is_provider_summary]
+        predicted = self.used - self.ledger.total(places)
+        was_compacted_here = conversation.kind == "session" and self.compactions and not conversation.hides_frame
+        if answered.in_message and was_compacted_here and abs(usage.prompt - predicted) > 0.1 * predicted + 500:
+            return  # its agent sent some other request than this session's
+        self.largest_prompts[answered.model] = max(usage.prompt, self.largest_prompts.get(answered.model, 0))
+        growth = usage.prompt - self.calls[-1].prompt if self.anchored else None
+        self.calls.append(MeasuredCall(usage.prompt, predicted, growth, self._compacted_since_call))
+        self._compacted_since_call = False
+        if self._is_foreign(answered, conversation):
+            self.anchored, self._last_reply = False, reply
+            if len(self.calls) == 1:
+                self.offset = self.hidden = max(0, usage.prompt - predicted)
+            return
+        self._settle_prompt(unmeasured[:start], usage.prompt - predicted, conversation)
+        self._clean = self._settle_reply(reply, places, usage)
+        self.ledger.mark_settled(unmeasured if self._clean else unmeasured[:start])
+        self._unmeasured, self._last_reply = [] if self._clean else list(reply), reply
+        self.anchored = True
+
+    def _is_reply(self, entry: Entry) -> bool:
+        return entry.view.role == "assistant" and entry.view.sent and entry not in self._last_reply
+
+    def _is_foreign(self, answered: Answered, conversation: Conversation) -> bool:
+        """Measured by a model with another tokenizer than the one now in use."""
+        if not answered.model or not self.tariff.adapts:
+            return False
+        theirs = choose_tariff(None, None, answered.model, conversation.format.name)
+        return (theirs.encoding, theirs.ratio) != (self.tariff.encoding, self.tariff.ratio)
+
+    def _settle_prompt(self, arrived: Sequence[Entry], surprise: int, conversation: Conversation) -> None:
+        arrived = [entry for entry in arrived if entry.view.sent]
+        estimate = sum(map(self.tokens, arrived))
+        has_system = any(entry.view.role == "system" and entry.view.text for entry in (*self.frame, *self._entries[:1]))
+        is_partial = conversation.hides_frame or conversation.starts_midway
+        is_whole, is_first = has_system and not is_partial, not self.ledger.has_settled
+        # A first report that comes late measures a whole history, so its surprise is not just a system prompt.
+        is_late = is_first and not is_partial and any(entry.view.role == "assistant" for entry in arrived)
+        may_be_hidden = is_first and not is_whole and surprise > _SETTLE_SLACK
+        allowed = _SETTLE_SHARE[self.tariff.learns_ratio] * estimate + _SETTLE_SLACK
+        if self.tariff.adapts and (self._clean or (is_first and is_whole)):
+            self.ledger.learn(arrived, estimate + surprise)
+        if self.tariff.adapts and estimate and max(-estimate, -allowed) <= surprise <= allowed and not may_be_hidden:
+            live = [p for p in self.ledger.places(arrived) if p.part.kind != "thinking" or p.entry not in self._spent]
+            self.shown += self.ledger.set_total(live, estimate + surprise)
+            return
+        self.offset += surprise
+        if not self.tariff.adapts:
+            self.hidden = surprise if may_be_hidden and not is_late else self.hidden
+        elif surprise > 0 and arrived and (self.anchored or is_late):
+            self.ledger.add_unlogged(arrived if is_late else arrived[-1:], surprise)
+        elif not self.anchored:
+            self.hidden = max(0, self.offset - self._unlogged())
+
+    def _settle_reply(self, reply: Sequence[Entry], places: Sequence[Place], usage: Usage) -> bool:
+        """False if the reported output is a placeholder from early in a stream; the estimate then stands."""
+        ledger = self.ledger
+        thought = [place for place in places if place.part.kind == "thinking"]
+        spoken = [place for place in places if place.part.kind != "thinking"]
+        spoken_estimate = ledger.total(spoken)
+        if usage.output < 0.7 * spoken_estimate - 20 or not usage.output:
+            return False
+        reasoning = min(usage.output, usage.reasoning or 0)
+        # Reasoning that the reply does not carry is not sent again.
+        carried = usage.output if thought else usage.output - reasoning
+        if not self.tariff.adapts or not places:
+            self.offset += carried - ledger.total(places)
+        elif thought and spoken:
+            thinking = reasoning or max(0, carried - spoken_estimate)
+            self.shown += ledger.set_total(thought, thinking) + ledger.set_total(spoken, carried - thinking)
+        else:
+            self.shown += ledger.set_total(places, carried)
+            ledger.learn(reply, carried)
+        return True

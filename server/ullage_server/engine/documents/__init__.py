@@ -1,0 +1,1 @@
+"""Where things stand in the text of a file, for editors."""

@@ -1,0 +1,200 @@
+"""Turns requests into events. Whatever can be refused is refused here, before anything is stored."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from ullage_protocol.base import JsonObject
+from ullage_protocol.errors import Conflict, InvalidParams, NotFound
+from ullage_protocol.reminders import Rule
+from ullage_protocol.sessions import AppendParams, SessionFields
+from ullage_server.engine.formats import FORMATS, check_messages, evident_format, likely_format
+from ullage_server.engine.formats.base import Format
+from ullage_server.engine.messages.conversation import Answered, Conversation, Entry, Rewritten
+from ullage_server.engine.messages.loose_json import as_objects
+from ullage_server.engine.messages.usage import read_usage
+from ullage_server.engine.session import rewrites
+from ullage_server.engine.session.state import Session
+
+
+def imported(source: Conversation, *, format_is_known: bool) -> Iterator[JsonObject]:
+    """The source's whole history, so that the session's gauge reads as the source's did."""
+    created: JsonObject = {
+        "type": "created",
+        "format": source.format.name,
+        "formatIsKnown": format_is_known,
+        "hidesFrame": source.hides_frame,
+        "startsMidway": source.starts_midway,
+        "window": source.window,
+        "hidden": source.hidden,
+        "problems": [problem.to_wire() for problem in source.problems],
+    }
+    if state := source.imported:
+        created |= {"createdAt": state.created_at, "updatedAt": state.updated_at, "eventCount": state.event_count}
+        created |= {"custom": state.custom, "spend": asdict(state.spend)}
+    yield created
+    serials: dict[Entry, int] = {}
+    count = 0
+    for change in source.history:
+        if isinstance(change, Entry):
+            serials[change], count = count, count + 1
+            others = [serials[change]] if change.view.role == "other" else []
+            yield {
+                "type": "appended",
+                "first": serials[change],
+                "messages": [change.message],
+                "others": others,
+                "imported": True,
+            }
+        elif isinstance(change, Answered):
+            yield {"type": "measured", "usage": asdict(change.usage), "model": change.model}
+        elif isinstance(change, Rewritten):
+            made = []
+            for entry in change.entries:
+                if entry not in serials:
+                    serials[entry], count = count, count + 1
+                    made.append(
+                        {"serial": serials[entry], "message": entry.message, "isOther": entry.view.role == "other"}
+                    )
+            kept = [serials[entry] for entry in change.entries]
+            yield {"type": "rewritten", "made": made, "serials": kept, "compaction": change.compaction}
+        else:
+            yield {"type": "framed", "fields": change.frame.fields, "system": change.frame.system}
+    if source.kind != "request" or source.model != source.frame.fields.get("model"):
+        yield {"type": "updated", "cwd": source.cwd, "fields": {"model": source.model}}
+
+
+def updated(session: Session, params: SessionFields) -> JsonObject:
+    given, settings = params.model_fields_set, params.chosen()
+    event: JsonObject = {"type": "updated", "settings": settings, "fields": {}}
+    if params.model:
+        event["fields"]["model"] = params.model
+    if "tools" in given:
+        event["fields"]["tools"] = params.tools
+    if "system" in given:
+        event["system"] = params.system
+    if "cwd" in given:
+        event["cwd"] = params.cwd
+    if params.custom:
+        event["custom"] = params.custom
+    if "prompt_options" in given:
+        options = params.prompt_options
+        event["promptOptions"] = options.model_dump(by_alias=True, exclude_unset=True) if options else {}
+    if "provider_sections" in given:
+        merged = {str(each.get("id")): each for each in [*session.provider_sections, *(params.provider_sections or [])]}
+        event["providerSections"] = [
+            each for each in merged.values() if each.get("data") and params.provider_sections is not None
+        ]
+    named = FORMATS.get(settings.pop("format", None) or "")
+    event |= _format_change(session, named, event["fields"], [])
+    if guarding := {key: value for key, value in params.to_wire().items() if key in ("guardAppends", "guards")}:
+        event["guarding"] = guarding
+    if "policy" in given:
+        event["policy"] = params.policy.model_dump(by_alias=True) if params.policy else None
+    return event | _after_new_frame(session, params, FORMATS.get(event.get("format", "")))
+
+
+def _after_new_frame(session: Session, params: SessionFields, new_format: Format | None) -> JsonObject:
+    """What a new system prompt or new tools do to the messages."""
+    conversation, given = session.conversation, params.model_fields_set
+    frame, entries = conversation.frame, conversation.entries
+    has_new_system = "system" in given and params.system != frame.system
+    # Chat keeps its prompt in the first message.
+    is_in_first_message = (new_format or conversation.format).system_key is None and frame.system is None
+    if has_new_system and is_in_first_message and entries and entries[0].view.role == "system":
+        entries = entries[1:]
+    if has_new_system or ("tools" in given and _tool_set(params.tools) != _tool_set(frame.fields.get("tools"))):
+        entries = rewrites.without_thinking(conversation, entries, 0)
+    return {} if entries == conversation.entries else {"rewrite": rewrites.rewrite(session, entries)}
+
+
+def _tool_set(tools: object) -> list[str]:
+    """Neither their order nor a cache breakpoint is covered by a thinking signature."""
+    return sorted(json.dumps({**tool, "cache_control": None}, sort_keys=True) for tool in as_objects(tools))
+
+
+def _format_change(
+    session: Session, named: Format | None, fields: JsonObject, messages: Sequence[JsonObject]
+) -> JsonObject:
+    current = session.conversation.format
+    if named is None and session.format_is_known:
+        check_messages(current, messages)
+        return {}
+    opening = [entry.message for entry in session.conversation.entries[:1]]
+    evident = named or evident_format({"tools": fields.get("tools")}, messages)
+    is_settled_enough = opening and "model" not in fields and all(map(current.accepts, messages))
+    chosen = evident or (
+        current if is_settled_enough else likely_format(fields.get("model") or session.model, [*opening, *messages])
+    )
+    check_messages(chosen, messages)
+    if chosen is not current:
+        held = [entry.message for entry in session.conversation.entries]
+        if any(chosen.view(message) != current.view(message) for message in held):
+            raise InvalidParams(
+                f"The session already holds {current.name} messages, which {chosen.name} would misread."
+            )
+        check_messages(chosen, held)
+    return {"format": chosen.name, "formatIsKnown": evident is not None}
+
+
+def earlier_revision(session: Session, params: AppendParams, screened: list[JsonObject]) -> int | None:
+    """The revision that this same append made, if it has been made before."""
+    if params.idempotency_key not in session.receipts:
+        return None
+    revision, digest = session.receipts[params.idempotency_key]
+    if digest != _digest(screened, params):
+        raise Conflict("This idempotencyKey was already used for other messages. Use a new key.")
+    return revision
+
+
+def _digest(messages: list[JsonObject], params: AppendParams) -> str:
+    return hashlib.sha256(json.dumps([messages, params.usage], sort_keys=True).encode()).hexdigest()[:32]
+
+
+def appended(session: Session, params: AppendParams, screened: list[JsonObject]) -> JsonObject:
+    """`screened` is the messages as the guards let them through."""
+    if params.expected_revision not in (None, session.revision):
+        raise Conflict(
+            f"The session is at revision {session.revision}, not {params.expected_revision}. Get it, then try again.",
+            revision=session.revision,
+        )
+    event: JsonObject = {"type": "appended", "first": session.next_serial, "messages": screened}
+    if screened != params.messages:
+        # Later replies were signed over the text as it was.
+        event["voidedAfter"] = session.next_serial + next(
+            n for n, each in enumerate(screened) if each != params.messages[n]
+        )
+    if params.usage is not None:
+        if read_usage(params.usage) is None:
+            raise InvalidParams("usage needs a prompt size: input_tokens, prompt_tokens or input.")
+        event["usage"] = params.usage
+    if params.idempotency_key is not None:
+        event |= {"key": params.idempotency_key, "digest": _digest(screened, params)}
+    return event | _format_change(session, None, {}, params.messages)
+
+
+def section_set(session: Session, label: str, content: str | None, priority: int | None = None) -> JsonObject:
+    """No content removes the section."""
+    present = session.sections.get(label)
+    if content is None and present is None:
+        raise NotFound("The session has no section with that label. section/render shows its sections.")
+    if priority is None:
+        priority = present.priority if present else 0
+    return {"type": "sectionSet", "label": label, "content": content, "priority": priority}
+
+
+def rule_added(session: Session, rule: Rule) -> JsonObject:
+    return {"type": "ruleSet", "ruleId": f"rule-{session.rules_added + 1}", "rule": rule.to_wire()}
+
+
+def rule_removed(session: Session, rule_id: str) -> JsonObject:
+    if rule_id not in session.rules:
+        raise NotFound(f"The session has no such rule. It has: {', '.join(session.rules) or 'none'}.")
+    return {"type": "ruleSet", "ruleId": rule_id, "rule": None}
+
+
+def charged(session: Session, key: str, spent: JsonObject) -> JsonObject | None:
+    """What a sub-agent has spent. None if the session has been charged for it."""
+    amounts = {"calls": spent["model_calls"], "input": spent["input_tokens"], "output": spent["output_tokens"]}
+    return None if key in session.charged_runs else {"type": "charged", "key": key, **amounts}

@@ -1,0 +1,1 @@
+"""LSP's own methods, for editors. The only importer of pygls."""

@@ -1,0 +1,185 @@
+"""What the runtime needs from the outside world. Methods that are not async block, and are called on worker threads."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from ullage_protocol.agents import ToolCall, ToolOutput, ToolParams
+from ullage_protocol.base import JsonObject, Problem
+from ullage_protocol.errors import AlreadyExists, NotFound
+from ullage_protocol.fitting import Completion
+from ullage_protocol.guards import Direction, GuardMode
+from ullage_protocol.reminders import Rule
+from ullage_protocol.report import SubAgents
+from ullage_server.engine.counting.count_cache import Meter
+from ullage_server.engine.guards.spans import Scan
+from ullage_server.engine.messages.conversation import Conversation
+from ullage_server.engine.session.state import Record
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a read found."""
+
+    records: Sequence[Record]
+    cursor: Any  # the store's own note of how far the reader has come
+    size: int  # of the whole session, in bytes
+    from_start: bool
+    problems: Sequence[Problem] = ()
+
+
+class Stale(Exception):
+    """Another writer got there first. Read, then try again."""
+
+
+def no_such_session(session_id: str) -> NotFound:
+    return NotFound(f"There is no session {session_id}. session/list shows those that exist.")
+
+
+def id_is_taken(session_id: str) -> AlreadyExists:
+    return AlreadyExists(f"Session {session_id} already exists. Choose another id, or delete it.")
+
+
+class Store(Protocol):
+    """A write that returns is durable. One that raises has changed nothing."""
+
+    location: str
+
+    def create(self, session_id: str, records: Sequence[Record]) -> Stored: ...
+
+    def append(self, session_id: str, cursor: Any, record: Record) -> Stored:
+        """Raises Stale unless `cursor` is at the session's end."""
+
+    def read(self, session_id: str, cursor: Any = None) -> Stored:
+        """What follows `cursor`, or everything if the session has since been replaced."""
+
+    def is_at_end(self, session_id: str, cursor: Any) -> bool:
+        """Never waits, so the event loop may call it. False if it cannot tell at once."""
+
+    def mend(self, session_id: str, known: Sequence[Record]) -> Stored:
+        """Reads everything, and repairs any damage that `known`, an earlier reading, can make good."""
+
+    def salvage(self, session_id: str) -> Stored:
+        """Whatever is readable, with a problem for each loss."""
+
+    def save(self, session_id: str) -> str | None:
+        """Writes a snapshot, and returns its path if it has one."""
+
+    def ids(self) -> list[str]: ...
+
+    def delete(self, session_id: str) -> None: ...
+
+
+class Transcripts(Protocol):
+    def key(self, path: str) -> str:
+        """Equal for paths that share a meter, which only one thread may use at a time."""
+
+    def read(self, path: str, format_name: str | None) -> Meter: ...
+
+    def read_text(self, text: str) -> Conversation:
+        """For what an editor has not yet saved."""
+
+    def sub_agents(self, path: str, meter: Meter) -> SubAgents | None:
+        """The transcript's own, with those that have files beside it."""
+
+
+class Overflow(Exception):
+    """The prompt was larger than the model's window."""
+
+
+class Model(Protocol):
+    @property
+    def api(self) -> Literal["anthropic", "openai-chat", "openai-responses"]: ...
+    @property
+    def window(self) -> int | None: ...
+    @property
+    def max_tokens(self) -> int | None: ...
+
+    async def complete(self, system: str, prompt: str, max_tokens: int) -> Completion:
+        """Raises Overflow or ModelError."""
+
+    def fields(self, max_tokens: int) -> JsonObject:
+        """Of a request: the model's name and the limit on its reply."""
+
+    async def send(self, request: JsonObject) -> tuple[list[JsonObject], JsonObject | None, bool]:
+        """The reply's messages and its usage. Raises as `complete` does."""
+
+
+class Sandbox(Protocol):
+    async def check(self) -> None:
+        """Raises Unavailable if commands cannot be run."""
+
+    async def run(self, command: Sequence[str], call: ToolCall) -> ToolOutput: ...
+
+
+WAKE = "wake"
+
+
+class DurableContext(Protocol):
+    """What a run may do that a replay must not do again."""
+
+    async def step(self, name: str, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject: ...
+    async def wait_for_signal(self, name: str, seconds: float) -> JsonObject | None: ...
+    async def sleep(self, seconds: float) -> None:
+        """The signal `WAKE` ends it early."""
+
+    async def now(self) -> float: ...
+    def should_continue_as_new(self) -> bool: ...
+
+
+# Takes a job and a tally. An outcome with `continue` is started again with that tally.
+Workflow = Callable[[DurableContext, JsonObject, JsonObject], Awaitable[JsonObject]]
+
+
+class Engine(Protocol):
+    is_durable: bool
+
+    def serve(self, workflow: Workflow) -> None: ...
+    async def ready(self, *, queue: bool = False) -> None: ...
+    async def run(self, run_id: str, job: JsonObject, *, queue: bool) -> JsonObject: ...
+    async def resume(self, run_id: str, *, queue: bool, wait_only: bool) -> JsonObject: ...
+    async def signal(self, run_id: str, name: str, value: JsonObject) -> None: ...
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class CommandTool:
+    spec: ToolParams
+    command: Sequence[str]
+
+
+Action = Literal["warn", "tripwire", "off"]
+
+
+@dataclass(frozen=True)
+class Guard:
+    name: str
+    scan: Scan
+    actions: Mapping[Direction, Action]
+    allows: Callable[[str], bool]
+    ignored_rules: frozenset[str]
+    timeout_seconds: float  # and as much again for each million characters
+    prepare: Callable[[], object]  # one-time work, which the time-out does not cover
+
+
+@dataclass(frozen=True)
+class Preset:
+    sections: Mapping[str, str]
+    reminders: Sequence[Rule]
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """The user's config, as the runtime needs it."""
+
+    window_of: Callable[[str], int | None]
+    redaction_key: Callable[[], bytes]
+    sandbox: Sandbox
+    tools: Mapping[str, CommandTool]
+    settings: Mapping[str, Any] = field(default_factory=dict)  # by wire name
+    guard_appends: GuardMode = "off"
+    guards: Mapping[str, Guard] = field(default_factory=dict)
+    models: Mapping[str, Model] = field(default_factory=dict)
+    presets: Mapping[str, Preset] = field(default_factory=dict)
+    max_hot_sessions: int = 64
+    max_hot_bytes: int = 256 * 1024 * 1024

@@ -1,0 +1,139 @@
+"""Sessions in memory, kept in step with a store that other daemons also write."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from ullage_protocol.base import JsonObject
+from ullage_protocol.errors import Unreadable
+from ullage_server.engine.session.state import Record, Session
+from ullage_server.runtime.core.ports import Preferences, Stale, Store, Stored
+from ullage_server.runtime.core.work import checkpoint, mark_committed
+
+
+@dataclass
+class _Hot:
+    session: Session
+    # They share their messages with the session, and can rebuild a journal that is damaged while it is hot.
+    records: list[Record] = field(default_factory=list)
+    cursor: Any = None
+    size: int = 0
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def fold(session: Session, records: Sequence[Record]) -> Session:
+    for done, record in enumerate(records):
+        checkpoint("Loading the session", done, len(records))
+        try:
+            session.apply(record)
+        except (KeyError, TypeError, ValueError):
+            raise Unreadable(
+                f"Session {session.id} has an event (number {record.sequence}) that this release does not know. "
+                "Upgrade ullage."
+            ) from None
+    return session
+
+
+def record_for(session: Session, event: JsonObject, revision: int) -> Record:
+    return Record(session.sequence + 1, revision, now(), event)
+
+
+class HotSessions:
+    """Blocks. Callers hold the session's turn, so only the table itself needs a lock."""
+
+    def __init__(self, store: Store, preferences: Callable[[], Preferences]) -> None:
+        self._store = store
+        self._preferences = preferences
+        self._hot: OrderedDict[str, _Hot] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._hot)
+
+    def get(self, session_id: str, *, afresh: bool = False) -> Session:
+        """`afresh` reads and checks all that is stored, not just what is new."""
+        return self._refresh(session_id, afresh=afresh).session
+
+    def if_current(self, session_id: str) -> Session | None:
+        """Never waits. None unless the session is hot, and nobody has written to it since."""
+        hot = self._hot.get(session_id)
+        if hot is None or not self._store.is_at_end(session_id, hot.cursor):
+            return None
+        with self._lock, suppress(KeyError):
+            self._hot.move_to_end(session_id)
+        return hot.session
+
+    def forget(self, session_id: str) -> None:
+        with self._lock:
+            self._hot.pop(session_id, None)
+
+    def create(self, session: Session, records: Sequence[Record]) -> None:
+        """`session` is `records`, already folded."""
+        checkpoint()
+        stored = self._store.create(session.id, records)
+        mark_committed()
+        self._keep(_Hot(session, list(records)), stored)
+
+    def commit(self, session_id: str, plan: Callable[[Session], JsonObject | None], *, revises: bool = True) -> Session:
+        """Stores and applies the event, if any, that `plan` makes. It plans again if another daemon wrote meanwhile."""
+        while True:
+            hot = self._refresh(session_id)
+            session = hot.session
+            event = plan(session)
+            if event is None:
+                return session
+            record = record_for(session, event, session.revision + revises)
+            checkpoint()
+            try:
+                stored = self._store.append(session_id, hot.cursor, record)
+            except Stale:
+                continue
+            mark_committed()
+            self._advance(hot, [record], stored)
+            return session
+
+    def _refresh(self, session_id: str, *, afresh: bool = False) -> _Hot:
+        hot = self._hot.get(session_id)
+        try:
+            stored = None
+            if hot and not afresh:
+                with suppress(Unreadable):
+                    stored = self._store.read(session_id, hot.cursor)
+            if stored is None or (hot and stored.from_start and len(stored.records) < len(hot.records)):
+                stored = self._store.mend(session_id, hot.records if hot else [])
+        except Exception:
+            self.forget(session_id)
+            raise
+        if hot is None or stored.from_start:
+            hot = _Hot(Session(session_id))
+            hot.session.problems = list(stored.problems)
+        self._advance(hot, stored.records, stored)
+        return hot
+
+    def _advance(self, hot: _Hot, records: Sequence[Record], stored: Stored) -> None:
+        try:
+            fold(hot.session, records)
+        except BaseException:
+            self.forget(hot.session.id)  # half applied
+            raise
+        hot.records += records
+        self._keep(hot, stored)
+
+    def _keep(self, hot: _Hot, stored: Stored) -> None:
+        hot.cursor, hot.size = stored.cursor, stored.size
+        limits = self._preferences()
+        with self._lock:
+            self._hot[hot.session.id] = hot
+            self._hot.move_to_end(hot.session.id)
+            while len(self._hot) > 1 and (
+                len(self._hot) > limits.max_hot_sessions
+                or sum(each.size for each in self._hot.values()) > limits.max_hot_bytes
+            ):
+                self._hot.popitem(last=False)

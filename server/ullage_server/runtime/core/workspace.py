@@ -1,0 +1,119 @@
+"""What the use cases share: the store, the files, the config, and whose turn it is."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from ullage_protocol.base import JsonObject
+from ullage_protocol.context import Snapshot
+from ullage_protocol.errors import InvalidParams, Unreadable
+from ullage_protocol.sessions import Summary
+from ullage_protocol.settings import Settings, SourceParams
+from ullage_server.engine.counting.capacity import Reading
+from ullage_server.engine.counting.count_cache import Meter
+from ullage_server.engine.formats.requests import Request, read_request
+from ullage_server.engine.session.delivery import with_upcoming_note
+from ullage_server.engine.session.state import Session
+from ullage_server.runtime.core.ports import Preferences, Store, Transcripts
+from ullage_server.runtime.core.queues import Turns
+from ullage_server.runtime.core.session_cache import HotSessions
+from ullage_server.runtime.core.work import checkpoint, in_thread
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Opened:
+    reading: Reading
+    meter: Meter
+    session: Session | None = None
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A session's latest snapshot, and what it depended on."""
+
+    snapshot: Snapshot
+    reading: Reading
+    sequence: int
+    overrides: JsonObject
+    preferences: Preferences
+
+
+class Workspace:
+    def __init__(
+        self,
+        store: Store,
+        stores: Mapping[str, Store],
+        transcripts: Transcripts,
+        preferences: Callable[[], Preferences],
+    ) -> None:
+        self.store = store
+        self.stores = stores  # by kind, to copy between
+        self.transcripts = transcripts
+        self.preferences = preferences
+        self.sessions = HotSessions(store, preferences)
+        self.turns = Turns()
+        self._measured: WeakKeyDictionary[Session, Measured] = WeakKeyDictionary()
+
+    async def run(self, work: Callable[[], T], *sessions: str | None, path: str | None = None) -> T:
+        """Runs `work` on a thread, once the earlier requests about these sessions and this file are done."""
+        keys: list[Hashable] = [session for session in sessions if session is not None]
+        if path is not None:
+            keys.append(("file", self.transcripts.key(path)))
+        async with self.turns.take(*keys):
+            return await in_thread(work)
+
+    async def change(self, session_id: str, plan: Callable[[Session], JsonObject]) -> Summary:
+        return await self.run(lambda: self.sessions.commit(session_id, plan).summary(), session_id)
+
+    async def with_source(self, params: SourceParams, use: Callable[[Opened], T]) -> T:
+        return await self.run(lambda: use(self.open(params)), params.session_id, path=params.path)
+
+    def open(self, params: SourceParams) -> Opened:
+        if params.session_id is None:
+            meter = self.read_outside(params.path, params.request, params)
+            return Opened(self.measure(meter, params.chosen()), meter)
+        session = self.sessions.get(params.session_id)
+        return Opened(self.measure_session(session, params.chosen()), session.meter, session)
+
+    def read_outside(self, path: str | None, request: Request | None, given: Settings) -> Meter:
+        """A conversation that is not a session."""
+        defaults = self.preferences().settings
+        format_name = given.format or defaults.get("format")
+        if path is None:
+            return Meter(read_request(request if request is not None else [], format_name, given.model))
+        try:
+            return self.transcripts.read(path, format_name)
+        except InvalidParams as error:
+            raise Unreadable(f"{path}: {error.message}") from None
+
+    def measure(self, meter: Meter, *layers: Mapping[str, Any]) -> Reading:
+        """Later layers of settings override earlier ones, and all override the config."""
+        preferences = self.preferences()
+        settings = dict(preferences.settings)
+        if meter.conversation.model:
+            settings.pop("model", None)  # the config's is only a fallback
+        for layer in layers:
+            settings.update((key, value) for key, value in layer.items() if value is not None)
+        return meter.read(settings, preferences.window_of, lambda done, total: checkpoint("Counting", done, total))
+
+    def measure_session(self, session: Session, overrides: Mapping[str, Any] | None = None) -> Reading:
+        return with_upcoming_note(session, self.measure(session.meter, session.settings, overrides or {}))
+
+    def snapshot_of(self, session: Session, overrides: JsonObject) -> Snapshot:
+        preferences, reading = self.preferences(), self.measure_session(session, overrides)
+        measured = self._measured[session] = Measured(
+            reading.snapshot(), reading, session.sequence, overrides, preferences
+        )
+        return measured.snapshot
+
+    def at_hand(self, params: SourceParams) -> tuple[Session, Measured] | None:
+        """The latest snapshot, if it still holds. Never waits, so a request that it answers needs no thread."""
+        is_free = params.session_id is not None and self.turns.is_free(params.session_id)
+        session = self.sessions.if_current(params.session_id or "") if is_free else None
+        if session is None or (last := self._measured.get(session)) is None:
+            return None
+        holds = last.sequence == session.sequence and last.overrides == params.chosen()
+        return (session, last) if holds and last.preferences is self.preferences() else None

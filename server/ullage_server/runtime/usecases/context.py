@@ -1,0 +1,57 @@
+"""Counting, the snapshot and the report."""
+
+from ullage_protocol.base import JsonObject
+from ullage_protocol.context import Count, CountParams, Snapshot
+from ullage_protocol.prompt import PromptOptions
+from ullage_protocol.report import Report, ReportParams
+from ullage_protocol.settings import SourceParams
+from ullage_server.engine.counting.choice import choose_tariff
+from ullage_server.engine.report import build_report
+from ullage_server.runtime.core.workspace import Opened, Workspace
+
+
+def count_text(workspace: Workspace, text: str, chosen: JsonObject) -> int:
+    settings = {
+        **workspace.preferences().settings,
+        **{key: value for key, value in chosen.items() if value is not None},
+    }
+    tariff = choose_tariff(
+        settings.get("counter"), settings.get("charsPerToken"), settings.get("model"), settings.get("format", "")
+    )
+    return round(tariff.text(text) * tariff.ratio)
+
+
+async def count(workspace: Workspace, params: CountParams) -> Count:
+    def of_text() -> Count:
+        return Count(tokens=count_text(workspace, params.text or "", params.chosen()))
+
+    def of_source(opened: Opened) -> Count:
+        reading = opened.reading
+        return Count(tokens=reading.used if reading.gauge.tariff.adapts else reading.gauge.shown + reading.upcoming)
+
+    return await (workspace.with_source(params, of_source) if params.text is None else workspace.run(of_text))
+
+
+async def snapshot(workspace: Workspace, params: SourceParams) -> Snapshot:
+    if known := workspace.at_hand(params):
+        return known[1].snapshot
+    if (session_id := params.session_id) is None:
+        return await workspace.with_source(params, lambda opened: opened.reading.snapshot())
+    return await workspace.run(
+        lambda: workspace.snapshot_of(workspace.sessions.get(session_id), params.chosen()), session_id
+    )
+
+
+async def report(workspace: Workspace, params: ReportParams) -> Report:
+    def build(opened: Opened) -> Report:
+        session = opened.session
+        options = params.prompt_options or PromptOptions.model_validate(session.prompt_options if session else {})
+        sections = [*(session.provider_sections if session else []), *(params.provider_sections or [])]
+        built = build_report(opened.reading, options, sections, params.cwd or opened.reading.conversation.cwd)
+        if session:
+            built.problems += session.problems
+        if params.path is not None:
+            built.sub_agents = workspace.transcripts.sub_agents(params.path, opened.meter)
+        return built
+
+    return await workspace.with_source(params, build)

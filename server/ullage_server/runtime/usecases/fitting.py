@@ -1,0 +1,320 @@
+"""Lint, fit and compact, and what takes a compaction back."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+
+from ullage_protocol.base import JsonObject
+from ullage_protocol.errors import Conflict, InvalidParams, ModelError
+from ullage_protocol.fitting import (
+    Compacted,
+    CompactParams,
+    Digest,
+    DigestParams,
+    Edit,
+    FitParams,
+    Fitted,
+    Linted,
+    LintParams,
+    PinParams,
+    RecallPage,
+    RecallParams,
+    ShrinkParams,
+)
+from ullage_protocol.sessions import Summary as SessionSummary
+from ullage_protocol.settings import SessionParams, Settings
+from ullage_server.engine.compaction import fit as fitting
+from ullage_server.engine.compaction import strategies
+from ullage_server.engine.compaction.attempt import Job, NeedsSummary, Plan, Summary, digest_of_everything
+from ullage_server.engine.counting.capacity import Reading
+from ullage_server.engine.counting.running_count import Gauge
+from ullage_server.engine.editing.sizer import Scale
+from ullage_server.engine.editing.thinking import needed_headers
+from ullage_server.engine.messages.conversation import Entry
+from ullage_server.engine.messages.usage import Usage
+from ullage_server.engine.session import delivery, rewrites, sections
+from ullage_server.engine.session import recall as recalling
+from ullage_server.engine.session.state import Session
+from ullage_server.runtime.core.work import checkpoint
+from ullage_server.runtime.core.workspace import Opened, Workspace
+from ullage_server.runtime.usecases.sessions import deliver
+from ullage_server.runtime.usecases.summaries import find_model, summarise
+
+_LOW_WATER_PERCENT = 70
+# Linting more than this at once could hold up other requests.
+_MOST_TOKENS_TO_LINT_ON_THE_LOOP = 20_000
+
+# Makes a plan, and gives the budget that it aimed at.
+Planner = Callable[[Job, Reading, Session | None], tuple[Plan, int]]
+
+
+def job_for(reading: Reading, session: Session | None, pinned: list[int]) -> Job:
+    conversation = reading.conversation
+    pins = frozenset(filter(None, (rewrites.entry_at(conversation, index) for index in pinned)))
+    if session:
+        scale = Scale(reading.gauge, conversation)
+        return Job(
+            conversation,
+            scale,
+            pins | session.pinned_entries(),
+            session.originals,
+            sections.render(session.sections),
+            session.voided,
+        )
+    # Counted from its content alone, so that the result counts the same when it is sent back.
+    content = conversation.without_usage()
+    gauge = Gauge(reading.gauge.tariff)
+    gauge.catch_up(content, lambda done, total: checkpoint("Counting", done, total))
+    return Job(content, Scale(gauge, content), pins)
+
+
+def _budget(given: int | None, reading: Reading, name: str) -> int:
+    limit = reading.limit() if given is None else given
+    if limit is None:
+        raise InvalidParams(f"The model's window is not known. Give {name}, or contextWindow.")
+    return limit
+
+
+async def lint(workspace: Workspace, params: LintParams) -> Linted:
+    def check(opened: Opened) -> Linted:
+        plan = Plan(job_for(opened.reading, opened.session, []))
+        return Linted(problems=plan.problems, request=plan.draft.request() if params.repair else None)
+
+    return await workspace.with_source(params, check)
+
+
+async def fit(workspace: Workspace, params: FitParams) -> Fitted:
+    if params.summarizer is not None:
+        find_model(workspace, params.summarizer)  # a wrong name shows now, not hours later
+    if fitted := _if_known_to_fit(workspace, params):
+        return fitted
+
+    def planner(job: Job, reading: Reading, session: Session | None) -> tuple[Plan, int]:
+        goal = fitting.Goal(_budget(params.budget, reading, "budget"), summarizer=params.summarizer)
+        if session:
+            low_water = reading.settings.get("lowWaterPercent", _LOW_WATER_PERCENT) / 100
+            goal = replace(
+                goal, low_water=low_water, policy=session.policy, reserved=delivery.room_for_notes(session, reading)
+            )
+        return fitting.fit(job, goal), goal.budget
+
+    return await _Shrinking(workspace, params, planner, needs_summary=False).run()
+
+
+async def compact(workspace: Workspace, params: CompactParams) -> Compacted:
+    def planner(job: Job, reading: Reading, session: Session | None) -> tuple[Plan, int]:
+        strategy = params.strategy or (session.policy if session else None)
+        if strategy is None:
+            raise InvalidParams("Give a strategy, or set the session's policy.")
+        limit = _budget(strategy.max_tokens, reading, "the strategy's maxTokens")
+        # No repairs: a call without a result may still be running.
+        plan = Plan(job, repairs=False)
+        if params.force or job.scale.tokens_now > limit:
+            strategies.run(plan, strategy, limit, keep_task=False, force=params.force)
+            plan.settle_thinking()
+        return plan, limit
+
+    result = await _Shrinking(workspace, params, planner, needs_summary=True).run()
+    return Compacted(**dict(result), fits=result.tokens_after <= result.budget)
+
+
+@dataclass
+class _Shrinking:
+    """One fit or compaction. The session's turn is given up while a model writes, and it is planned again after."""
+
+    workspace: Workspace
+    params: ShrinkParams
+    planner: Planner
+    needs_summary: bool
+    summaries: list[Summary] = field(default_factory=list)
+    spent: list[Usage] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    _opened: tuple[Job, Reading] | None = None
+    _serials: list[int | None] = field(default_factory=list)  # of the session as the model was shown it
+    _window: int | None = None
+
+    async def run(self) -> Fitted:
+        params = self.params
+        work = self._outside if params.session_id is None else self._in_session
+        while True:
+            try:
+                return await self.workspace.run(work, params.session_id, path=params.path)
+            except NeedsSummary as need:
+                self.summaries.append(await self._summary(need))
+
+    async def _summary(self, need: NeedsSummary) -> Summary:
+        if self.params.dry_run:
+            self.notes.append("A dry run calls no model, so the summary is left out.")
+            return Summary(None, need.covers)
+        try:
+            text, spent = await summarise(self.workspace, need, self._window)
+        except ModelError as error:
+            if self.needs_summary:
+                raise ModelError(f"{error.message} Nothing was changed.") from None
+            self.notes.append(f"No summary was made. {error.message}")
+            return Summary(None)
+        self.spent += spent
+        return Summary(text, need.covers)
+
+    def _outside(self) -> Fitted:
+        if self._opened is None:
+            reading = self.workspace.open(self.params).reading
+            self._opened, self._window = (job_for(reading, None, self.params.pinned), reading), reading.window()[0]
+        job, reading = self._opened
+        plan, budget = self.planner(replace(job, summaries=self.summaries), reading, None)
+        return self._result(plan, budget)
+
+    def _in_session(self) -> Fitted:
+        workspace, params, session_id = self.workspace, self.params, self.params.session_id or ""
+        result: Fitted | None = None
+
+        def make_event(session: Session) -> JsonObject | None:
+            nonlocal result
+            reading = workspace.measure_session(session, params.chosen())
+            self._check_unchanged(session)
+            if (
+                isinstance(params, FitParams)
+                and not self.summaries
+                and (result := _if_it_plainly_fits(session, reading, params))
+            ):
+                return None
+            job = replace(job_for(reading, session, params.pinned), summaries=self.summaries)
+            try:
+                plan, budget = self.planner(job, reading, session)
+            except NeedsSummary:
+                self._serials, self._window = _serials(session), reading.window()[0]
+                raise
+            upcoming = delivery.delivery(session, reading) if params.dry_run and not plan.draft.edits else None
+            result = self._result(plan, budget)
+            if upcoming and upcoming["note"]:
+                _add_note(result, plan, Entry.of(plan.draft.format, upcoming["note"]))
+            if plan.repairs and not plan.draft.edits:
+                session.linted.mark_valid(session.conversation)
+            if params.dry_run or not plan.draft.edits:
+                return None
+            event = rewrites.from_draft(session, plan.draft, compaction=plan.is_compaction)
+            return event | {"spend": list(map(asdict, self.spent))}
+
+        session = workspace.sessions.commit(session_id, make_event)
+        assert result is not None
+        if not params.dry_run and (session.rules or session.known_sections != session.sections):
+            held, known = session.next_serial, session.known_sections
+            session = deliver(workspace, session_id, params.chosen())
+            if session.next_serial > held or (session.sections and session.known_sections != known):
+                scale = Scale(workspace.measure_session(session, params.chosen()).gauge, session.conversation)
+                added = scale.tokens_now - result.tokens_after if session.next_serial > held else 0
+                result.edits.append(Edit(kind="note", index=None, tokens_saved=-added, handle=None, rule=None))
+                result.changed, result.tokens_after = True, result.tokens_after + added
+                result.request = session.conversation.request()
+        result.revision = session.revision
+        return result
+
+    def _check_unchanged(self, session: Session) -> None:
+        if self._serials and _serials(session)[: len(self._serials)] != self._serials:
+            if self.needs_summary:
+                raise Conflict(
+                    "Earlier messages changed while the summary was written. Nothing was changed; try again."
+                )
+            self.notes.append("No summary was used: earlier messages changed while it was written.")
+            self.summaries, self._serials = [Summary(None)] * len(self.summaries), []
+
+    def _result(self, plan: Plan, budget: int) -> Fitted:
+        draft, scale, edits = plan.draft, plan.job.scale, plan.draft.edits
+        return Fitted(
+            request=draft.request() if edits or not self.params.if_changed else None,
+            changed=bool(edits),
+            tokens_before=scale.tokens_now,
+            tokens_after=draft.tokens if edits else scale.tokens_now,
+            edits=edits,
+            cached_tokens_lost=draft.cached_tokens_lost() if edits else 0,
+            budget=budget,
+            margin=draft.size - draft.tokens if edits else scale.margin_now,
+            revision=None,
+            headers=needed_headers(draft.frame),
+            notes=[*(problem.message for problem in plan.job.conversation.problems), *self.notes],
+        )
+
+
+def _if_known_to_fit(workspace: Workspace, params: FitParams) -> Fitted | None:
+    """The usual turn again, straight after its append: nothing is left to count or to store."""
+    if not params.if_changed or (known := workspace.at_hand(params)) is None:
+        return None
+    session, reading = known[0], known[1].reading
+    added = session.linted.added(session.conversation)
+    if added is None or sum(map(reading.gauge.tokens, added)) > _MOST_TOKENS_TO_LINT_ON_THE_LOOP:
+        return None
+    if delivery.delivery(session, reading) or (result := _if_it_plainly_fits(session, reading, params)) is None:
+        return None
+    result.revision = session.revision
+    return result
+
+
+def _if_it_plainly_fits(session: Session, reading: Reading, params: FitParams) -> Fitted | None:
+    """The usual turn, without a look at the history. None if a whole plan is needed to tell."""
+    conversation, scale = session.conversation, Scale(reading.gauge, session.conversation)
+    added, budget = session.linted.added(conversation), _budget(params.budget, reading, "budget")
+    trigger = session.policy.max_tokens if session.policy else None
+    if added is None or params.dry_run or params.pinned or (trigger is not None and scale.tokens_now > trigger):
+        return None
+    if scale.tokens_now + scale.margin_now + delivery.room_for_notes(session, reading)[0] > budget:
+        return None
+    if not session.voided.isdisjoint(added) or not session.linted.are_valid(added, conversation, scale):
+        return None
+    session.linted.mark_valid(conversation)
+    return Fitted(
+        request=None if params.if_changed else conversation.request(),
+        changed=False,
+        tokens_before=scale.tokens_now,
+        tokens_after=scale.tokens_now,
+        edits=[],
+        cached_tokens_lost=0,
+        budget=budget,
+        margin=scale.margin_now,
+        revision=None,
+        headers=needed_headers(conversation.frame),
+        notes=[problem.message for problem in conversation.problems],
+    )
+
+
+def _serials(session: Session) -> list[int | None]:
+    return [session.conversation.first_index, *(entry.serial for entry in session.conversation.entries)]
+
+
+def _add_note(result: Fitted, plan: Plan, note: Entry) -> None:
+    tokens = plan.job.scale.entry(note)[0]
+    result.edits.append(Edit(kind="note", index=None, tokens_saved=-tokens, handle=None, rule=None))
+    result.changed, result.tokens_after, result.request = (
+        True,
+        result.tokens_after + tokens,
+        plan.draft.request(note.message),
+    )
+
+
+async def pin(workspace: Workspace, params: PinParams) -> SessionSummary:
+    return await workspace.change(
+        params.session_id, lambda session: rewrites.pinned(session, params.index, params.pinned)
+    )
+
+
+async def undo(workspace: Workspace, params: SessionParams) -> SessionSummary:
+    return await workspace.change(params.session_id, rewrites.undone)
+
+
+async def recall(workspace: Workspace, params: RecallParams) -> RecallPage:
+    def work() -> RecallPage:
+        if params.session_id is None:
+            archive = recalling.archive_of(workspace.read_outside(params.path, None, Settings()).conversation)
+        else:
+            session = workspace.sessions.get(params.session_id)
+            archive = recalling.Archive(session.archive, session.originals, set(session.conversation.entries))
+        return recalling.recall(archive, params)
+
+    return await workspace.run(work, params.session_id, path=params.path)
+
+
+async def digest(workspace: Workspace, params: DigestParams) -> Digest:
+    def write(opened: Opened) -> Digest:
+        job = job_for(opened.reading, opened.session, [])
+        text = digest_of_everything(job, params.budget)
+        return Digest(text=text, tokens=round(job.scale.tariff.text(text) * job.scale.tariff.ratio))
+
+    return await workspace.with_source(params, write)

@@ -1,0 +1,78 @@
+"""Sections and reminder rules."""
+
+from ullage_protocol.base import JsonObject
+from ullage_protocol.reminders import (
+    AddRuleParams,
+    CheckRulesParams,
+    Reminders,
+    RemoveRuleParams,
+    Rendered,
+    RuleId,
+    SectionLabelParams,
+    SectionParams,
+)
+from ullage_protocol.sessions import Summary
+from ullage_protocol.settings import SessionParams, Settings
+from ullage_server.engine.session import commands, sections
+from ullage_server.engine.session.delivery import moment_of
+from ullage_server.engine.session.reminders import matches
+from ullage_server.engine.session.state import Session
+from ullage_server.runtime.core.workspace import Workspace
+
+
+async def set_section(workspace: Workspace, params: SectionParams) -> Summary:
+    return await workspace.change(
+        params.session_id, lambda s: commands.section_set(s, params.label, params.content, params.priority)
+    )
+
+
+async def remove_section(workspace: Workspace, params: SectionLabelParams) -> Summary:
+    return await workspace.change(params.session_id, lambda s: commands.section_set(s, params.label, None))
+
+
+async def render_sections(workspace: Workspace, params: SessionParams) -> Rendered:
+    def work() -> Rendered:
+        return Rendered(text=sections.render(workspace.sessions.get(params.session_id).sections))
+
+    return await workspace.run(work, params.session_id)
+
+
+async def add_rule(workspace: Workspace, params: AddRuleParams) -> RuleId:
+    def work() -> RuleId:
+        session = workspace.sessions.commit(params.session_id, lambda s: commands.rule_added(s, params.rule))
+        return RuleId(rule_id=next(reversed(session.rules)))
+
+    return await workspace.run(work, params.session_id)
+
+
+async def remove_rule(workspace: Workspace, params: RemoveRuleParams) -> RuleId:
+    await workspace.change(params.session_id, lambda s: commands.rule_removed(s, params.rule_id))
+    return RuleId(rule_id=params.rule_id)
+
+
+async def check_rules(workspace: Workspace, params: CheckRulesParams) -> Reminders:
+    session_id = params.session_id
+    if session_id is None:
+        return Reminders(reminders=[rule.content for rule in params.rules or [] if matches(rule, params)])
+    due = Reminders(reminders=[])
+
+    def plan(session: Session) -> JsonObject | None:
+        if params.path is None:
+            now = moment_of(workspace.measure_session(session), session.turns)
+        else:
+            meter = workspace.read_outside(params.path, None, Settings())
+            reading = workspace.measure(meter, session.settings, {"contextWindow": params.context_window})
+            now = moment_of(reading, len(reading.gauge.calls))
+        schedule = session.schedules["check"]
+        marks = schedule.due(session.rules, now)
+        due.reminders = [session.rules[rule_id].content for rule_id in marks]
+        # A transcript shrinks without the session's knowing, so its fall below a threshold is recorded here.
+        has_fallen = params.path is not None and any(
+            mark.get("tokens", 0) > now.tokens for mark in schedule.marks.values()
+        )
+        return {"type": "checked", "marks": marks, "tokens": now.tokens} if marks or has_fallen else None
+
+    await workspace.run(
+        lambda: workspace.sessions.commit(session_id, plan, revises=False), session_id, path=params.path
+    )
+    return due

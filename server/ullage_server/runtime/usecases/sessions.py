@@ -1,0 +1,281 @@
+"""The life of a session."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+
+from ullage_protocol.base import JsonObject, Params, Problem
+from ullage_protocol.errors import (
+    AlreadyExists,
+    InvalidParams,
+    LimitReached,
+    NotFound,
+    UllageError,
+    Unavailable,
+    Unreadable,
+    Unwritable,
+)
+from ullage_protocol.guards import MessageFinding
+from ullage_protocol.sessions import (
+    Appended,
+    AppendParams,
+    Copied,
+    CopyParams,
+    CreateParams,
+    GetParams,
+    Saved,
+    SessionContents,
+    SessionList,
+    SessionState,
+    Summary,
+    UpdateParams,
+)
+from ullage_protocol.settings import SessionParams, check_session_id
+from ullage_server.engine.formats import evident_format
+from ullage_server.engine.session import commands
+from ullage_server.engine.session.delivery import delivery
+from ullage_server.engine.session.state import Record, Session
+from ullage_server.runtime.core.ports import Stale
+from ullage_server.runtime.core.session_cache import fold, now, record_for
+from ullage_server.runtime.core.work import checkpoint, mark_committed
+from ullage_server.runtime.core.workspace import Workspace
+from ullage_server.runtime.usecases.guards import Checker, append_mode, screen
+
+
+async def create(workspace: Workspace, params: CreateParams, more: Sequence[JsonObject] = ()) -> Summary:
+    def work() -> Summary:
+        records, own_id = _forked(workspace, params) if params.fork_of else _imported(workspace, params)
+        has_changed, guarding = False, params.to_wire()
+        is_guarded = append_mode(workspace.preferences(), guarding) != "off"
+        for position, record in enumerate(records if is_guarded else ()):
+            records[position] = _screened_record(workspace, guarding, record, follows_a_change=has_changed)
+            has_changed = has_changed or records[position] != record
+        session = fold(Session(params.session_id or own_id or secrets.token_hex(8)), records)
+        for event in chain(_opening_events(workspace, session, params), more):
+            records.append(record_for(session, event, session.revision))
+            session.apply(records[-1])
+        workspace.sessions.create(session, records)
+        return session.summary()
+
+    return await workspace.run(work, params.session_id, params.fork_of, path=params.path)
+
+
+def _updated(workspace: Workspace, session: Session, params: CreateParams | UpdateParams) -> JsonObject:
+    return _screened_system(workspace, session.guarding | params.to_wire(), commands.updated(session, params))
+
+
+def _opening_events(workspace: Workspace, session: Session, params: CreateParams) -> Iterator[JsonObject]:
+    """Each is applied before the next is made."""
+    yield _updated(workspace, session, params)
+    if params.preset is not None:
+        presets = workspace.preferences().presets
+        if params.preset not in presets:
+            raise NotFound(f"The config has no preset {params.preset[:60]!r}. It has: {', '.join(presets) or 'none'}.")
+        preset = presets[params.preset]
+        yield from (commands.section_set(session, label, content) for label, content in preset.sections.items())
+        yield from (commands.rule_added(session, rule) for rule in preset.reminders)
+
+
+def _imported(workspace: Workspace, params: CreateParams) -> tuple[list[Record], str | None]:
+    source = workspace.read_outside(params.path, params.request, params).conversation
+    own_id = source.imported.session_id if source.imported and params.session_id is None else None
+    try:
+        if own_id is not None:
+            check_session_id(own_id)
+    except ValueError as error:
+        raise InvalidParams(f"The file's own id cannot be used: {error}. Give a sessionId.") from None
+    is_named = source.kind != "request" or "format" in workspace.preferences().settings
+    is_evident = (
+        params.request != [] and evident_format(source.request(), [e.message for e in source.entries]) is not None
+    )
+    at = now()
+    made = commands.imported(source, format_is_known=is_named or is_evident)
+    records = [Record(sequence, 1, at, event) for sequence, event in enumerate(made, 1)]
+    return records, own_id
+
+
+def _screened_record(workspace: Workspace, guarding: JsonObject, record: Record, *, follows_a_change: bool) -> Record:
+    """For what a new session starts from."""
+    event = _screened_system(workspace, guarding, record.event)
+    if "messages" in event:
+        event = event | {"messages": screened(workspace, guarding, event["messages"])[0]}
+        if follows_a_change or event["messages"][:-1] != record.event["messages"][:-1]:
+            event["voidedAfter"] = event["first"] - 1
+    if event.get("made"):
+        passed = screened(workspace, guarding, [each["message"] for each in event["made"]])[0]
+        event = event | {"made": [each | {"message": new} for each, new in zip(event["made"], passed, strict=True)]}
+    return replace(record, event=event)
+
+
+def _screened_system(workspace: Workspace, guarding: JsonObject, event: JsonObject) -> JsonObject:
+    if not event.get("system"):
+        return event
+    return event | {"system": screened(workspace, guarding, [{"content": event["system"]}])[0][0]["content"]}
+
+
+def _forked(workspace: Workspace, params: CreateParams) -> tuple[list[Record], None]:
+    stored = (workspace.store.salvage if params.salvage else workspace.store.read)(params.fork_of or "")
+    records = [replace(record, sequence=sequence) for sequence, record in enumerate(stored.records, 1)]
+    if not records:
+        raise Unreadable(f"Nothing in session {params.fork_of} is readable.")
+    losses = [problem.to_wire() for problem in stored.problems] if params.salvage else []
+    return [
+        *records,
+        Record(len(records) + 1, records[-1].revision + 1, now(), {"type": "forked", "problems": losses}),
+    ], None
+
+
+def screened(
+    workspace: Workspace, guarding: JsonObject, messages: list[JsonObject]
+) -> tuple[list[JsonObject], list[MessageFinding]]:
+    preferences = workspace.preferences()
+    mode = append_mode(preferences, guarding)
+    if mode == "off":
+        return messages, []
+    return screen(Checker(preferences, guarding.get("guards")), messages, redacts=mode == "redact")
+
+
+async def append(workspace: Workspace, params: AppendParams) -> Appended:
+    def work() -> Appended:
+        guarding = workspace.sessions.get(params.session_id).guarding
+        messages, warnings = screened(workspace, guarding, params.messages)
+
+        def plan(session: Session) -> JsonObject | None:
+            is_repeat = commands.earlier_revision(session, params, messages) is not None
+            return None if is_repeat else commands.appended(session, params, messages)
+
+        session = workspace.sessions.commit(params.session_id, plan)
+        revision = commands.earlier_revision(session, params, messages) or session.revision
+        return Appended(revision=revision, snapshot=workspace.snapshot_of(session, {}), warnings=warnings)
+
+    return await workspace.run(work, params.session_id)
+
+
+def deliver(workspace: Workspace, session_id: str, settings: JsonObject | None = None) -> Session:
+    """The session, with whatever its model has still to be told."""
+    planned: JsonObject | None = None
+
+    def plan(session: Session) -> JsonObject | None:
+        nonlocal planned
+        planned = delivery(session, workspace.measure_session(session, settings))
+        return planned
+
+    try:
+        return workspace.sessions.commit(session_id, plan, revises=False)
+    except (LimitReached, Unwritable):
+        if not planned or planned["marks"] or planned["note"]:
+            raise
+        # Only the fact that a request went out is unrecorded, which must not stop a full disk from being read.
+        return workspace.sessions.get(session_id)
+
+
+async def get(workspace: Workspace, params: GetParams) -> SessionContents:
+    def work() -> SessionContents:
+        session = workspace.sessions.get(params.session_id) if params.peek else deliver(workspace, params.session_id)
+        conversation = session.conversation
+        pins = session.pinned_entries()
+        state = SessionState(
+            pinned=[n for n, entry in enumerate(conversation.entries, conversation.first_index) if entry in pins],
+            cwd=conversation.cwd,
+            token_usage=session.spend,
+            event_count=session.event_count,
+            custom=session.custom,
+        )
+        return SessionContents(
+            **dict(session.summary()), request=conversation.request(), state=state, settings=session.settings
+        )
+
+    return await workspace.run(work, params.session_id)
+
+
+async def update(workspace: Workspace, params: UpdateParams) -> Summary:
+    return await workspace.change(params.session_id, lambda session: _updated(workspace, session, params))
+
+
+async def save(workspace: Workspace, params: SessionParams) -> Saved:
+    def work() -> Saved:
+        workspace.sessions.get(params.session_id, afresh=True)
+        path = workspace.store.save(params.session_id)
+        return Saved(**dict(workspace.sessions.get(params.session_id).summary()), path=path)
+
+    return await workspace.run(work, params.session_id)
+
+
+async def load(workspace: Workspace, params: SessionParams) -> Summary:
+    def work() -> Summary:
+        return workspace.sessions.get(params.session_id, afresh=True).summary()
+
+    return await workspace.run(work, params.session_id)
+
+
+async def delete(workspace: Workspace, params: SessionParams) -> Summary:
+    def work() -> Summary:
+        try:
+            summary = workspace.sessions.get(params.session_id).summary()
+        except Unreadable as damage:
+            summary = Session(params.session_id).summary()
+            summary.problems = [Problem(message=damage.message, session_id=params.session_id)]
+        checkpoint()
+        workspace.store.delete(params.session_id)
+        mark_committed()
+        workspace.sessions.forget(params.session_id)
+        return summary
+
+    return await workspace.run(work, params.session_id)
+
+
+async def list_all(workspace: Workspace, params: Params) -> SessionList:
+    def work() -> SessionList:
+        found: list[Summary] = []
+        problems: list[Problem] = []
+        ids = workspace.store.ids()
+        for done, session_id in enumerate(ids):
+            checkpoint("Listing sessions", done, len(ids))
+            try:
+                # Read apart from the hot sessions, which other requests may be using.
+                stored = workspace.store.read(session_id)
+                found.append(fold(Session(session_id), stored.records).summary())
+                found[-1].problems += stored.problems
+                problems += stored.problems
+            except NotFound:
+                continue
+            except Unavailable:
+                raise
+            except UllageError as error:
+                problems.append(Problem(message=error.message, session_id=session_id))
+        return SessionList(
+            sessions=sorted(found, key=lambda summary: summary.updated_at, reverse=True), problems=problems
+        )
+
+    await workspace.turns.wait_for_all()
+    return await workspace.run(work)
+
+
+async def copy(workspace: Workspace, params: CopyParams) -> Copied:
+    if "postgres" not in workspace.stores:
+        raise NotFound("There is no PostgreSQL store. Set `url` under [store] in the config.")
+    source, target = workspace.stores["files" if params.to == "postgres" else "postgres"], workspace.stores[params.to]
+
+    def work() -> Copied:
+        done, ids = Copied(copied=[], problems=[]), [params.session_id] if params.session_id else source.ids()
+        for position, session_id in enumerate(ids):
+            checkpoint("Copying sessions", position, len(ids))
+            try:
+                records = list(source.read(session_id).records)
+                with suppress(AlreadyExists):
+                    target.create(session_id, records)
+                # A copy that was made earlier is brought up to date, unless it has gone its own way.
+                there = target.read(session_id)
+                if list(there.records) != records[: len(there.records)]:
+                    raise Stale
+                for record in records[len(there.records) :]:
+                    there = target.append(session_id, there.cursor, record)
+                done.copied.append(session_id)
+            except (Stale, Unreadable) as error:
+                message = str(error) or f"The {params.to} store has other changes to this session, and was left alone."
+                done.problems.append(Problem(message=message, session_id=session_id))
+        return done
+
+    return await workspace.run(work, params.session_id)
