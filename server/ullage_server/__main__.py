@@ -22,7 +22,7 @@ def main() -> int:
 
     from ullage_protocol.errors import UllageError, Unreadable
     from ullage_server.adapters.transcripts.transcript_files import TranscriptFiles
-    from ullage_server.config import Config, ConfigFile, config_path, engine_for, stores_for
+    from ullage_server.config import Config, ConfigFile, backend_for, config_path, stores_for
     from ullage_server.rpc.process import Process
     from ullage_server.runtime.agents.runs import Runs
     from ullage_server.runtime.core.workspace import Workspace
@@ -43,7 +43,7 @@ def main() -> int:
         ]
         workspace = Workspace(store, stores, TranscriptFiles(), config_file.preferences)
         process = Process(
-            workspace, Runs(workspace, engine_for(config, is_worker=arguments.worker)), str(config_file.path)
+            workspace, Runs(workspace, backend_for(config, is_worker=arguments.worker)), str(config_file.path)
         )
         if arguments.worker:
             return anyio.run(process.work)

@@ -20,7 +20,7 @@ from ullage_protocol.locations import ullage_home
 from ullage_protocol.reminders import Rule
 from ullage_protocol.settings import Settings, Tokens
 from ullage_server.adapters.catalogue import catalogue_window
-from ullage_server.adapters.durable.local_backend import LocalEngine
+from ullage_server.adapters.durable.local_backend import LocalBackend
 from ullage_server.adapters.guards.guard_set import GuardConfig, build_guards
 from ullage_server.adapters.guards.kingfisher import Kingfisher
 from ullage_server.adapters.guards.redaction_key import redaction_key
@@ -28,7 +28,7 @@ from ullage_server.adapters.models import Api, SdkModel
 from ullage_server.adapters.sandboxes import Bubblewrap, NoSandbox
 from ullage_server.adapters.stores.file_store import FileStore
 from ullage_server.adapters.stores.memory_store import MemoryStore
-from ullage_server.runtime.core.ports import CommandTool, Engine, Preferences, Preset, Sandbox, Store
+from ullage_server.runtime.core.ports import CommandTool, Preferences, Preset, RunBackend, Sandbox, Store
 
 Positive = Annotated[int, Field(gt=0)]
 
@@ -115,13 +115,13 @@ def stores_for(config: Config) -> dict[str, Store]:
     return stores
 
 
-def engine_for(config: Config, *, is_worker: bool) -> Engine:
+def backend_for(config: Config, *, is_worker: bool) -> RunBackend:
     url = config.durable.url
     if url is None:
-        return LocalEngine()
+        return LocalBackend()
     with _needing("durable"):
-        from ullage_server.adapters.durable.dbos_backend import DbosEngine
-    return DbosEngine(
+        from ullage_server.adapters.durable.dbos_backend import DbosBackend
+    return DbosBackend(
         f"sqlite:///{store_folder().with_name('runs.sqlite')}" if url == "sqlite" else url, is_worker=is_worker
     )
 

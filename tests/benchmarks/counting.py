@@ -7,7 +7,7 @@ from statistics import median, quantiles
 from typing import NamedTuple
 
 from ullage_server.adapters.transcripts.transcript_files import TranscriptFiles
-from ullage_server.engine.counting.count_cache import Meter
+from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats.requests import read_request
 from ullage_server.engine.messages.conversation import Answered, Entry
 
@@ -25,15 +25,15 @@ def row(name, pairs):
     return Row(name, len(pairs), median(ours), quantiles(ours, n=10, method="inclusive")[-1], median(naive))
 
 
-def gauge_of(meter):
-    return meter.read({}, lambda model: None).gauge
+def running_count_of(counts):
+    return counts.read({}, lambda model: None).running_count
 
 
 def replay(path):
-    """For each call, the errors as a share of the prompt's growth. A gauge notes each prediction before it learns."""
-    meter = TranscriptFiles().read(str(path), None)
-    calls, last, since = iter(gauge_of(meter).calls), 0, []
-    for change in meter.conversation.history:
+    """For each call, the errors as a share of the prompt's growth."""
+    counts = TranscriptFiles().read(str(path), None)
+    calls, last, since = iter(running_count_of(counts).calls), 0, []
+    for change in counts.conversation.history:
         if isinstance(change, Entry) and change.view.sent:
             since.append(change)
         elif isinstance(change, Answered):
@@ -53,7 +53,10 @@ def recorded(path):
             conversation, actual = read_request(call["request"], None, None), call["input_tokens"]
             characters = sum(len(part.text) for entry in conversation.entries for part in entry.view.parts)
             characters += len(conversation.frame.system_text) + len(json.dumps(call["request"].get("tools", "")))
-            yield abs(gauge_of(Meter(conversation)).used - actual) / actual, abs(characters / 4 - actual) / actual
+            yield (
+                abs(running_count_of(CountCache(conversation)).used - actual) / actual,
+                abs(characters / 4 - actual) / actual,
+            )
 
 
 def measure(corpus):

@@ -18,7 +18,7 @@ from tests.support import ROOT, SERVE, program, user
 from ullage_protocol.errors import UllageError
 from ullage_server.adapters.stores.file_store import FileStore
 from ullage_server.adapters.transcripts.followed_file import FollowedFile
-from ullage_server.engine.counting.count_cache import Meter
+from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.session.state import Record
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -76,7 +76,7 @@ def test_damaged_files_are_read_or_refused(original, encoding, chance):
     data = mutated(original.encode(encoding), chance)
     with suppress(UllageError):
         conversation = FollowedFile(None).read_anew(io.BytesIO(data), len(data))
-        assert Meter(conversation).read({}, lambda model: None).snapshot().used_tokens >= 0
+        assert CountCache(conversation).read({}, lambda model: None).snapshot().used_tokens >= 0
 
 
 def test_a_read_only_store_can_be_read(server, start_server, home):

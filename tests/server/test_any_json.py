@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from ullage_protocol.errors import UllageError
 from ullage_protocol.prompt import PromptOptions
-from ullage_server.engine.compaction.attempt import Job
+from ullage_server.engine.compaction.attempt import FitInput
 from ullage_server.engine.compaction.fit import Goal, fit
-from ullage_server.engine.counting.count_cache import Meter
-from ullage_server.engine.editing.sizer import Scale
+from ullage_server.engine.counting.count_cache import CountCache
+from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.formats import FORMATS
 from ullage_server.engine.formats.requests import read_request
 from ullage_server.engine.report import build_report
@@ -50,13 +50,13 @@ OPENERS = [{"type": "session", "cwd": "/"}, {"parentUuid": None}, {"type": "sess
 
 
 def check(conversation, counter):
-    reading = Meter(conversation).read({"counter": counter}, lambda model: 1000)
+    reading = CountCache(conversation).read({"counter": counter}, lambda model: 1000)
     report = build_report(reading, PromptOptions(), [], None)
     assert sum(dict(report.categories).values()) == report.used_tokens
     assert min(dict(report.categories).values()) >= 0
     for budget in (10_000, reading.used // 2):
-        plan = fit(Job(conversation, Scale(reading.gauge, conversation)), Goal(budget))
-        assert not plan.draft.edits or plan.draft.size <= budget
+        attempt = fit(FitInput(conversation, Sizer(reading.running_count, conversation)), Goal(budget))
+        assert not attempt.draft.edits or attempt.draft.size <= budget
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)

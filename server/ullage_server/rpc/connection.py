@@ -14,7 +14,7 @@ from ullage_protocol.framing import Framer, frame
 from ullage_protocol.methods import AGENT_RESUME, AGENT_RUN, AGENT_RUN_MANY, CONTEXT_CHANGED, METHODS
 from ullage_server.rpc.dispatch import CANCELLED, Handler, internal_error, outcome_of
 from ullage_server.rpc.stdio import CHUNK_BYTES
-from ullage_server.runtime.agents.registry import Host, current_host
+from ullage_server.runtime.core.peer import Peer, current_peer
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases import subscriptions
 
@@ -71,8 +71,8 @@ class Connection:
 
     async def run(self) -> int:
         """Serves until the input ends, `exit` or `stop`; then answers all that is in flight. Gives the exit status."""
-        current_host.set(
-            Host(
+        current_peer.set(
+            Peer(
                 self.ask,
                 self.notify,
                 has_left=lambda: self._is_stopping or self._is_shut_down,

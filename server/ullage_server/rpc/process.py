@@ -46,7 +46,7 @@ class Process:
         self._stop_on_signals()
         async with stdio_streams(output) as (reader, writer):
             status = await self._serve(reader, writer)
-        await self._runs.engine.close()
+        await self._runs.backend.close()
         return status
 
     async def work(self) -> int:
@@ -88,7 +88,7 @@ class Process:
                 self._stop()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), None if self._connections else max(0, left))
-        await self._runs.engine.close()
+        await self._runs.backend.close()
         return 0
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> int:

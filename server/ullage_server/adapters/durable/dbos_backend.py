@@ -77,7 +77,7 @@ class _Context:
         return self._steps >= _STEPS_BEFORE_STARTING_ANEW
 
 
-class DbosEngine:
+class DbosBackend:
     is_durable = True
 
     def __init__(self, url: str, *, is_worker: bool) -> None:
@@ -88,11 +88,11 @@ class DbosEngine:
 
     def serve(self, workflow: Workflow) -> None:
         @DBOS.workflow(name="agent")
-        async def agent(run_id: str, job: JsonObject, tally: JsonObject, generation: int) -> JsonObject:
-            outcome = await workflow(_Context(self._loop), job, tally)
+        async def agent(run_id: str, spec: JsonObject, tally: JsonObject, generation: int) -> JsonObject:
+            outcome = await workflow(_Context(self._loop), spec, tally)
             if "continue" in outcome:
                 with SetWorkflowID(_workflow_id(run_id, generation + 1)):
-                    await DBOS.start_workflow_async(agent, run_id, job, outcome["continue"], generation + 1)
+                    await DBOS.start_workflow_async(agent, run_id, spec, outcome["continue"], generation + 1)
             return outcome
 
         self._agent = agent
@@ -133,16 +133,16 @@ class DbosEngine:
                 f"Cannot use the database for durable runs ({type(error).__name__}). Check that it is up."
             ) from None
 
-    async def run(self, run_id: str, job: JsonObject, *, queue: bool) -> JsonObject:
+    async def run(self, run_id: str, spec: JsonObject, *, queue: bool) -> JsonObject:
         with _reaching_the_database():
             # Those of an earlier run whose session was deleted would answer in this one's place.
             if earlier := await _workflows_of(run_id):
                 await DBOS.delete_workflows_async(earlier)
             with SetWorkflowID(_workflow_id(run_id, 0)):
                 if queue:
-                    await DBOS.enqueue_workflow_async(_WORKERS_QUEUE, self._agent, run_id, job, {}, 0)
+                    await DBOS.enqueue_workflow_async(_WORKERS_QUEUE, self._agent, run_id, spec, {}, 0)
                 else:
-                    await DBOS.start_workflow_async(self._agent, run_id, job, {}, 0)
+                    await DBOS.start_workflow_async(self._agent, run_id, spec, {}, 0)
         return await self._outcome(run_id, 0)
 
     async def resume(self, run_id: str, *, queue: bool, wait_only: bool) -> JsonObject:

@@ -42,7 +42,7 @@ class _Context:
         return False
 
 
-class LocalEngine:
+class LocalBackend:
     is_durable = False
 
     def __init__(self) -> None:
@@ -55,10 +55,10 @@ class LocalEngine:
         if queue:
             raise InvalidParams(f"There is no queue without durable runs. {_REMEDY}")
 
-    async def run(self, run_id: str, job: JsonObject, *, queue: bool) -> JsonObject:
+    async def run(self, run_id: str, spec: JsonObject, *, queue: bool) -> JsonObject:
         self._running[run_id] = _Context()
         try:
-            return await self._workflow(self._running[run_id], job, {})
+            return await self._workflow(self._running[run_id], spec, {})
         finally:
             del self._running[run_id]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ullage_server.engine.guards.credentials import is_stand_in, is_weak_password
 from ullage_server.engine.guards.spans import Span
-from ullage_server.runtime.core.work import checkpoint
+from ullage_server.runtime.core.work import report_and_check_cancel
 
 if TYPE_CHECKING:
     from kingfisher_sdk import Scanner
@@ -39,12 +39,12 @@ class Kingfisher:
             try:
                 return self._scanner.result(timeout=0.2)
             except TimeoutError:
-                checkpoint("Compiling the secret rules")
+                report_and_check_cancel("Compiling the secret rules")
 
     def scan(self, text: str) -> Iterator[Span]:
         """In overlapping windows, because some rules take quadratic time on a whole text."""
         for start in range(0, len(text), _WINDOW):
-            checkpoint("Checking for secrets", start, len(text))
+            report_and_check_cancel("Checking for secrets", start, len(text))
             first = max(0, start - _CONTEXT)
             for rule, found_at, end in self._scan_window(text[first : start + _WINDOW + _LONGEST_SECRET]):
                 if start <= first + found_at < start + _WINDOW:

@@ -11,7 +11,7 @@ from ullage_protocol import jsontext
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import Unreadable
 from ullage_server.engine.session.state import Record
-from ullage_server.runtime.core.work import checkpoint
+from ullage_server.runtime.core.work import report_and_check_cancel
 
 VERSION = 1
 SEAL_LENGTH = len(b'{"crc":"00000000",')
@@ -71,7 +71,7 @@ def encode_all(records: Sequence[Record]) -> tuple[list[bytes], Cursor]:
     lines: list[bytes] = []
     cursor = Cursor()
     for record in records:
-        checkpoint("Writing the session", len(lines), len(records))
+        report_and_check_cancel("Writing the session", len(lines), len(records))
         lines.append(encode(record))
         cursor = cursor.past(lines[-1], record.sequence)
     return lines, cursor
@@ -90,7 +90,7 @@ class Scan:
 def scan(lines: Iterable[bytes], cursor: Cursor, size: int) -> Scan:
     found = Scan(cursor)
     for line in lines:
-        checkpoint("Reading the session", found.cursor.end, size)
+        report_and_check_cancel("Reading the session", found.cursor.end, size)
         is_ended = line.endswith(b"\n")
         # A record that has lost only its line end is still a record.
         fields = unseal(line) or (None if is_ended else unseal(line[:-1]))

@@ -15,7 +15,7 @@ from ullage_protocol.framing import MAX_MESSAGE_BYTES
 from ullage_server.engine.messages.conversation import Conversation
 from ullage_server.engine.transcripts import LineReader, read_document, unknown_format
 from ullage_server.engine.transcripts.neuron import is_neuron_session
-from ullage_server.runtime.core.work import checkpoint
+from ullage_server.runtime.core.work import report_and_check_cancel
 
 _CHUNK_BYTES = 1 << 20
 # A rewrite is noticed by the file's identity, its size and times, and samples of what was read before.
@@ -115,7 +115,7 @@ class _Lines:
                 # Not for each line: a thread that keeps dropping and retaking the interpreter's lock starves the rest.
                 position = file.tell()
                 for line in [bytes(self._unfinished), *rest[:-1]]:
-                    checkpoint("Reading the file", position, size)
+                    report_and_check_cancel("Reading the file", position, size)
                     yield line
                 self._unfinished = bytearray(rest[-1])
         if to_end:
@@ -164,7 +164,7 @@ def _unpack(file: BinaryIO) -> BinaryIO:
     try:
         stream = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
         while chunk := stream.read(_CHUNK_BYTES):
-            checkpoint("Unpacking the file")
+            report_and_check_cancel("Unpacking the file")
             if unpacked.write(chunk) and unpacked.tell() > _MAX_UNPACKED_BYTES:
                 raise TooLarge(f"It unpacks to more than {_MAX_UNPACKED_BYTES:,} bytes. Unpack it first.")
     except zstandard.ZstdError:

@@ -14,7 +14,7 @@ from pathlib import Path
 from ullage_protocol.errors import InvalidParams, NotFound, TooLarge, UllageError, Unreadable
 from ullage_protocol.report import SubAgents
 from ullage_server.adapters.transcripts.followed_file import FollowedFile
-from ullage_server.engine.counting.count_cache import Meter
+from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.messages.conversation import Answered, Conversation
 from ullage_server.engine.transcripts.base import spend
 
@@ -24,7 +24,7 @@ _MAX_FOLLOWED_BYTES = 256 * 1024 * 1024
 
 class TranscriptFiles:
     def __init__(self) -> None:
-        self._followed: OrderedDict[str, tuple[FollowedFile, Meter]] = OrderedDict()
+        self._followed: OrderedDict[str, tuple[FollowedFile, CountCache]] = OrderedDict()
         self._lock = threading.Lock()
 
     def key(self, path: str) -> str:
@@ -36,34 +36,34 @@ class TranscriptFiles:
             pass
         raise InvalidParams("path is empty, or holds a character that no file name can.")
 
-    def read(self, path: str, format_name: str | None) -> Meter:
+    def read(self, path: str, format_name: str | None) -> CountCache:
         path = self.key(path)
         with self._lock:
             # Taken out while it is read, so that a failure or a cancellation leaves nothing half done.
-            followed, meter = self._followed.pop(path, (None, None))
+            followed, counts = self._followed.pop(path, (None, None))
         if followed is None or followed.format_name != format_name:
-            followed, meter = FollowedFile(format_name), None
+            followed, counts = FollowedFile(format_name), None
         if conversation := _update(followed, path):
             for problem in conversation.problems:
                 problem.path = path
-            meter = meter or Meter(conversation)
-            meter.conversation = conversation
-        assert meter is not None
+            counts = counts or CountCache(conversation)
+            counts.conversation = conversation
+        assert counts is not None
         with self._lock:
-            self._followed[path] = followed, meter
+            self._followed[path] = followed, counts
             while len(self._followed) > 1 and (
                 len(self._followed) > _MAX_FOLLOWED
                 or sum(each.size for each, _ in self._followed.values()) > _MAX_FOLLOWED_BYTES
             ):
                 self._followed.popitem(last=False)
-        return meter
+        return counts
 
     def read_text(self, text: str) -> Conversation:
         data = text.encode(errors="replace")
         return FollowedFile(None).read_anew(io.BytesIO(data), len(data))
 
-    def sub_agents(self, path: str, meter: Meter) -> SubAgents | None:
-        conversation = meter.conversation
+    def sub_agents(self, path: str, counts: CountCache) -> SubAgents | None:
+        conversation = counts.conversation
         found = [conversation.sub_agents] if conversation.sub_agents else []
         count = sum(each.count for each in found)
         for file in _sub_agent_files(Path(self.key(path)), conversation):

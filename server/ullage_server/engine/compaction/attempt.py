@@ -8,9 +8,9 @@ from ullage_server.engine import lint
 from ullage_server.engine.compaction.digest import LATEST, SUMMARY, TASK, write_digest
 from ullage_server.engine.compaction.shorten import head_and_tail
 from ullage_server.engine.editing import thinking
-from ullage_server.engine.editing.draft import Draft, Slot
-from ullage_server.engine.editing.groups import Unit, units, user_requests
-from ullage_server.engine.editing.sizer import Scale
+from ullage_server.engine.editing.draft import Draft, DraftMessage
+from ullage_server.engine.editing.groups import MessageGroup, groups_of, user_requests
+from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.conversation import Conversation, Entry
 
@@ -26,7 +26,7 @@ class Summary:
 
 @dataclass(eq=False)
 class NeedsSummary(Exception):
-    """Plan again with the answer added to `Job.summaries`."""
+    """Plan again with the answer added to `FitInput.summaries`."""
 
     summarizer: str
     record: list[str]  # one text for each message
@@ -35,9 +35,9 @@ class NeedsSummary(Exception):
 
 
 @dataclass
-class Job:
+class FitInput:
     conversation: Conversation
-    scale: Scale
+    sizer: Sizer
     pinned: frozenset[Entry] = frozenset()
     past: Sequence[Entry] = ()  # a session's messages as they came, removed ones included
     sections: str | None = None  # a session's, as they stand now
@@ -46,21 +46,22 @@ class Job:
 
 
 @dataclass
-class Plan:
+class Attempt:
     """One attempt at a job."""
 
-    job: Job
+    fit_input: FitInput
     repairs: bool = True
     problems: list[LintProblem] = field(init=False)
     draft: Draft = field(init=False)
-    _signed: list[Slot] = field(init=False)
+    _signed: list[DraftMessage] = field(init=False)
     _summaries_used: int = 0
 
     def __post_init__(self) -> None:
-        self.draft = Draft(self.job.conversation, self.job.scale, self.job.pinned)
+        self.draft = Draft(self.fit_input.conversation, self.fit_input.sizer, self.fit_input.pinned)
         self.problems = lint.repair(self.draft) if self.repairs else []
         thinking.strip(
-            self.draft, (slot for slot in self.draft.slots if self.repairs and slot.before in self.job.voided)
+            self.draft,
+            (drafted for drafted in self.draft.messages if self.repairs and drafted.before in self.fit_input.voided),
         )
         thinking.strip_voided(self.draft)
         self._signed = thinking.signed_in_open_round(self.draft)
@@ -72,75 +73,82 @@ class Plan:
 
     def fold_sections(self) -> None:
         """A compaction may remove the notes that told of changed sections, and loses the cache in any case."""
-        if self.job.sections not in (None, self.draft.frame.sections):
-            self.draft.reframe(replace(self.draft.frame, sections=self.job.sections or ""), "sections")
+        if self.fit_input.sections not in (None, self.draft.frame.sections):
+            self.draft.reframe(replace(self.draft.frame, sections=self.fit_input.sections or ""), "sections")
 
     def settle_thinking(self) -> None:
         thinking.strip_voided(self.draft)
-        if any(slot.is_gone or not slot.entry.view.of_kind("thinking") for slot in self._signed):
+        if any(drafted.is_gone or not drafted.entry.view.of_kind("thinking") for drafted in self._signed):
             self._signed = []
             thinking.carry_open_round(self.draft)
             thinking.strip_voided(self.draft)
 
     def next_summary(self) -> Summary | None:
         self._summaries_used += 1
-        return self.job.summaries[self._summaries_used - 1] if self._summaries_used <= len(self.job.summaries) else None
+        return (
+            self.fit_input.summaries[self._summaries_used - 1]
+            if self._summaries_used <= len(self.fit_input.summaries)
+            else None
+        )
 
-    def add_summary(self, text: str) -> Slot:
+    def add_summary(self, text: str) -> DraftMessage:
         message = self.draft.format.user_message(marks.SUMMARY_OPENING + marks.defuse(text))
         return self.draft.insert(self._place_for_a_record(), message, "summary")
 
-    def take_digests(self) -> list[Slot]:
+    def take_digests(self) -> list[DraftMessage]:
         """Removes the earlier digests, which `add_digest` carries on."""
-        earlier = [unit.slots[0] for unit in units(self.draft) if unit.kind == "digest" and not unit.is_held]
-        for slot in earlier:
-            self.draft.drop(slot, "digest")
+        earlier = [group.messages[0] for group in groups_of(self.draft) if group.kind == "digest" and not group.is_held]
+        for drafted in earlier:
+            self.draft.drop(drafted, "digest")
         return earlier
 
-    def add_digest(self, earlier: Sequence[Slot], room: float) -> None:
+    def add_digest(self, earlier: Sequence[DraftMessage], room: float) -> None:
         has_lost = earlier or any(edit.kind in _REMOVALS for edit in self.draft.edits)
-        if has_lost and (text := write_digest(self.draft, earlier, self.job.past, room)):
+        if has_lost and (text := write_digest(self.draft, earlier, self.fit_input.past, room)):
             self.draft.insert(self._place_for_a_record(), self.draft.format.user_message(text), "digest")
 
-    def _place_for_a_record(self) -> Slot | None:
+    def _place_for_a_record(self) -> DraftMessage | None:
         """Where the last removed message stood, else before the first shortened one, and never inside a step."""
-        slots = self.draft.slots
+        messages = self.draft.messages
         gone = [
             n
-            for n, slot in enumerate(slots)
-            if slot.is_gone and slot.edits and slot.edits[-1].kind in ("drop", "digest")
+            for n, drafted in enumerate(messages)
+            if drafted.is_gone and drafted.edits and drafted.edits[-1].kind in ("drop", "digest")
         ]
-        shortened = (n for n, slot in enumerate(slots) if any(edit.kind in _REMOVALS for edit in slot.edits))
-        position = gone[-1] + 1 if gone else next(shortened, len(slots))
-        positions = {slot: n for n, slot in enumerate(slots)}
-        for unit in units(self.draft):
-            first, last = positions[unit.slots[0]], positions[unit.slots[-1]]
+        shortened = (n for n, drafted in enumerate(messages) if any(edit.kind in _REMOVALS for edit in drafted.edits))
+        position = gone[-1] + 1 if gone else next(shortened, len(messages))
+        positions = {drafted: n for n, drafted in enumerate(messages)}
+        for group in groups_of(self.draft):
+            first, last = positions[group.messages[0]], positions[group.messages[-1]]
             if first < position <= last:
-                position = last + 1 if unit.is_held else first
-        while position < len(slots) and slots[position].edits and slots[position].edits[0].kind == "summary":
+                position = last + 1 if group.is_held else first
+        while position < len(messages) and messages[position].edits and messages[position].edits[0].kind == "summary":
             position += 1
-        return slots[position - 1] if position else None
+        return messages[position - 1] if position else None
 
 
-def digest_of_everything(job: Job, room: int) -> str:
-    plan = Plan(job, repairs=False)
-    earlier, requests = plan.take_digests(), user_requests(plan.draft)
-    summaries = [unit.slots[0].entry.view.text for unit in units(plan.draft) if unit.kind == "summary"]
+def digest_of_everything(fit_input: FitInput, room: int) -> str:
+    attempt = Attempt(fit_input, repairs=False)
+    earlier, requests = attempt.take_digests(), user_requests(attempt.draft)
+    summaries = [group.messages[0].entry.view.text for group in groups_of(attempt.draft) if group.kind == "summary"]
     # An earlier digest or summary has the task already.
-    task = [] if earlier or summaries else [slot.entry.view.text for slot in requests[:1]]
-    latest = [slot.entry.view.text for slot in requests[-1:] if slot.entry.view.text not in task]
-    for slot in plan.draft.live():
-        plan.draft.drop(slot)
-    return write_digest(plan.draft, earlier, job.past, room, {TASK: task, SUMMARY: summaries, LATEST: latest}) or ""
+    task = [] if earlier or summaries else [drafted.entry.view.text for drafted in requests[:1]]
+    latest = [drafted.entry.view.text for drafted in requests[-1:] if drafted.entry.view.text not in task]
+    for drafted in attempt.draft.live():
+        attempt.draft.drop(drafted)
+    return (
+        write_digest(attempt.draft, earlier, fit_input.past, room, {TASK: task, SUMMARY: summaries, LATEST: latest})
+        or ""
+    )
 
 
-def ask_for_summary(summarizer: str, slots: Sequence[Slot], tokens: int) -> NeedsSummary:
-    record = [text for slot in slots if slot.before and (text := _as_record(slot.before.original))]
-    return NeedsSummary(summarizer, record, frozenset(slot.index for slot in slots if slot.before), tokens)
+def ask_for_summary(summarizer: str, messages: Sequence[DraftMessage], tokens: int) -> NeedsSummary:
+    record = [text for drafted in messages if drafted.before and (text := _as_record(drafted.before.original))]
+    return NeedsSummary(summarizer, record, frozenset(drafted.index for drafted in messages if drafted.before), tokens)
 
 
-def is_covered(unit: Unit, summary: Summary) -> bool:
-    return unit.slots[0].index in summary.covers and not unit.is_held
+def is_covered(group: MessageGroup, summary: Summary) -> bool:
+    return group.messages[0].index in summary.covers and not group.is_held
 
 
 def _as_record(entry: Entry) -> str:

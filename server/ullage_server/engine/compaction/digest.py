@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ullage_server.engine.compaction import terms
 from ullage_server.engine.compaction.shorten import head_and_tail
-from ullage_server.engine.editing.draft import Draft, Slot
+from ullage_server.engine.editing.draft import Draft, DraftMessage
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.calls import activity
 from ullage_server.engine.messages.conversation import Entry
@@ -43,18 +43,20 @@ Sections = dict[str, list[str]]
 
 
 def write_digest(
-    draft: Draft, earlier: Sequence[Slot], past: Sequence[Entry], room: float, stated: "Sections | None" = None
+    draft: Draft, earlier: Sequence[DraftMessage], past: Sequence[Entry], room: float, stated: "Sections | None" = None
 ) -> str | None:
     """Covers what `draft` no longer shows, and carries on the `earlier` digests. None if `room` is too small.
 
     `past` is all that a session has held, which knows more than a digest of a digest would.
     """
-    kept = [slot.entry for slot in draft.live()]
-    history = (past or [slot.before for slot in draft.slots if slot.before and slot not in earlier])[-_HISTORY:]
+    kept = [drafted.entry for drafted in draft.live()]
+    history = (past or [drafted.before for drafted in draft.messages if drafted.before and drafted not in earlier])[
+        -_HISTORY:
+    ]
     history = [entry for entry in history if not entry.view.is_withheld]
     still_whole = set(kept)
     removed = [entry for entry in history if entry not in still_whole]
-    carried = _parse(slot.entry.view.text for slot in earlier)
+    carried = _parse(drafted.entry.view.text for drafted in earlier)
     shown = "\n".join(terms.readable(part) for entry in kept if entry.view.sent for part in entry.view.parts)
     span = span_of(entry for entry in past if entry not in still_whole)
     opening = _OPENING + (f" Recall gives back the originals, by search or by handle ({span})." if span else "")
@@ -75,15 +77,15 @@ def write_digest(
     facts[_READ] = [path for path in facts[_READ] if path not in changed]
     facts[_REQUESTS].sort(key=lambda line: not _STATES_A_RULE.search(line))
 
-    def weigh(text: str) -> float:
-        return draft.scale.entry(Entry.of(draft.format, draft.format.user_message(text)))[1]
+    def padded_tokens_of(text: str) -> float:
+        return draft.sizer.entry(Entry.of(draft.format, draft.format.user_message(text)))[1]
 
-    allowance = room - weigh(_render(opening, {}))
-    tariff = draft.scale.tariff
-    allowance /= tariff.ratio * (1 + tariff.margin)
+    allowance = room - padded_tokens_of(_render(opening, {}))
+    token_rules = draft.sizer.token_rules
+    allowance /= token_rules.ratio * (1 + token_rules.margin)
     while allowance > 0:
         text = _render(opening, _choose(draft, facts, scores, shown, allowance, is_alone=bool(stated)))
-        if (excess := weigh(text) - room) <= 0:
+        if (excess := padded_tokens_of(text) - room) <= 0:
             return text
         allowance -= excess + 2
     return None
@@ -92,7 +94,7 @@ def write_digest(
 def _choose(
     draft: Draft, facts: Sections, scores: dict[str, float], shown: str, allowance: float, *, is_alone: bool
 ) -> Sections:
-    count = draft.scale.tariff.text
+    count = draft.sizer.token_rules.text
     chosen: Sections = {}
     left = allowance
     for heading, share in _SHARES.items():

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from ullage_protocol.errors import CannotFit
 from ullage_protocol.strategies import Strategy
 from ullage_server.engine.compaction import strategies
-from ullage_server.engine.compaction.attempt import Job, NeedsSummary, Plan, Summary
+from ullage_server.engine.compaction.attempt import Attempt, FitInput, NeedsSummary, Summary
 from ullage_server.engine.compaction.stages import Stages
-from ullage_server.engine.editing.groups import units
+from ullage_server.engine.editing.groups import groups_of
 
 _ATTEMPTS = 6
 # A policy that cannot get under its trigger would otherwise cool the cache on every call.
@@ -23,34 +23,37 @@ class Goal:
     policy: Strategy | None = None
 
 
-def fit(job: Job, goal: Goal) -> Plan:
-    policy_limit = _policy_limit(job, goal)
+def fit(fit_input: FitInput, goal: Goal) -> Attempt:
+    policy_limit = _policy_limit(fit_input, goal)
     slack: float = 0
-    for attempt in range(_ATTEMPTS):
-        plan = Plan(job)
+    for number in range(_ATTEMPTS):
+        attempt = Attempt(fit_input)
         if goal.policy and policy_limit is not None:
-            strategies.run(plan, goal.policy, policy_limit, keep_task=True)
-        if not plan.draft.edits and job.scale.tokens_now + job.scale.margin_now + goal.reserved[0] <= goal.budget:
-            return plan
+            strategies.run(attempt, goal.policy, policy_limit, keep_task=True)
+        if (
+            not attempt.draft.edits
+            and fit_input.sizer.tokens_now + fit_input.sizer.margin_now + goal.reserved[0] <= goal.budget
+        ):
+            return attempt
         limit = goal.budget - goal.reserved[1]
-        if not plan.draft.edits or plan.draft.size > limit - slack:
-            Stages(plan, limit - slack, goal.low_water, goal.summarizer).run()
-        plan.settle_thinking()
-        if plan.draft.size <= limit:
-            return plan
+        if not attempt.draft.edits or attempt.draft.excess_over(limit - slack) > 0:
+            Stages(attempt, limit - slack, goal.low_water, goal.summarizer).run()
+        attempt.settle_thinking()
+        if (excess := attempt.draft.excess_over(limit)) <= 0:
+            return attempt
         # Carrying a tool round as text can add a little, so aim lower. The last attempt gives up all that it may.
-        slack = limit if attempt >= _ATTEMPTS - 2 else 2 * slack + plan.draft.size - limit
-    raise _cannot_fit(plan, goal)
+        slack = limit if number >= _ATTEMPTS - 2 else 2 * slack + excess
+    raise _cannot_fit(attempt, goal)
 
 
-def _policy_limit(job: Job, goal: Goal) -> int | None:
+def _policy_limit(fit_input: FitInput, goal: Goal) -> int | None:
     """None if the policy is not to run."""
     if goal.policy is None:
         return None
-    limit, now = goal.budget if goal.policy.max_tokens is None else goal.policy.max_tokens, job.scale.tokens_now
+    limit, now = goal.budget if goal.policy.max_tokens is None else goal.policy.max_tokens, fit_input.sizer.tokens_now
     stand_ins: list[Summary] = []
-    while now > limit and not job.summaries:
-        trial = Plan(replace(job, summaries=stand_ins))
+    while now > limit and not fit_input.summaries:
+        trial = Attempt(replace(fit_input, summaries=stand_ins))
         try:
             strategies.run(trial, goal.policy, limit, keep_task=True)
         except NeedsSummary as need:
@@ -60,14 +63,14 @@ def _policy_limit(job: Job, goal: Goal) -> int | None:
     return limit if now > limit else None
 
 
-def _cannot_fit(plan: Plan, goal: Goal) -> CannotFit:
-    draft = plan.draft
+def _cannot_fit(attempt: Attempt, goal: Goal) -> CannotFit:
+    draft = attempt.draft
     parts = {**draft.frame_parts, "pinned": 0, "userRequests": 0, "latestStep": 0, "reminders": goal.reserved[1]}
-    for unit in units(draft):
+    for group in groups_of(draft):
         names = {"fixed": "systemPrompt", "user": "userRequests"}
-        name = "pinned" if unit.is_held and unit.kind != "fixed" else names.get(unit.kind, "latestStep")
-        parts[name] += sum(slot.tokens for slot in unit.slots)
-    parts = {name: tokens for name, tokens in (parts | {"margin": draft.size - draft.tokens}).items() if tokens}
+        name = "pinned" if group.is_held and group.kind != "fixed" else names.get(group.kind, "latestStep")
+        parts[name] += sum(drafted.tokens for drafted in group.messages)
+    parts = {name: tokens for name, tokens in (parts | {"margin": draft.margin}).items() if tokens}
     needed = sum(parts.values())
     listed = ", ".join(f"{name} {tokens:,}" for name, tokens in sorted(parts.items(), key=lambda part: -part[1]))
     return CannotFit(

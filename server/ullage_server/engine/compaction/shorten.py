@@ -5,7 +5,7 @@ from typing import Any
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.fitting import EditKind
-from ullage_server.engine.editing.draft import Draft, Slot
+from ullage_server.engine.editing.draft import Draft, DraftMessage
 from ullage_server.engine.formats.base import with_block
 from ullage_server.engine.formats.content import join_parts
 from ullage_server.engine.messages import marks
@@ -21,16 +21,18 @@ _LEAST_CLIP = 120  # characters, half from each end
 
 
 def part_tokens(draft: Draft, part: Part) -> int:
-    cost = draft.scale.tariff.part(part)
-    return round(cost.text * draft.scale.tariff.ratio) + cost.fixed
+    cost = draft.sizer.token_rules.part(part)
+    return round(cost.text * draft.sizer.token_rules.ratio) + cost.fixed
 
 
-def _apply(draft: Draft, slot: Slot, message: JsonObject, kind: EditKind, parts: Sequence[Part] = ()) -> None:
+def _apply(
+    draft: Draft, drafted: DraftMessage, message: JsonObject, kind: EditKind, parts: Sequence[Part] = ()
+) -> None:
     """Once for all of a message's parts, because the copy is counted whole."""
-    if message is not slot.entry.message:
-        entry = draft.copy_of(slot, message)
-        if draft.scale.entry(entry, is_past_turn=slot.is_past_turn)[1] < slot.weight:
-            draft.replace(slot, entry, kind, call_id=parts[0].call_id if len(parts) == 1 else None)
+    if message is not drafted.entry.message:
+        entry = draft.copy_of(drafted, message)
+        if draft.sizer.entry(entry, is_past_turn=drafted.is_past_turn)[1] < drafted.padded_tokens:
+            draft.replace(drafted, entry, kind, call_id=parts[0].call_id if len(parts) == 1 else None)
 
 
 def head_and_tail(text: str, characters: int, handle: str | None) -> str:
@@ -48,7 +50,9 @@ def head_and_tail(text: str, characters: int, handle: str | None) -> str:
 def _clipped(draft: Draft, part: Part, tokens: float, handle: str | None) -> tuple[str, int]:
     """The text for about `tokens`, and how many of its images and documents stay."""
     kept = 0
-    while kept < len(part.media) and (cost := draft.scale.tariff.media(part.media[kept])) + _LEAST_TOKENS <= tokens:
+    while (
+        kept < len(part.media) and (cost := draft.sizer.token_rules.media(part.media[kept])) + _LEAST_TOKENS <= tokens
+    ):
         kept, tokens = kept + 1, tokens - cost
     lost = len(part.media) - kept
     notice = f"\n{marks.cut(f'{lost} image(s) or document(s)', handle)}" if lost else ""
@@ -59,32 +63,32 @@ def _clipped(draft: Draft, part: Part, tokens: float, handle: str | None) -> tup
     return text + notice if text else notice.lstrip(), kept
 
 
-def clip_results(draft: Draft, slot: Slot, caps: Mapping[int, float]) -> None:
+def clip_results(draft: Draft, drafted: DraftMessage, caps: Mapping[int, float]) -> None:
     """Cuts the middle out of each result that `caps` names, to leave about that many tokens."""
-    message, parts = slot.entry.message, slot.entry.view.parts
+    message, parts = drafted.entry.message, drafted.entry.view.parts
     for index, tokens in caps.items():
         part = parts[index]
-        text, media = _clipped(draft, part, tokens, handle_of(slot.entry, part.call_id))
+        text, media = _clipped(draft, part, tokens, handle_of(drafted.entry, part.call_id))
         if len(text) < len(part.text) or media < len(part.media):
             message = draft.format.with_result(message, index, text, media) or message
-    _apply(draft, slot, message, "clip", [parts[index] for index in caps])
+    _apply(draft, drafted, message, "clip", [parts[index] for index in caps])
 
 
-def clip_message(draft: Draft, slot: Slot, tokens: float) -> None:
+def clip_message(draft: Draft, drafted: DraftMessage, tokens: float) -> None:
     """For a message without calls or results."""
-    whole = join_parts(slot.entry.view.parts)
+    whole = join_parts(drafted.entry.view.parts)
     text, _ = _clipped(
-        draft, Part("text", whole.text), tokens, marks.handles_of_a_step(whole.text) or handle_of(slot.entry)
+        draft, Part("text", whole.text), tokens, marks.handles_of_a_step(whole.text) or handle_of(drafted.entry)
     )
     if whole.media:
-        text = f"{marks.cut(f'{len(whole.media)} image(s) or document(s)', handle_of(slot.entry))}\n{text}".rstrip()
-    _apply(draft, slot, draft.format.with_text(slot.entry.message, text) or slot.entry.message, "clip")
+        text = f"{marks.cut(f'{len(whole.media)} image(s) or document(s)', handle_of(drafted.entry))}\n{text}".rstrip()
+    _apply(draft, drafted, draft.format.with_text(drafted.entry.message, text) or drafted.entry.message, "clip")
 
 
-def clip_reply_text(draft: Draft, slot: Slot, tokens: float) -> None:
-    message = slot.entry.message
-    for index, part in enumerate(slot.entry.view.parts):
-        if part.kind == "text" and len(text := _clipped(draft, part, tokens, handle_of(slot.entry))[0]) < len(
+def clip_reply_text(draft: Draft, drafted: DraftMessage, tokens: float) -> None:
+    message = drafted.entry.message
+    for index, part in enumerate(drafted.entry.view.parts):
+        if part.kind == "text" and len(text := _clipped(draft, part, tokens, handle_of(drafted.entry))[0]) < len(
             part.text
         ):
             content = message.get("content")
@@ -92,24 +96,24 @@ def clip_reply_text(draft: Draft, slot: Slot, tokens: float) -> None:
                 message = {**message, "content": text}
             elif "text" in as_object(next(iter(as_list(content)[index:]), None)):
                 message = with_block(message, index, text=text)
-    _apply(draft, slot, message, "clip")
+    _apply(draft, drafted, message, "clip")
 
 
-def clear_results(draft: Draft, slot: Slot, most: int | None = None, placeholder: str | None = None) -> None:
+def clear_results(draft: Draft, drafted: DraftMessage, most: int | None = None, placeholder: str | None = None) -> None:
     """The first `most` results of the message, or all."""
-    message, cleared = slot.entry.message, []
-    results = [(index, part) for index, part in enumerate(slot.entry.view.parts) if part.kind == "result"]
+    message, cleared = drafted.entry.message, []
+    results = [(index, part) for index, part in enumerate(drafted.entry.view.parts) if part.kind == "result"]
     for index, part in results[:most]:
-        text = placeholder or marks.cut("this result", handle_of(slot.entry, part.call_id))
+        text = placeholder or marks.cut("this result", handle_of(drafted.entry, part.call_id))
         if part.media or len(part.text) > len(text):
             message = draft.format.with_result(message, index, text) or message
             cleared.append(part)
-    _apply(draft, slot, message, "clear", cleared)
+    _apply(draft, drafted, message, "clear", cleared)
 
 
-def clear_arguments(draft: Draft, slot: Slot) -> None:
+def clear_arguments(draft: Draft, drafted: DraftMessage) -> None:
     """Long values go, and the shape stays, so that each call still reads as a valid one."""
-    message, handle = slot.entry.message, handle_of(slot.entry)
+    message, handle = drafted.entry.message, handle_of(drafted.entry)
 
     def thinned(value: Any) -> Any:
         if isinstance(value, str) and len(value) > _BULKY_CHARACTERS:
@@ -123,11 +127,11 @@ def clear_arguments(draft: Draft, slot: Slot) -> None:
             return [*map(thinned, value[:_KEPT_OF_A_LIST] if rest else value), *rest]
         return {key: thinned(item) for key, item in value.items()} if isinstance(value, dict) else value
 
-    for index, part in enumerate(slot.entry.view.parts):
+    for index, part in enumerate(drafted.entry.view.parts):
         given = part.text if part.arguments is None else part.arguments
         if part.kind == "call" and len(part.text) > _BULKY_CHARACTERS and (arguments := thinned(given)) != given:
             message = draft.format.with_arguments(message, index, arguments) or message
-    _apply(draft, slot, message, "clearArguments")
+    _apply(draft, drafted, message, "clearArguments")
 
 
 def fair_share(sizes: list[int], room: float) -> float:

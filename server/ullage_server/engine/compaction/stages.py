@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from ullage_server.engine.compaction import shorten
-from ullage_server.engine.compaction.attempt import Plan, Summary, ask_for_summary, is_covered
+from ullage_server.engine.compaction.attempt import Attempt, Summary, ask_for_summary, is_covered
 from ullage_server.engine.compaction.strategies import SUMMARY_TOKENS
-from ullage_server.engine.compaction.unseen_results import Newest
+from ullage_server.engine.compaction.unseen_results import UnseenResults
 from ullage_server.engine.editing import thinking
-from ullage_server.engine.editing.draft import Slot
-from ullage_server.engine.editing.groups import Unit, drop_unit, sent_together, units, user_requests
+from ullage_server.engine.editing.draft import DraftMessage
+from ullage_server.engine.editing.groups import MessageGroup, drop_group, groups_of, sent_together, user_requests
 
 # As shares of the budget.
 _DIGEST = 1 / 3
@@ -24,34 +24,34 @@ Edits = Iterator[Callable[[], None]]
 
 
 class Stages:
-    def __init__(self, plan: Plan, limit: float, low_water: float, summarizer: str | None) -> None:
-        self.plan, self.draft = plan, plan.draft
+    def __init__(self, attempt: Attempt, limit: float, low_water: float, summarizer: str | None) -> None:
+        self.attempt, self.draft = attempt, attempt.draft
         self.limit, self.low_water, self.summarizer = limit, low_water, summarizer
-        self.newest = Newest(self.draft)
-        all_units, requests = units(self.draft), user_requests(self.draft)
-        protected = {*requests[:1], *requests[-1:], *self.newest.slots}
+        self.unseen = UnseenResults(self.draft)
+        groups, requests = groups_of(self.draft), user_requests(self.draft)
+        protected = {*requests[:1], *requests[-1:], *self.unseen.messages}
         # A request may share a message with results. Their step stays whole for its sake, unless it is large.
         self.for_a_request = [
-            u for u in all_units if u.kind == "step" and protected & set(u.slots) - set(self.newest.slots)
+            u for u in groups if u.kind == "step" and protected & set(u.messages) - set(self.unseen.messages)
         ]
-        for unit in self.for_a_request:
-            if unit.weight > _LARGE_STEP * limit and unit.slots[-1] not in self.newest.slots:
-                protected -= set(unit.slots)
+        for group in self.for_a_request:
+            if group.padded_tokens > _LARGE_STEP * limit and group.messages[-1] not in self.unseen.messages:
+                protected -= set(group.messages)
         self.protected, self.requests = protected, {*requests[:1], *requests[-1:]}
         # These go only if nothing else can.
-        self.dear = {unit.slots[0] for unit in sent_together(all_units, requests) if not self._stays(unit)}
+        self.drop_last = {group.messages[0] for group in sent_together(groups, requests) if not self._stays(group)}
 
     def run(self) -> None:
         draft = self.draft
-        if self._make_the_newest_fit() and draft.size <= self.limit:
+        if self._make_the_unseen_fit() and draft.excess_over(self.limit) <= 0:
             return  # with luck, nothing that was sent has changed
-        self.plan.fold_sections()
-        thinking.strip(draft, draft.slots)
-        earlier = self.plan.take_digests()
-        summary = self.plan.next_summary() if self.summarizer else Summary(None)
+        self.attempt.fold_sections()
+        thinking.strip(draft, draft.messages)
+        earlier = self.attempt.take_digests()
+        summary = self.attempt.next_summary() if self.summarizer else Summary(None)
         if summary and summary.text:
             self._use_summary(summary)
-        fixed = self._weight_that_stays() + sum(slot.weight for slot in self.dear)
+        fixed = self._tokens_that_stay() + sum(drafted.padded_tokens for drafted in self.drop_last)
         target = self.limit * self.low_water
         if fixed > target - _WORKING_ROOM * self.limit:
             # The low-water mark would leave nothing else, though the budget has room.
@@ -63,95 +63,117 @@ class Stages:
         for kind in ("user", "summary"):
             self._until(aim, self._edits_to_messages(self._others(kind), aim))
         self._until(self.limit, self._last_resorts())
-        gone = [slot for slot in draft.slots if slot.is_gone and slot.edits and slot.edits[-1].kind == "drop"]
-        if summary is None and gone and draft.weight <= self.limit:
-            older = [unit.slots[0] for unit in self._others("summary")]
+        gone = [
+            drafted
+            for drafted in draft.messages
+            if drafted.is_gone and drafted.edits and drafted.edits[-1].kind == "drop"
+        ]
+        if summary is None and gone and draft.padded_tokens <= self.limit:
+            older = [group.messages[0] for group in self._others("summary")]
             raise ask_for_summary(self.summarizer or "", [*older, *gone], int(summary_room))
-        room = min(_DIGEST * self.limit, max(digest_room, target - draft.weight), self.limit - draft.weight)
-        self.plan.add_digest(earlier, room)
+        room = min(
+            _DIGEST * self.limit, max(digest_room, target - draft.padded_tokens), self.limit - draft.padded_tokens
+        )
+        self.attempt.add_digest(earlier, room)
 
-    def _until(self, weight: float, edits: Edits) -> None:
-        while self.draft.weight > weight and (edit := next(edits, None)):
+    def _until(self, padded_tokens: float, edits: Edits) -> None:
+        while self.draft.padded_tokens > padded_tokens and (edit := next(edits, None)):
             edit()
 
-    def _stays(self, unit: Unit) -> bool:
-        is_request = unit.kind == "user" and unit.slots[0] in self.requests
-        return unit.is_held or is_request or not self.protected.isdisjoint(unit.slots)
+    def _stays(self, group: MessageGroup) -> bool:
+        is_request = group.kind == "user" and group.messages[0] in self.requests
+        return group.is_held or is_request or not self.protected.isdisjoint(group.messages)
 
-    def _others(self, *kinds: str) -> list[Unit]:
-        return [u for u in units(self.draft) if u.kind in kinds and not self._stays(u) and u.slots[0] not in self.dear]
+    def _others(self, *kinds: str) -> list[MessageGroup]:
+        return [
+            u
+            for u in groups_of(self.draft)
+            if u.kind in kinds and not self._stays(u) and u.messages[0] not in self.drop_last
+        ]
 
-    def _weight_that_stays(self) -> float:
-        return self.draft.weight - sum(unit.weight for unit in units(self.draft) if not self._stays(unit))
+    def _tokens_that_stay(self) -> float:
+        return self.draft.padded_tokens - sum(
+            group.padded_tokens for group in groups_of(self.draft) if not self._stays(group)
+        )
 
-    def _make_the_newest_fit(self) -> bool:
+    def _make_the_unseen_fit(self) -> bool:
         """Only if it alone breaks the budget. It then leaves the rest up to half of the room."""
-        if self._weight_that_stays() <= self.limit:
+        if self._tokens_that_stay() <= self.limit:
             return False
-        self.newest.shrink_reply(_LARGE_STEP * self.limit)
-        fixed, new = self._weight_that_stays(), self.newest.weight
+        self.unseen.shrink_reply(_LARGE_STEP * self.limit)
+        fixed, new = self._tokens_that_stay(), self.unseen.padded_tokens
         if new and fixed > self.limit:
-            room, rest = self.limit - (fixed - new), self.draft.weight - fixed
-            self.newest.clip(new - max(room - rest, room / 2))
+            room, rest = self.limit - (fixed - new), self.draft.padded_tokens - fixed
+            self.unseen.clip(new - max(room - rest, room / 2))
         return True
 
     def _use_summary(self, summary: Summary) -> None:
-        for unit in self._others("step", "note", "user", "summary"):
-            if is_covered(unit, summary):
-                drop_unit(self.draft, unit)
-        slot = self.plan.add_summary(summary.text or "")
-        if slot.weight > 2 * _SUMMARY * self.limit:
-            shorten.clip_message(self.draft, slot, 2 * _SUMMARY * self.limit)
+        for group in self._others("step", "note", "user", "summary"):
+            if is_covered(group, summary):
+                drop_group(self.draft, group)
+        drafted = self.attempt.add_summary(summary.text or "")
+        if drafted.padded_tokens > 2 * _SUMMARY * self.limit:
+            shorten.clip_message(self.draft, drafted, 2 * _SUMMARY * self.limit)
 
-    def _digest_room(self, earlier: list[Slot], fixed: float, target: float) -> float:
+    def _digest_room(self, earlier: list[DraftMessage], fixed: float, target: float) -> float:
         """In proportion to what has to go, and not all of the room that users' messages need."""
-        carried = sum(self.draft.scale.entry(slot.entry)[1] for slot in earlier)
+        carried = sum(self.draft.sizer.entry(drafted.entry)[1] for drafted in earlier)
         gone = sum(edit.tokens_saved for edit in self.draft.edits if edit.kind == "drop")
-        wanted = carried + 100 + (gone + max(0, self.draft.weight + carried - target)) / 4
-        free, requests = max(0, target - fixed), sum(unit.weight for unit in self._others("user", "summary"))
+        wanted = carried + 100 + (gone + max(0, self.draft.padded_tokens + carried - target)) / 4
+        free, requests = max(0, target - fixed), sum(group.padded_tokens for group in self._others("user", "summary"))
         return min(wanted, _DIGEST * self.limit, max(free - requests, 0.6 * free))
 
     def _edits_to_steps(self, room: float) -> Edits:
         draft, cap = self.draft, _OVERSIZED * self.limit
-        steps = [u for u in units(draft) if u.kind in ("step", "note") and u.slots[-1] not in self.newest.slots]
-        for unit in steps:
-            for slot in (slot for slot in self._editable(unit) if slot.tokens > cap):
-                counts = zip(slot.entry.view.parts, draft.scale.gauge.ledger.part_tokens(slot.entry), strict=False)
-                if unit.kind == "note":
-                    yield partial(shorten.clip_message, draft, slot, cap)
-                elif caps := {n: cap for n, (part, size) in enumerate(counts) if part.kind == "result" and size > cap}:
-                    yield partial(shorten.clip_results, draft, slot, caps)
-        cut, room = len(steps), _VERBATIM_TAIL * (room - sum(u.weight for u in self._others("user", "summary")))
-        while cut and (room := room - steps[cut - 1].weight) >= 0:
-            cut -= 1
-        for group in (steps[:cut], steps[cut:]):
-            for slot in (slot for unit in group for slot in self._editable(unit)):
-                yield partial(
-                    shorten.clear_arguments if slot.entry.view.role == "assistant" else shorten.clear_results,
-                    draft,
-                    slot,
+        steps = [
+            u for u in groups_of(draft) if u.kind in ("step", "note") and u.messages[-1] not in self.unseen.messages
+        ]
+        for group in steps:
+            for drafted in (drafted for drafted in self._editable(group) if drafted.tokens > cap):
+                counts = zip(
+                    drafted.entry.view.parts,
+                    draft.sizer.running_count.part_counts.part_tokens(drafted.entry),
+                    strict=False,
                 )
-            yield from (partial(drop_unit, draft, unit) for unit in group if not self._stays(unit))
+                if group.kind == "note":
+                    yield partial(shorten.clip_message, draft, drafted, cap)
+                elif caps := {n: cap for n, (part, size) in enumerate(counts) if part.kind == "result" and size > cap}:
+                    yield partial(shorten.clip_results, draft, drafted, caps)
+        cut, room = len(steps), _VERBATIM_TAIL * (room - sum(u.padded_tokens for u in self._others("user", "summary")))
+        while cut and (room := room - steps[cut - 1].padded_tokens) >= 0:
+            cut -= 1
+        for zone in (steps[:cut], steps[cut:]):
+            for drafted in (drafted for group in zone for drafted in self._editable(group)):
+                yield partial(
+                    shorten.clear_arguments if drafted.entry.view.role == "assistant" else shorten.clear_results,
+                    draft,
+                    drafted,
+                )
+            yield from (partial(drop_group, draft, group) for group in zone if not self._stays(group))
 
-    def _editable(self, unit: Unit) -> list[Slot]:
-        return [slot for slot in unit.slots if not slot.is_pinned and not slot.is_gone and slot not in self.protected]
+    def _editable(self, group: MessageGroup) -> list[DraftMessage]:
+        return [
+            drafted
+            for drafted in group.messages
+            if not drafted.is_pinned and not drafted.is_gone and drafted not in self.protected
+        ]
 
-    def _edits_to_messages(self, messages: list[Unit], aim: float) -> Edits:
+    def _edits_to_messages(self, messages: list[MessageGroup], aim: float) -> Edits:
         """A long paste is cut before any short instruction goes."""
-        least, growth = _OVERSIZED * self.limit, 1 + self.draft.scale.tariff.margin
-        for slot in sorted((unit.slots[0] for unit in messages), key=lambda slot: -slot.weight):
-            if slot.weight > least:
-                tokens = max(least, slot.weight - (self.draft.weight - aim)) / growth * 0.95 - 10
-                yield partial(shorten.clip_message, self.draft, slot, tokens)
-        yield from (partial(drop_unit, self.draft, unit) for unit in messages)
+        least, growth = _OVERSIZED * self.limit, 1 + self.draft.sizer.token_rules.margin
+        for drafted in sorted((group.messages[0] for group in messages), key=lambda drafted: -drafted.padded_tokens):
+            if drafted.padded_tokens > least:
+                tokens = max(least, drafted.padded_tokens - (self.draft.padded_tokens - aim)) / growth * 0.95 - 10
+                yield partial(shorten.clip_message, self.draft, drafted, tokens)
+        yield from (partial(drop_group, self.draft, group) for group in messages)
 
     def _last_resorts(self) -> Edits:
         draft = self.draft
-        for unit in self.for_a_request:
-            if not unit.is_held and unit.slots[-1] not in self.newest.slots and not unit.slots[0].is_gone:
-                yield partial(drop_unit, draft, unit)
+        for group in self.for_a_request:
+            if not group.is_held and group.messages[-1] not in self.unseen.messages and not group.messages[0].is_gone:
+                yield partial(drop_group, draft, group)
         yield from self._edits_to_messages(
-            [Unit("user", [slot]) for slot in draft.live() if slot in self.dear], self.limit
+            [MessageGroup("user", [drafted]) for drafted in draft.live() if drafted in self.drop_last], self.limit
         )
-        yield partial(self.newest.shrink_reply, 0)
-        yield lambda: self.newest.clip(draft.weight - self.limit)
+        yield partial(self.unseen.shrink_reply, 0)
+        yield lambda: self.unseen.clip(draft.padded_tokens - self.limit)

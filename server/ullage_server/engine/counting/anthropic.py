@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.counting.token_rules import Cost, Tariff, shrink
+from ullage_server.engine.counting.token_rules import Cost, TokenRules, shrink
 from ullage_server.engine.messages.loose_json import as_object, compact
 from ullage_server.engine.messages.view import Image, Media, Part, ToolSpec, View
 
@@ -26,7 +26,7 @@ _PAGE = 1800  # a picture of the page, and its text
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnthropicTariff(Tariff):
+class ClaudeRules(TokenRules):
     version: tuple[int, int]
 
     def text(self, text: str) -> int:
@@ -73,10 +73,10 @@ class AnthropicTariff(Tariff):
         return min(most, math.ceil(width * height / 750))
 
 
-def anthropic_tariff(model: str) -> AnthropicTariff:
+def claude_rules(model: str) -> ClaudeRules:
     found = _VERSION.search(model)
     version = (int(found[1]), int(found[2] or 0)) if found else _UNKNOWN_VERSION
-    return AnthropicTariff(
+    return ClaudeRules(
         version=version,
         ratio=1.42 if version >= (4, 7) else 1.08,  # 4.7 brought a finer tokenizer
         margin=0.1,

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
-from ullage_server.engine.counting.token_rules import Cost, Tariff
+from ullage_server.engine.counting.token_rules import Cost, TokenRules
 
 # Below this much text, a measurement says more about framing than about the tokenizer.
 _LONG_TEXT = 400
@@ -40,9 +40,9 @@ def _middle_of_densest_half(ranked: list[float]) -> float:
 class Calibration:
     """Each tool has figures of its own, because listings, logs and code tokenise differently."""
 
-    def __init__(self, tariff: Tariff) -> None:
-        self._tariff = tariff
-        self._ratios = _Typical(tariff.ratio)
+    def __init__(self, token_rules: TokenRules) -> None:
+        self._token_rules = token_rules
+        self._ratios = _Typical(token_rules.ratio)
         self._overheads = _Typical(0)
 
     def estimate(self, cost: Cost, source: str | None, *, is_result: bool = False) -> int:
@@ -53,7 +53,7 @@ class Calibration:
     def observe(self, cost: Cost, source: str | None, results: Sequence[str], measured: int) -> None:
         """`results` names the tool of each result in what was measured. `source` is None for a mixture."""
         measured -= cost.fixed
-        if cost.text >= _LONG_TEXT and self._tariff.learns_ratio:
+        if cost.text >= _LONG_TEXT and self._token_rules.learns_ratio:
             ratio = (measured - sum(map(self._overheads.of, results))) / cost.text
             if _PLAUSIBLE_RATIOS[0] < ratio < _PLAUSIBLE_RATIOS[1]:
                 self._ratios.add(source, ratio)

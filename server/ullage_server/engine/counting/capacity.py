@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ullage_protocol.context import Snapshot
-from ullage_server.engine.counting.running_count import Gauge
+from ullage_server.engine.counting.running_count import RunningCount
 from ullage_server.engine.counting.shares import percent
 from ullage_server.engine.messages.conversation import Conversation
 
@@ -19,7 +19,7 @@ class Reading:
     """A conversation, counted under one set of settings."""
 
     conversation: Conversation
-    gauge: Gauge
+    running_count: RunningCount
     settings: Mapping[str, Any]  # by wire name
     model: str | None
     catalogue: Callable[[str], int | None]
@@ -27,15 +27,17 @@ class Reading:
 
     @property
     def used(self) -> int:
-        return self.gauge.used + self.upcoming
+        return self.running_count.used + self.upcoming
 
     def window(self) -> tuple[int | None, str | None]:
         """The window, and a warning if the provider has measured a prompt that would not fit in it."""
         stated = self.settings.get("contextWindow", self.conversation.window)
         window = stated if stated is not None else self.catalogue(self.model) if self.model else None
-        prompts = self.gauge.largest_prompts
+        prompts = self.running_count.largest_prompts
         largest = max(
-            prompts.get(None, 0), prompts.get(self.model, 0), self.gauge.calls[-1].prompt if self.gauge.anchored else 0
+            prompts.get(None, 0),
+            prompts.get(self.model, 0),
+            self.running_count.calls[-1].prompt if self.running_count.anchored else 0,
         )
         if not window or largest <= window:
             return window or None, None
@@ -79,7 +81,7 @@ class Reading:
         )
 
     def _estimate_note(self) -> str | None:
-        if not self.gauge.anchored:
-            return PENDING_NOTE if self.gauge.calls else NO_USAGE_NOTE
-        estimated = self.gauge.estimated_since_report + self.upcoming
+        if not self.running_count.anchored:
+            return PENDING_NOTE if self.running_count.calls else NO_USAGE_NOTE
+        estimated = self.running_count.estimated_since_report + self.upcoming
         return f"Includes an estimate of {estimated:,} tokens since the last usage report" if estimated else None

@@ -1,35 +1,37 @@
-"""Which tariff applies."""
+"""Which token rules apply to a model."""
 
 from dataclasses import replace
 from functools import lru_cache
 
 from ullage_server.engine.counting import anthropic, openai
-from ullage_server.engine.counting.ratio import RatioTariff
-from ullage_server.engine.counting.token_rules import Tariff
+from ullage_server.engine.counting.ratio import RatioRules
+from ullage_server.engine.counting.token_rules import TokenRules
 
 
-def choose_tariff(counter: str | None, chars_per_token: float | None, model: str | None, format_name: str) -> Tariff:
-    """Equal tariffs come back as one object, so that entries can remember which one counted them."""
+def choose_token_rules(
+    counter: str | None, chars_per_token: float | None, model: str | None, format_name: str
+) -> TokenRules:
+    """Equal token rules come back as one object, so that entries can remember which one counted them."""
     return _shared(_build(counter or "auto", chars_per_token or 4.0, (model or "").lower(), format_name))
 
 
 @lru_cache(maxsize=256)
-def _shared(tariff: Tariff) -> Tariff:
-    return tariff
+def _shared(token_rules: TokenRules) -> TokenRules:
+    return token_rules
 
 
 @lru_cache(maxsize=256)
-def _build(counter: str, chars_per_token: float, model: str, format_name: str) -> Tariff:
+def _build(counter: str, chars_per_token: float, model: str, format_name: str) -> TokenRules:
     if counter == "ratio":
-        return RatioTariff(bytes_per_token=chars_per_token, adapts=False)
+        return RatioRules(bytes_per_token=chars_per_token, adapts=False)
     is_openai = bool(openai.MODEL_NAME.search(model))
-    framing = openai.openai_tariff(model if is_openai else "", chat=format_name == "openai-chat")
+    framing = openai.openai_rules(model if is_openai else "", chat=format_name == "openai-chat")
     if counter != "auto":
         return replace(framing, encoding=f"{counter}_base", margin=0, adapts=False, keeps_old_thinking=True)
     if is_openai:
         return framing
     if anthropic.MODEL_NAME.search(model):
-        return anthropic.anthropic_tariff(model)
+        return anthropic.claude_rules(model)
     if not model and format_name == "anthropic":
-        return anthropic.anthropic_tariff("")
+        return anthropic.claude_rules("")
     return replace(framing, margin=0.15, learns_ratio=True, ratio=1.05 if model else 1.0, keeps_old_thinking=True)

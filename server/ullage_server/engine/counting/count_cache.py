@@ -1,21 +1,21 @@
-"""A conversation with its gauges, one for each way in which it has been counted."""
+"""A conversation with its running counts, one for each way in which it has been counted."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ullage_server.engine.counting.capacity import Reading
-from ullage_server.engine.counting.choice import choose_tariff
-from ullage_server.engine.counting.running_count import Gauge
-from ullage_server.engine.counting.token_rules import Tariff
+from ullage_server.engine.counting.choice import choose_token_rules
+from ullage_server.engine.counting.running_count import RunningCount
+from ullage_server.engine.counting.token_rules import TokenRules
 from ullage_server.engine.messages.conversation import Conversation
 
-_MAX_GAUGES = 3
+_MOST_RUNNING_COUNTS = 3
 
 
-class Meter:
+class CountCache:
     def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
-        self._gauges: dict[Tariff, Gauge] = {}
+        self._running_counts: dict[TokenRules, RunningCount] = {}
 
     def read(
         self,
@@ -26,16 +26,18 @@ class Meter:
         """Counts only what was added since the last reading."""
         conversation = self.conversation
         model = settings.get("model") or conversation.model
-        tariff = choose_tariff(settings.get("counter"), settings.get("charsPerToken"), model, conversation.format.name)
-        gauge = self._gauges.pop(tariff, None)
+        token_rules = choose_token_rules(
+            settings.get("counter"), settings.get("charsPerToken"), model, conversation.format.name
+        )
+        running_count = self._running_counts.pop(token_rules, None)
         if (
-            gauge is None
-            or not gauge.continues(conversation)
-            or (gauge.hidden != conversation.hidden and not gauge.calls)
+            running_count is None
+            or not running_count.continues(conversation)
+            or (running_count.hidden != conversation.hidden and not running_count.calls)
         ):
-            gauge = Gauge(tariff, conversation.hidden)
-        gauge.catch_up(conversation, tick)
-        self._gauges[tariff] = gauge
-        if len(self._gauges) > _MAX_GAUGES:
-            del self._gauges[next(iter(self._gauges))]
-        return Reading(conversation, gauge, settings, model, catalogue)
+            running_count = RunningCount(token_rules, conversation.hidden)
+        running_count.catch_up(conversation, tick)
+        self._running_counts[token_rules] = running_count
+        if len(self._running_counts) > _MOST_RUNNING_COUNTS:
+            del self._running_counts[next(iter(self._running_counts))]
+        return Reading(conversation, running_count, settings, model, catalogue)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.counting import tool_text
-from ullage_server.engine.counting.token_rules import Cost, Tariff, shrink, squares
+from ullage_server.engine.counting.token_rules import Cost, TokenRules, shrink, squares
 from ullage_server.engine.messages.loose_json import as_object, compact
 from ullage_server.engine.messages.view import Image, Media, Part, ToolSpec, View
 
@@ -22,7 +22,7 @@ _PAGE = 750
 
 
 @dataclass(frozen=True, kw_only=True)
-class OpenAITariff(Tariff):
+class OpenAIRules(TokenRules):
     chat: bool = True
     channels: bool = True  # reasoning models address each message to a channel
     patch_price: float = 0  # 0 where images are priced by tiles
@@ -73,9 +73,9 @@ class OpenAITariff(Tariff):
         return 85 + 170 * squares(width, height, 512)
 
 
-def openai_tariff(model: str, *, chat: bool) -> OpenAITariff:
+def openai_rules(model: str, *, chat: bool) -> OpenAIRules:
     patch_price = 2.46 if "nano" in model else 1.62 if "mini" in model else 1.2
-    return OpenAITariff(
+    return OpenAIRules(
         encoding="cl100k_base" if _CL100K.search(model) else "o200k_base",
         margin=0.02,
         keeps_old_thinking=False,

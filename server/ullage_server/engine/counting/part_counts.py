@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ullage_server.engine.counting.calibration import Calibration, total
 from ullage_server.engine.counting.shares import allocate
-from ullage_server.engine.counting.token_rules import Tariff
+from ullage_server.engine.counting.token_rules import TokenRules
 from ullage_server.engine.messages.conversation import Entry
 from ullage_server.engine.messages.view import Part
 
@@ -18,10 +18,10 @@ class Place(NamedTuple):
     part: Part
 
 
-class Ledger:
-    def __init__(self, tariff: Tariff) -> None:
-        self._tariff = tariff
-        self._calibration = Calibration(tariff)
+class PartCounts:
+    def __init__(self, token_rules: TokenRules) -> None:
+        self._token_rules = token_rules
+        self._calibration = Calibration(token_rules)
         self._tokens: dict[Entry, list[int]] = {}
         self._settled: set[Entry] = set()
         self._unlogged: dict[Entry, int] = {}
@@ -48,7 +48,7 @@ class Ledger:
         if tokens is None:
             tokens = [
                 self._calibration.estimate(cost, self._source(entry, part), is_result=part.kind == "result")
-                for cost, part in zip(self._tariff.costs(entry), parts, strict=True)
+                for cost, part in zip(self._token_rules.costs(entry), parts, strict=True)
             ]
         if without_thinking:
             return [0 if part.kind == "thinking" else n for part, n in zip(parts, tokens, strict=True)]
@@ -81,7 +81,7 @@ class Ledger:
             return
         sources = {source for _, source in parts}
         results = [source for part, source in parts if part.kind == "result"]
-        cost = total(cost for entry in entries for cost in self._tariff.costs(entry))
+        cost = total(cost for entry in entries for cost in self._token_rules.costs(entry))
         self._calibration.observe(cost, sources.pop() if len(sources) == 1 else None, results, measured)
 
     def _source(self, entry: Entry, part: Part) -> str:

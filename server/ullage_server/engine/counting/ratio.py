@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from struct import pack, unpack
 
-from ullage_server.engine.counting.token_rules import Cost, Tariff
+from ullage_server.engine.counting.token_rules import Cost, TokenRules
 from ullage_server.engine.messages.loose_json import compact
 from ullage_server.engine.messages.view import Image, Media, Part, ToolSpec, View
 
@@ -14,7 +14,7 @@ def _single_precision(number: float) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RatioTariff(Tariff):
+class RatioRules(TokenRules):
     bytes_per_token: float
 
     def text(self, text: str) -> int:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ullage_protocol.report import Compaction
-from ullage_server.engine.counting.choice import choose_tariff
-from ullage_server.engine.counting.part_counts import Ledger, Place
-from ullage_server.engine.counting.token_rules import Tariff
+from ullage_server.engine.counting.choice import choose_token_rules
+from ullage_server.engine.counting.part_counts import PartCounts, Place
+from ullage_server.engine.counting.token_rules import TokenRules
 from ullage_server.engine.messages.conversation import Answered, Change, Conversation, Entry, Reframed, Rewritten
 from ullage_server.engine.messages.handles import span_of
 from ullage_server.engine.messages.usage import Usage
@@ -27,10 +27,10 @@ class MeasuredCall(NamedTuple):
     compacted: bool
 
 
-class Gauge:
-    def __init__(self, tariff: Tariff, hidden: int = 0) -> None:
-        self.tariff = tariff
-        self.ledger = Ledger(tariff)
+class RunningCount:
+    def __init__(self, token_rules: TokenRules, hidden: int = 0) -> None:
+        self.token_rules = token_rules
+        self.part_counts = PartCounts(token_rules)
         self.calls: list[MeasuredCall] = []
         self.compactions: list[Compaction] = []
         self.anchored = False
@@ -58,7 +58,7 @@ class Gauge:
 
     @property
     def unattributed(self) -> int:
-        offset = max(0, self.offset) if self.tariff.adapts else 0
+        offset = max(0, self.offset) if self.token_rules.adapts else 0
         return min(self.used, max(offset, self.hidden if self.hidden < self.used or self.hidden <= self.offset else 0))
 
     @property
@@ -73,7 +73,7 @@ class Gauge:
 
     def part_tokens(self, entry: Entry) -> list[int]:
         """As the entry counts in the context now. At least one figure."""
-        tokens = self.ledger.part_tokens(entry, without_thinking=entry in self._spent)
+        tokens = self.part_counts.part_tokens(entry, without_thinking=entry in self._spent)
         return [0] * len(tokens) if entry in self._superseded else tokens
 
     def tokens(self, entry: Entry) -> int:
@@ -85,7 +85,7 @@ class Gauge:
 
     def frame_entries(self, reframed: Reframed) -> tuple[Entry, ...]:
         """What has not changed is the entry from before, with its settled count."""
-        costs = self.tariff.costs
+        costs = self.token_rules.costs
         old = {(entry.view.parts[0].kind, costs(entry)): entry for entry in self.frame}
         return tuple(
             old.get((new.view.parts[0].kind, costs(new)), new) for new in reframed.entries if any(costs(new)[0])
@@ -93,10 +93,10 @@ class Gauge:
 
     def priming(self, frame: Sequence[Entry], first: Entry) -> int:
         kinds = {part.kind for entry in (*frame, first) if entry.view.role == "system" for part in entry.view.parts}
-        return self.tariff.priming(has_system="text" in kinds, has_tools="tools" in kinds)
+        return self.token_rules.priming(has_system="text" in kinds, has_tools="tools" in kinds)
 
     def continues(self, conversation: Conversation) -> bool:
-        """Whether the conversation has only grown since this gauge saw it."""
+        """Whether the conversation has only grown since this running count saw it."""
         history = conversation.history
         return history is self._history or history[: len(self._seen)] == self._seen
 
@@ -126,7 +126,7 @@ class Gauge:
         self._enter(entry)
         self._entries.append(entry)
         self.shown += self.tokens(entry)
-        if not self.tariff.keeps_old_thinking and view.of_kind("thinking"):
+        if not self.token_rules.keeps_old_thinking and view.of_kind("thinking"):
             self._open_turn.append(entry)
         if len(self._entries) == 1:
             self.shown += self.priming(self.frame, entry)
@@ -139,8 +139,8 @@ class Gauge:
                 self._note_compaction(before, earlier, [])
 
     def _enter(self, entry: Entry) -> None:
-        self.ledger.enter(entry)
-        if not self.ledger.is_settled(entry):
+        self.part_counts.enter(entry)
+        if not self.part_counts.is_settled(entry):
             self._unmeasured.append(entry)
 
     def _reframe(self, change: Reframed) -> None:
@@ -176,7 +176,7 @@ class Gauge:
 
     def _unlogged(self) -> int:
         return sum(
-            self.ledger.unlogged(entry) for entry in (*self.frame, *self._entries) if entry not in self._superseded
+            self.part_counts.unlogged(entry) for entry in (*self.frame, *self._entries) if entry not in self._superseded
         )
 
     def _note_compaction(self, tokens_before: int, before: Sequence[Entry], after: Sequence[Entry]) -> None:
@@ -201,8 +201,8 @@ class Gauge:
             start -= 1
         reply = unmeasured[start:]
         # A provider's summary comes in its reply, but is counted in the prompt.
-        places = [place for place in self.ledger.places(reply) if not place.part.is_provider_summary]
-        predicted = self.used - self.ledger.total(places)
+        places = [place for place in self.part_counts.places(reply) if not place.part.is_provider_summary]
+        predicted = self.used - self.part_counts.total(places)
         was_compacted_here = conversation.kind == "session" and self.compactions and not conversation.hides_frame
         if answered.in_message and was_compacted_here and abs(usage.prompt - predicted) > 0.1 * predicted + 500:
             return  # its agent sent some other request than this session's
@@ -217,7 +217,7 @@ class Gauge:
             return
         self._settle_prompt(unmeasured[:start], usage.prompt - predicted, conversation)
         self._clean = self._settle_reply(reply, places, usage)
-        self.ledger.mark_settled(unmeasured if self._clean else unmeasured[:start])
+        self.part_counts.mark_settled(unmeasured if self._clean else unmeasured[:start])
         self._unmeasured, self._last_reply = [] if self._clean else list(reply), reply
         self.anchored = True
 
@@ -226,52 +226,59 @@ class Gauge:
 
     def _is_foreign(self, answered: Answered, conversation: Conversation) -> bool:
         """Measured by a model with another tokenizer than the one now in use."""
-        if not answered.model or not self.tariff.adapts:
+        if not answered.model or not self.token_rules.adapts:
             return False
-        theirs = choose_tariff(None, None, answered.model, conversation.format.name)
-        return (theirs.encoding, theirs.ratio) != (self.tariff.encoding, self.tariff.ratio)
+        theirs = choose_token_rules(None, None, answered.model, conversation.format.name)
+        return (theirs.encoding, theirs.ratio) != (self.token_rules.encoding, self.token_rules.ratio)
 
     def _settle_prompt(self, arrived: Sequence[Entry], surprise: int, conversation: Conversation) -> None:
         arrived = [entry for entry in arrived if entry.view.sent]
         estimate = sum(map(self.tokens, arrived))
         has_system = any(entry.view.role == "system" and entry.view.text for entry in (*self.frame, *self._entries[:1]))
         is_partial = conversation.hides_frame or conversation.starts_midway
-        is_whole, is_first = has_system and not is_partial, not self.ledger.has_settled
+        is_whole, is_first = has_system and not is_partial, not self.part_counts.has_settled
         # A first report that comes late measures a whole history, so its surprise is not just a system prompt.
         is_late = is_first and not is_partial and any(entry.view.role == "assistant" for entry in arrived)
         may_be_hidden = is_first and not is_whole and surprise > _SETTLE_SLACK
-        allowed = _SETTLE_SHARE[self.tariff.learns_ratio] * estimate + _SETTLE_SLACK
-        if self.tariff.adapts and (self._clean or (is_first and is_whole)):
-            self.ledger.learn(arrived, estimate + surprise)
-        if self.tariff.adapts and estimate and max(-estimate, -allowed) <= surprise <= allowed and not may_be_hidden:
-            live = [p for p in self.ledger.places(arrived) if p.part.kind != "thinking" or p.entry not in self._spent]
-            self.shown += self.ledger.set_total(live, estimate + surprise)
+        allowed = _SETTLE_SHARE[self.token_rules.learns_ratio] * estimate + _SETTLE_SLACK
+        if self.token_rules.adapts and (self._clean or (is_first and is_whole)):
+            self.part_counts.learn(arrived, estimate + surprise)
+        if (
+            self.token_rules.adapts
+            and estimate
+            and max(-estimate, -allowed) <= surprise <= allowed
+            and not may_be_hidden
+        ):
+            live = [
+                p for p in self.part_counts.places(arrived) if p.part.kind != "thinking" or p.entry not in self._spent
+            ]
+            self.shown += self.part_counts.set_total(live, estimate + surprise)
             return
         self.offset += surprise
-        if not self.tariff.adapts:
+        if not self.token_rules.adapts:
             self.hidden = surprise if may_be_hidden and not is_late else self.hidden
         elif surprise > 0 and arrived and (self.anchored or is_late):
-            self.ledger.add_unlogged(arrived if is_late else arrived[-1:], surprise)
+            self.part_counts.add_unlogged(arrived if is_late else arrived[-1:], surprise)
         elif not self.anchored:
             self.hidden = max(0, self.offset - self._unlogged())
 
     def _settle_reply(self, reply: Sequence[Entry], places: Sequence[Place], usage: Usage) -> bool:
         """False if the reported output is a placeholder from early in a stream; the estimate then stands."""
-        ledger = self.ledger
+        part_counts = self.part_counts
         thought = [place for place in places if place.part.kind == "thinking"]
         spoken = [place for place in places if place.part.kind != "thinking"]
-        spoken_estimate = ledger.total(spoken)
+        spoken_estimate = part_counts.total(spoken)
         if usage.output < 0.7 * spoken_estimate - 20 or not usage.output:
             return False
         reasoning = min(usage.output, usage.reasoning or 0)
         # Reasoning that the reply does not carry is not sent again.
         carried = usage.output if thought else usage.output - reasoning
-        if not self.tariff.adapts or not places:
-            self.offset += carried - ledger.total(places)
+        if not self.token_rules.adapts or not places:
+            self.offset += carried - part_counts.total(places)
         elif thought and spoken:
             thinking = reasoning or max(0, carried - spoken_estimate)
-            self.shown += ledger.set_total(thought, thinking) + ledger.set_total(spoken, carried - thinking)
+            self.shown += part_counts.set_total(thought, thinking) + part_counts.set_total(spoken, carried - thinking)
         else:
-            self.shown += ledger.set_total(places, carried)
-            ledger.learn(reply, carried)
+            self.shown += part_counts.set_total(places, carried)
+            part_counts.learn(reply, carried)
         return True

@@ -16,12 +16,12 @@ _SEALED_CHARACTERS_PER_TOKEN = 6.5
 
 
 class Cost(NamedTuple):
-    text: int  # in the tariff's tokenizer; still to be multiplied by the ratio
+    text: int  # by the tokenizer that ullage runs; still to be multiplied by the ratio
     fixed: int = 0  # framing and media, in the model's own tokens
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tariff(ABC):
+class TokenRules(ABC):
     encoding: str = "o200k_base"
     ratio: float = 1.0  # the model's tokens for each of ours, until usage reports say otherwise
     margin: float = 0  # how far an estimate may fall short, as a share of it
@@ -92,9 +92,9 @@ class Tariff(ABC):
         return cast(tuple[Cost, ...], counted[1])
 
 
-def shrink(width: float, height: float, scale: float) -> tuple[float, float]:
+def shrink(width: float, height: float, factor: float) -> tuple[float, float]:
     """Providers scale images down, never up."""
-    return (width * scale, height * scale) if scale < 1 else (width, height)
+    return (width * factor, height * factor) if factor < 1 else (width, height)
 
 
 def squares(width: float, height: float, side: int) -> int:

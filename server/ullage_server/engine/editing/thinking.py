@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.editing.draft import Draft, Slot
-from ullage_server.engine.editing.groups import Unit, units, without_parts
+from ullage_server.engine.editing.draft import Draft, DraftMessage
+from ullage_server.engine.editing.groups import MessageGroup, groups_of, without_parts
 from ullage_server.engine.formats.base import Frame
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.handles import span_of
@@ -24,38 +24,38 @@ def _provider_drops_voided_blocks(frame: Frame) -> bool:
     return binding.get("prefix_mismatch_behavior") == "drop_block"
 
 
-def can_strip(draft: Draft, slot: Slot) -> bool:
-    entry = slot.entry
-    if slot.is_gone or _provider_drops_voided_blocks(draft.frame):
+def can_strip(draft: Draft, drafted: DraftMessage) -> bool:
+    entry = drafted.entry
+    if drafted.is_gone or _provider_drops_voided_blocks(draft.frame):
         return False
     has_thinking = isinstance(entry.message.get("content"), list) and bool(entry.view.of_kind("thinking"))
     return has_thinking and entry.view.sent and draft.format.is_signed(entry.message)
 
 
-def strip(draft: Draft, slots: Iterable[Slot]) -> None:
-    for slot in slots:
-        if can_strip(draft, slot):
-            if (message := without_parts(slot, "thinking"))["content"]:
-                draft.replace(slot, message, "stripThinking")
+def strip(draft: Draft, messages: Iterable[DraftMessage]) -> None:
+    for drafted in messages:
+        if can_strip(draft, drafted):
+            if (message := without_parts(drafted, "thinking"))["content"]:
+                draft.replace(drafted, message, "stripThinking")
             else:
-                draft.drop(slot, "stripThinking")
+                draft.drop(drafted, "stripThinking")
 
 
 def strip_voided(draft: Draft) -> None:
     if (start := draft.first_change()) is not None:
-        strip(draft, draft.slots[start:])
+        strip(draft, draft.messages[start:])
 
 
-def open_round(draft: Draft) -> list[Unit]:
+def open_round(draft: Draft) -> list[MessageGroup]:
     """The steps since the model last ended a turn, if it is in the middle of a tool round."""
-    steps = [unit for unit in units(draft) if unit.kind == "step"]
+    steps = [group for group in groups_of(draft) if group.kind == "step"]
     start = max((n + 1 for n, step in enumerate(steps) if not step.has_results or step.is_waiting), default=0)
     return steps[start:]
 
 
-def signed_in_open_round(draft: Draft) -> list[Slot]:
+def signed_in_open_round(draft: Draft) -> list[DraftMessage]:
     """Stripping these would leave the model in a round whose reasoning is gone, which its vendor advises against."""
-    return [slot for step in open_round(draft) for slot in step.slots if can_strip(draft, slot)]
+    return [drafted for step in open_round(draft) for drafted in step.messages if can_strip(draft, drafted)]
 
 
 def carry_open_round(draft: Draft) -> None:
@@ -63,39 +63,41 @@ def carry_open_round(draft: Draft) -> None:
     for step in open_round(draft):
         if step.is_held:
             continue
-        first, *rest = step.slots
+        first, *rest = step.messages
         draft.replace(first, draft.format.user_message(_as_blocks(step)), "carry")
         first.entry.view.role = "other"
-        for slot in rest:
-            view = slot.entry.view
+        for drafted in rest:
+            view = drafted.entry.view
             if view.role != "assistant" and view.of_kind("text"):
-                draft.replace(slot, without_parts(slot, "result"), "carry")
+                draft.replace(drafted, without_parts(drafted, "result"), "carry")
             else:
-                draft.drop(slot, "carry")
+                draft.drop(drafted, "carry")
     close_open_round(draft)
 
 
 def close_open_round(draft: Draft) -> None:
     """For steps that must stay as they are: a short turn after them ends their round."""
     for step in open_round(draft)[-1:]:
-        reply = next((slot.entry.message for slot in step.slots if slot.entry.view.role == "assistant"), None)
+        reply = next(
+            (drafted.entry.message for drafted in step.messages if drafted.entry.view.role == "assistant"), None
+        )
         if reply is None:
             return
         fields = {key: value for key, value in reply.items() if key != "id"} | {
             "content": [{"type": "text", "text": _PAUSE}]
         }
         closing = draft.insert(
-            step.slots[-1], fields | ({"stopReason": "stop"} if "stopReason" in reply else {}), "carry"
+            step.messages[-1], fields | ({"stopReason": "stop"} if "stopReason" in reply else {}), "carry"
         )
         if draft.live()[-1] is closing:
             draft.insert(closing, draft.format.user_message(marks.enclose(marks.NOTE, "Carry on.")), "carry")
 
 
-def _as_blocks(step: Unit) -> list[JsonObject]:
-    handles = span_of(slot.before for slot in step.slots if slot.before)
+def _as_blocks(step: MessageGroup) -> list[JsonObject]:
+    handles = span_of(drafted.before for drafted in step.messages if drafted.before)
     lines, media, names = [_CARRIED + (f" (recall {handles})" if handles else "")], [], {}
-    for slot in step.slots:
-        view, content = slot.entry.view, slot.entry.message.get("content")
+    for drafted in step.messages:
+        view, content = drafted.entry.view, drafted.entry.message.get("content")
         for index, part in enumerate(view.parts):
             if part.kind == "call":
                 names[part.call_id] = part.name
@@ -105,7 +107,9 @@ def _as_blocks(step: Unit) -> list[JsonObject]:
                     f"{'Error from' if part.is_error else 'Result of'} {names.get(part.call_id)}:\n{part.text}"
                 )
                 # Anthropic nests a result's blocks in its own block; pi's are the message's.
-                holder = as_objects(content)[index] if slot.entry.message.get("role") == "user" else slot.entry.message
+                holder = (
+                    as_objects(content)[index] if drafted.entry.message.get("role") == "user" else drafted.entry.message
+                )
                 media += [
                     block for block in as_objects(holder.get("content")) if block.get("type") in ("image", "document")
                 ]

@@ -7,7 +7,7 @@ from itertools import count, groupby
 from typing import Any
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.editing.draft import Draft, Slot
+from ullage_server.engine.editing.draft import Draft, DraftMessage
 from ullage_server.engine.formats.base import with_block
 from ullage_server.engine.lint import rules
 from ullage_server.engine.lint.pairing import Pair, Place, pair_up
@@ -29,46 +29,46 @@ def repair(repairs: Repairs) -> None:
     _limit_breakpoints(repairs)
 
 
-def _blocks(slot: Slot) -> list[Any]:
-    content = slot.entry.message.get("content")
+def _blocks(drafted: DraftMessage) -> list[Any]:
+    content = drafted.entry.message.get("content")
     return [{"type": "text", "text": content}] if isinstance(content, str) else as_list(content)
 
 
 def _block_at(place: Place) -> Any:
-    return _blocks(place.slot)[place.index]
+    return _blocks(place.drafted)[place.index]
 
 
 def _start_at_compaction(repairs: Repairs) -> None:
     draft, rule = repairs.draft, rules.COMPACTION_FIRST
-    slots = list(draft.sent())
+    messages = list(draft.sent())
     # One with no content is a compaction that failed, which the provider passes over.
     found = [
         (position, index)
-        for position, slot in enumerate(slots)
-        for index, part in enumerate(slot.entry.view.parts)
+        for position, drafted in enumerate(messages)
+        for index, part in enumerate(drafted.entry.view.parts)
         if part.is_provider_summary and part.text
     ]
     if not found or found == [(0, 0)]:
         return
     position, index = found[-1]
-    holder, blocks = slots[position], _blocks(slots[position])
+    holder, blocks = messages[position], _blocks(messages[position])
     repairs.flag(rule, holder, blocks[index])
-    task = next((slot for slot in slots if slot.entry.view.role == "user"), None)
-    for slot in slots[:position]:
-        view = slot.entry.view
+    task = next((drafted for drafted in messages if drafted.entry.view.role == "user"), None)
+    for drafted in messages[:position]:
+        view = drafted.entry.view
         is_plain = all(part.kind == "text" for part in view.parts)
-        if not (is_plain and (slot is task or slot.is_pinned or view.role == "system")):
-            draft.drop(slot, "repair", rule.id)
+        if not (is_plain and (drafted is task or drafted.is_pinned or view.role == "system")):
+            draft.drop(drafted, "repair", rule.id)
     draft.insert(None, {"role": holder.entry.message["role"], "content": [blocks[index]]}, "repair", rule.id)
     repairs.set_blocks(rule, holder, blocks[index + 1 :])
 
 
 def _remove_blocks(repairs: Repairs, rule: rules.Rule, is_bad: Callable[[JsonObject], bool]) -> None:
-    for slot in repairs.draft.sent():
-        if bad := [block for block in as_objects(slot.entry.message.get("content")) if is_bad(block)]:
+    for drafted in repairs.draft.sent():
+        if bad := [block for block in as_objects(drafted.entry.message.get("content")) if is_bad(block)]:
             for block in bad:
-                repairs.flag(rule, slot, block)
-            repairs.set_blocks(rule, slot, [block for block in _blocks(slot) if not is_bad(as_object(block))])
+                repairs.flag(rule, drafted, block)
+            repairs.set_blocks(rule, drafted, [block for block in _blocks(drafted) if not is_bad(as_object(block))])
 
 
 def _is_empty_text(block: Any) -> bool:
@@ -82,17 +82,17 @@ def _remove_empties(repairs: Repairs) -> None:
         repairs.flag(rule, None, f".system[{empty[0]}]")
         kept = [block for block in system if not _is_empty_text(block)]
         draft.reframe(replace(draft.frame, system=kept or None), "repair", rule.id)
-    for slot in draft.sent():
-        content = slot.entry.message.get("content")
+    for drafted in draft.sent():
+        content = drafted.entry.message.get("content")
         if not content or (isinstance(content, str) and content.isspace()):
-            repairs.drop(rules.EMPTY_TURN, slot)
+            repairs.drop(rules.EMPTY_TURN, drafted)
             continue
         for index, block in enumerate(as_list(content)):
             inner = as_list(block.get("content")) if as_object(block).get("type") == "tool_result" else []
             if any(map(_is_empty_text, inner)):
-                repairs.flag(rule, slot, f".content[{index}].content")
+                repairs.flag(rule, drafted, f".content[{index}].content")
                 kept = [each for each in inner if not _is_empty_text(each)]
-                draft.replace(slot, with_block(slot.entry.message, index, content=kept), "repair", rule.id)
+                draft.replace(drafted, with_block(drafted.entry.message, index, content=kept), "repair", rule.id)
     _remove_blocks(repairs, rule, _is_empty_text)
 
 
@@ -105,19 +105,22 @@ def _rename_calls(repairs: Repairs) -> None:
         rule = rules.DUPLICATE_CALL_ID if old in seen else None if _CALL_ID.fullmatch(old) else rules.INVALID_CALL_ID
         seen.add(old)
         if rule:
-            repairs.flag(rule, pair.call.slot, _block_at(pair.call))
+            repairs.flag(rule, pair.call.drafted, _block_at(pair.call))
             stem = re.sub(r"[^a-zA-Z0-9_-]", "_", old)
             new = next(name for n in count(2) if (name := f"{stem}_{n}") not in taken)
             taken.add(new)
             for place, key in ((pair.call, "id"), (pair.result, "tool_use_id")):
                 if place:
                     draft.replace(
-                        place.slot, with_block(place.slot.entry.message, place.index, **{key: new}), "repair", rule.id
+                        place.drafted,
+                        with_block(place.drafted.entry.message, place.index, **{key: new}),
+                        "repair",
+                        rule.id,
                     )
 
 
-def _turns(draft: Draft) -> Iterator[list[Slot]]:
-    return (list(turn) for _, turn in groupby(draft.sent(), lambda slot: slot.entry.message.get("role")))
+def _turns(draft: Draft) -> Iterator[list[DraftMessage]]:
+    return (list(turn) for _, turn in groupby(draft.sent(), lambda drafted: drafted.entry.message.get("role")))
 
 
 def _pair_results(repairs: Repairs) -> None:
@@ -125,25 +128,25 @@ def _pair_results(repairs: Repairs) -> None:
     pairs, spare = pair_up(draft)
     if spare:
         for place, rule in spare:
-            repairs.flag(rule, place.slot, _block_at(place))
+            repairs.flag(rule, place.drafted, _block_at(place))
         _take_out(repairs, spare)
         pairs, _ = pair_up(draft)
-    by_caller: dict[Slot, list[Pair]] = {}
+    by_caller: dict[DraftMessage, list[Pair]] = {}
     for pair in pairs:
-        by_caller.setdefault(pair.call.slot, []).append(pair)
+        by_caller.setdefault(pair.call.drafted, []).append(pair)
     turns = list(_turns(draft))
     moved: list[tuple[Place, rules.Rule]] = []
-    arrivals: list[tuple[Slot, list[Any], rules.Rule]] = []
+    arrivals: list[tuple[DraftMessage, list[Any], rules.Rule]] = []
     for turn, following in zip(turns, [*turns[1:], []], strict=False):
-        own = [pair for slot in turn for pair in by_caller.get(slot, [])]
+        own = [pair for drafted in turn for pair in by_caller.get(drafted, [])]
         in_place = _leading_results(following, {pair.call.part.call_id for pair in own})
         for pair in own:
             if pair.result is None:
-                repairs.flag(rules.MISSING_RESULT, pair.call.slot, _block_at(pair.call))
+                repairs.flag(rules.MISSING_RESULT, pair.call.drafted, _block_at(pair.call))
                 answer = draft.format.failed_result(pair.call.part, {}, rules.INTERRUPTED) or {}
                 arrivals.append((turn[-1], answer["content"], rules.MISSING_RESULT))
-            elif (pair.result.slot, pair.result.index) not in in_place:
-                repairs.flag(rules.MISPLACED_RESULT, pair.result.slot, _block_at(pair.result))
+            elif (pair.result.drafted, pair.result.index) not in in_place:
+                repairs.flag(rules.MISPLACED_RESULT, pair.result.drafted, _block_at(pair.result))
                 moved.append((pair.result, rules.MISPLACED_RESULT))
                 arrivals.append((turn[-1], [_block_at(pair.result)], rules.MISPLACED_RESULT))
     _take_out(repairs, moved)
@@ -151,29 +154,33 @@ def _pair_results(repairs: Repairs) -> None:
         _add_results(repairs, caller, blocks, rule)
 
 
-def _leading_results(turn: list[Slot], call_ids: set[str]) -> set[tuple[Slot, int]]:
-    found: set[tuple[Slot, int]] = set()
-    for slot in turn:
-        for index, part in enumerate(slot.entry.view.parts):
-            if part.kind != "result" or slot.entry.message.get("role") != "user":
+def _leading_results(turn: list[DraftMessage], call_ids: set[str]) -> set[tuple[DraftMessage, int]]:
+    found: set[tuple[DraftMessage, int]] = set()
+    for drafted in turn:
+        for index, part in enumerate(drafted.entry.view.parts):
+            if part.kind != "result" or drafted.entry.message.get("role") != "user":
                 return found
             if part.call_id in call_ids:
-                found.add((slot, index))
+                found.add((drafted, index))
     return found
 
 
 def _take_out(repairs: Repairs, places: list[tuple[Place, rules.Rule]]) -> None:
-    by_slot: dict[Slot, dict[int, rules.Rule]] = {}
+    by_message: dict[DraftMessage, dict[int, rules.Rule]] = {}
     for place, rule in places:
-        by_slot.setdefault(place.slot, {})[place.index] = rule
-    for slot, gone in by_slot.items():
-        repairs.set_blocks(next(iter(gone.values())), slot, [b for n, b in enumerate(_blocks(slot)) if n not in gone])
+        by_message.setdefault(place.drafted, {})[place.index] = rule
+    for drafted, gone in by_message.items():
+        repairs.set_blocks(
+            next(iter(gone.values())), drafted, [b for n, b in enumerate(_blocks(drafted)) if n not in gone]
+        )
 
 
-def _add_results(repairs: Repairs, caller: Slot, blocks: list[Any], rule: rules.Rule) -> None:
+def _add_results(repairs: Repairs, caller: DraftMessage, blocks: list[Any], rule: rules.Rule) -> None:
     """Beside the turn's other results if it has any, so that what the user wrote stays as it is."""
     draft = repairs.draft
-    following = next((slot for slot in draft.slots[draft.slots.index(caller) + 1 :] if not slot.is_gone), None)
+    following = next(
+        (drafted for drafted in draft.messages[draft.messages.index(caller) + 1 :] if not drafted.is_gone), None
+    )
     leading = (
         len(following.entry.view.of_kind("result")) if following and following.entry.message["role"] == "user" else 0
     )
@@ -192,9 +199,13 @@ def _count_breakpoints(blocks: Any) -> int:
 
 def _limit_breakpoints(repairs: Repairs) -> None:
     draft, rule = repairs.draft, rules.CACHE_BREAKPOINTS
-    frame, slots = draft.frame, list(draft.sent())
+    frame, messages = draft.frame, list(draft.sent())
     in_frame = _count_breakpoints([frame.fields, *as_list(frame.fields.get("tools")), *as_list(frame.system)])
-    excess = in_frame + sum(_count_breakpoints(slot.entry.message.get("content")) for slot in slots) - _MAX_BREAKPOINTS
+    excess = (
+        in_frame
+        + sum(_count_breakpoints(drafted.entry.message.get("content")) for drafted in messages)
+        - _MAX_BREAKPOINTS
+    )
 
     def thinned(blocks: Any) -> Any:
         nonlocal excess
@@ -209,10 +220,10 @@ def _limit_breakpoints(repairs: Repairs) -> None:
             kept.append(block)
         return kept
 
-    for slot in slots:
-        if excess > 0 and _count_breakpoints(slot.entry.message.get("content")):
-            repairs.flag(rule, slot, next(block for block in _blocks(slot) if _count_breakpoints([block])))
-            repairs.set_blocks(rule, slot, thinned(_blocks(slot)))
+    for drafted in messages:
+        if excess > 0 and _count_breakpoints(drafted.entry.message.get("content")):
+            repairs.flag(rule, drafted, next(block for block in _blocks(drafted) if _count_breakpoints([block])))
+            repairs.set_blocks(rule, drafted, thinned(_blocks(drafted)))
     if excess > 0:
         repairs.flag(rule, None, ".tools" if _count_breakpoints(frame.fields.get("tools")) else ".system")
         fields = {key: thinned(value) if key == "tools" else value for key, value in frame.fields.items()}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ullage_server.engine.editing.draft import Draft, Slot
+from ullage_server.engine.editing.draft import Draft, DraftMessage
 from ullage_server.engine.lint import rules
 from ullage_server.engine.lint.repairs import Repairs
 from ullage_server.engine.messages.view import Part
@@ -10,7 +10,7 @@ from ullage_server.engine.messages.view import Part
 
 @dataclass(eq=False, slots=True)
 class Place:
-    slot: Slot
+    drafted: DraftMessage
     index: int  # of the part
     part: Part
 
@@ -26,16 +26,16 @@ def pair_up(draft: Draft) -> tuple[list[Pair], list[tuple[Place, rules.Rule]]]:
     pairs: list[Pair] = []
     latest: dict[str, list[Pair]] = {}
     spare = []
-    for slot in draft.sent():
-        for index, part in enumerate(slot.entry.view.parts):
+    for drafted in draft.sent():
+        for index, part in enumerate(drafted.entry.view.parts):
             if part.kind == "call":
-                pairs.append(Pair(Place(slot, index, part)))
+                pairs.append(Pair(Place(drafted, index, part)))
                 earlier = latest.get(part.call_id, [])
-                same_reply = [pair for pair in earlier if pair.call.slot is slot]
-                unanswered = [pair for pair in earlier if pair.call.slot is not slot and pair.result is None]
+                same_reply = [pair for pair in earlier if pair.call.drafted is drafted]
+                unanswered = [pair for pair in earlier if pair.call.drafted is not drafted and pair.result is None]
                 latest[part.call_id] = [*same_reply, pairs[-1], *unanswered]
             elif part.kind == "result":
-                place, candidates = Place(slot, index, part), latest.get(part.call_id)
+                place, candidates = Place(drafted, index, part), latest.get(part.call_id)
                 if not candidates:
                     spare.append((place, rules.ORPHAN_RESULT))
                     continue
@@ -55,13 +55,15 @@ def repair_result_messages(repairs: Repairs, *, adjacent: bool, calls_are_stored
     pairs, spare = pair_up(draft)
     for place, rule in spare:
         if not (calls_are_stored and rule is rules.ORPHAN_RESULT):
-            repairs.drop(rule, place.slot)
+            repairs.drop(rule, place.drafted)
     sent = list(draft.sent())
-    positions = {slot: position for position, slot in enumerate(sent)}
-    callers = {pair.result.slot: pair.call.slot for pair in pairs if pair.result}
-    ends: dict[Slot, tuple[Slot, int]] = {}  # for each caller: its last result in place, and where that was
+    positions = {drafted: position for position, drafted in enumerate(sent)}
+    callers = {pair.result.drafted: pair.call.drafted for pair in pairs if pair.result}
+    ends: dict[
+        DraftMessage, tuple[DraftMessage, int]
+    ] = {}  # for each caller: its last result in place, and where that was
     for pair in pairs:
-        caller = pair.call.slot
+        caller = pair.call.drafted
         if caller not in ends:
             end = positions[caller]
             while not adjacent and end + 1 < len(sent) and sent[end + 1].entry.view.role == "assistant":
@@ -80,7 +82,7 @@ def repair_result_messages(repairs: Repairs, *, adjacent: bool, calls_are_stored
                 ends[caller] = draft.insert(last, answer, "repair", rules.MISSING_RESULT.id), end
             else:
                 draft.drop(caller, "repair", rules.MISSING_RESULT.id)
-        elif adjacent and positions[pair.result.slot] > end:
-            repairs.flag(rules.MISPLACED_RESULT, pair.result.slot)
-            draft.move(pair.result.slot, last, rules.MISPLACED_RESULT.id)
-            ends[caller] = pair.result.slot, end
+        elif adjacent and positions[pair.result.drafted] > end:
+            repairs.flag(rules.MISPLACED_RESULT, pair.result.drafted)
+            draft.move(pair.result.drafted, last, rules.MISPLACED_RESULT.id)
+            ends[caller] = pair.result.drafted, end

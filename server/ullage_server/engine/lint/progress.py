@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ullage_server.engine import lint
 from ullage_server.engine.editing.draft import Draft
-from ullage_server.engine.editing.sizer import Scale
+from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.formats.base import Frame
 from ullage_server.engine.messages.conversation import Conversation, Entry
 from ullage_server.engine.messages.loose_json import compact
@@ -32,12 +32,12 @@ class LintProgress:
         is_same = self._entries is conversation.entries and self._frame is conversation.frame
         return conversation.entries[self._count :] if is_same else None
 
-    def are_valid(self, added: list[Entry], conversation: Conversation, scale: Scale) -> bool:
+    def are_valid(self, added: list[Entry], conversation: Conversation, sizer: Sizer) -> bool:
         """False also when only the whole request can tell."""
         for entry in added:
             reuses_an_id = any(call.call_id in self._call_ids for call in entry.view.of_kind("call"))
             if reuses_an_id or entry.view.supersedes_history or '"cache_control"' in compact(entry.message):
                 return False
-        draft = Draft(replace(conversation, frame=Frame(), entries=added), scale)
+        draft = Draft(replace(conversation, frame=Frame(), entries=added), sizer)
         lint.repair(draft)
         return not draft.edits

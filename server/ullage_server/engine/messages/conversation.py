@@ -27,7 +27,7 @@ class Entry:
     serial: int | None = None  # in its session, among all messages that it has ever held
     origin: "Entry | None" = None  # the message as it came, if this is an edited copy
     terms: tuple[tuple[str, float], ...] | None = None  # the names in it, once a digest has looked
-    # The last tariff that counted this entry, and what it found. A message is tokenised once.
+    # The token rules that last counted this entry, and what they found. A message is tokenised once.
     counted: tuple[Any, Any] | None = None
 
     @property

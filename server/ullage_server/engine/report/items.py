@@ -32,12 +32,12 @@ class Item:
 
 
 def itemise(reading: Reading) -> list[Item]:
-    gauge, items = reading.gauge, []
+    running_count, items = reading.running_count, []
     calls: dict[str, tuple[Part, Activity]] = {}
-    for index, entry in enumerate([*gauge.frame, *reading.conversation.entries], -len(gauge.frame)):
+    for index, entry in enumerate([*running_count.frame, *reading.conversation.entries], -len(running_count.frame)):
         if not entry.view.sent:
             continue
-        for part, tokens in zip(entry.view.parts or [Part("text")], gauge.part_tokens(entry), strict=True):
+        for part, tokens in zip(entry.view.parts or [Part("text")], running_count.part_tokens(entry), strict=True):
             item = Item(index, _BY_KIND.get(part.kind) or _BY_ROLE.get(entry.view.role, "other"), part, tokens)
             if part.kind == "call":
                 calls[part.call_id] = part, activity(part)

@@ -19,7 +19,7 @@ from ullage_server.engine.session.state import Session
 
 
 def imported(source: Conversation, *, format_is_known: bool) -> Iterator[JsonObject]:
-    """The source's whole history, so that the session's gauge reads as the source's did."""
+    """The source's whole history, so that the session's running count reads as the source's did."""
     created: JsonObject = {
         "type": "created",
         "format": source.format.name,

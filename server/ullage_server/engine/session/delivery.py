@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.counting.capacity import Reading
-from ullage_server.engine.editing.sizer import Scale
+from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.formats.base import join_text
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.conversation import Entry
@@ -20,7 +20,7 @@ from ullage_server.engine.session.state import Session
 
 
 def moment_of(reading: Reading, turn: int) -> Moment:
-    return Moment(turn, reading.conversation.compactions, reading.gauge.used, reading.limit())
+    return Moment(turn, reading.conversation.compactions, reading.running_count.used, reading.limit())
 
 
 def _due(session: Session, reading: Reading) -> dict[str, Mark]:
@@ -46,12 +46,12 @@ def delivery(session: Session, reading: Reading) -> JsonObject | None:
 
 def room_for_notes(session: Session, reading: Reading) -> tuple[int, int]:
     """The most that the next note can take, margin included: as the session is, and after a compaction."""
-    scale, due = Scale(reading.gauge, session.conversation), _due(session, reading)
+    sizer, due = Sizer(reading.running_count, session.conversation), _due(session, reading)
     later = [rule_id for rule_id, rule in session.rules.items() if rule_id in due or rule.trigger != "everyNTurns"]
     now, then = (_note(session, rule_ids) for rule_ids in (due, later))
 
     def room(note: JsonObject | None) -> int:
-        return math.ceil(scale.entry(Entry.of(session.conversation.format, note))[1]) if note else 0
+        return math.ceil(sizer.entry(Entry.of(session.conversation.format, note))[1]) if note else 0
 
     return room(now), room(then)
 
@@ -60,4 +60,4 @@ def with_upcoming_note(session: Session, reading: Reading) -> Reading:
     event = delivery(session, reading)
     if event is None or event["note"] is None:
         return reading
-    return replace(reading, upcoming=reading.gauge.tokens(Entry.of(session.conversation.format, event["note"])))
+    return replace(reading, upcoming=reading.running_count.tokens(Entry.of(session.conversation.format, event["note"])))

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams, NotFound
-from ullage_server.engine.counting.choice import choose_tariff
-from ullage_server.engine.counting.running_count import Gauge
+from ullage_server.engine.counting.choice import choose_token_rules
+from ullage_server.engine.counting.running_count import RunningCount
 from ullage_server.engine.editing import thinking
 from ullage_server.engine.editing.draft import Draft
-from ullage_server.engine.editing.sizer import Scale
+from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.messages.conversation import Conversation, Entry
 from ullage_server.engine.session.state import Session
 
@@ -26,7 +26,7 @@ def rewrite(session: Session, entries: list[Entry], *, compaction: bool = False)
 
 
 def from_draft(session: Session, draft: Draft, *, compaction: bool) -> JsonObject:
-    event = rewrite(session, [slot.entry for slot in draft.live()], compaction=compaction)
+    event = rewrite(session, [drafted.entry for drafted in draft.live()], compaction=compaction)
     before = session.conversation.frame
     if (draft.frame.fields, draft.frame.system) != (before.fields, before.system):
         event |= {"fields": draft.frame.fields, "system": draft.frame.system}
@@ -35,17 +35,17 @@ def from_draft(session: Session, draft: Draft, *, compaction: bool) -> JsonObjec
 
 def without_thinking(conversation: Conversation, entries: list[Entry], start: int) -> list[Entry]:
     """`entries`, less the signed thinking from `start` on."""
-    uncounted = Scale(Gauge(choose_tariff("ratio", None, None, "")), conversation)
+    uncounted = Sizer(RunningCount(choose_token_rules("ratio", None, None, "")), conversation)
     copies = {replace(entry, counted=None): entry for entry in entries}  # the real ones keep their counts
     draft = Draft(replace(conversation, entries=list(copies)), uncounted)
     signed = thinking.signed_in_open_round(draft)
-    thinking.strip(draft, draft.slots[start:])
-    if any(slot.entry is not slot.before or slot.is_gone for slot in signed):
+    thinking.strip(draft, draft.messages[start:])
+    if any(drafted.entry is not drafted.before or drafted.is_gone for drafted in signed):
         thinking.close_open_round(draft)
-    for slot in draft.live():
-        if slot.before and slot.entry is not slot.before:
-            slot.entry.origin = copies[slot.before].original
-    return [copies.get(slot.entry, slot.entry) for slot in draft.live()]
+    for drafted in draft.live():
+        if drafted.before and drafted.entry is not drafted.before:
+            drafted.entry.origin = copies[drafted.before].original
+    return [copies.get(drafted.entry, drafted.entry) for drafted in draft.live()]
 
 
 def undone(session: Session) -> JsonObject:

@@ -10,7 +10,7 @@ from ullage_protocol.reminders import Rule
 from ullage_protocol.report import SubAgents
 from ullage_protocol.sessions import Summary, TokenUsage
 from ullage_protocol.strategies import Strategy
-from ullage_server.engine.counting.count_cache import Meter
+from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats import FORMATS, OPENAI_CHAT
 from ullage_server.engine.formats.base import Frame
 from ullage_server.engine.formats.requests import with_own_usage
@@ -53,7 +53,7 @@ class Session:
         self.sequence = self.revision = self.event_count = self.turns = 0
         self.created_at = self.updated_at = ""
         self.conversation = Conversation(OPENAI_CHAT, "session")
-        self.meter = Meter(self.conversation)
+        self.counts = CountCache(self.conversation)
         self.linted = LintProgress()  # a cache, and no part of what is stored
         self.format_is_known = False  # plain text fits every format, so the first guess may change
         self.settings: JsonObject = {}

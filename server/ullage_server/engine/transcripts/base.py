@@ -13,7 +13,7 @@ from ullage_server.engine.messages.usage import Usage
 class Reader(ABC):
     """Takes records one at a time, so that a growing file is read once.
 
-    `conversation` reuses its entries from call to call, which lets a gauge carry on from where it was.
+    `conversation` reuses its entries from call to call, which lets a running count carry on from where it was.
     """
 
     @staticmethod

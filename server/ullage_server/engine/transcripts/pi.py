@@ -25,7 +25,7 @@ class _Node:
     answered: Answered | None
     # A node's ancestors never change, so what it does to the context is worked out once.
     rewritten: Rewritten | None = None
-    checkpoint: "_Node | None" = None  # the system prompt that a compaction restates
+    system_prompt: "_Node | None" = None  # the system prompt that a compaction restates
 
 
 class PiReader(Reader):
@@ -62,7 +62,7 @@ class PiReader(Reader):
         answered = own_usage(PI, entry) if entry else None
         node = self._nodes[node_id] = _Node(node_id, position, parent, self._bridge, kind, record, entry, answered)
         if prompt := as_object(record.get("systemMessage")):
-            node.checkpoint = replace(node, entry=Entry.of(PI, prompt, line))
+            node.system_prompt = replace(node, entry=Entry.of(PI, prompt, line))
         self._leaf = node_id
 
     def conversation(self) -> Conversation:
@@ -108,7 +108,7 @@ def _kept_by(compaction: _Node, earlier: list[_Node]) -> list[_Node]:
         plain = (node for node in nodes if node.kind not in ("compaction", "context_edit"))
         return [node for node in plain if node.entry and (node.entry.view.role == "system") == system]
 
-    prompt = [compaction.checkpoint] if compaction.checkpoint else messages(earlier, system=True)
+    prompt = [compaction.system_prompt] if compaction.system_prompt else messages(earlier, system=True)
     return [*prompt, compaction, *messages(earlier[start:], system=False)]
 
 

@@ -23,7 +23,8 @@ from ullage_server.engine.messages.view import Part
 from ullage_server.engine.session import commands
 from ullage_server.engine.session.sections import Section
 from ullage_server.engine.session.state import Session
-from ullage_server.runtime.agents.registry import SPAWN, Host, Job
+from ullage_server.runtime.agents.spec import SPAWN, RunSpec
+from ullage_server.runtime.core.peer import Peer
 from ullage_server.runtime.core.ports import Model, Overflow
 from ullage_server.runtime.core.work import is_cancel_pending
 from ullage_server.runtime.core.workspace import Workspace
@@ -56,35 +57,35 @@ async def note_run(workspace: Workspace, run_id: str, **state: object) -> None:
 class Actions:
     """For one agent of a run. `session_id` is its own; the run's state is in the session of the topmost."""
 
-    def __init__(self, workspace: Workspace, job: Job, host: Host | None, name: str, session_id: str) -> None:
-        self._workspace, self._job, self._host = workspace, job, host
-        self.agent, self.session_id = job.agents[name], session_id
+    def __init__(self, workspace: Workspace, spec: RunSpec, peer: Peer | None, name: str, session_id: str) -> None:
+        self._workspace, self._spec, self._peer = workspace, spec, peer
+        self.agent, self.session_id = spec.agents[name], session_id
         self._guarding: JsonObject = {}
 
     async def _read(self, session_id: str, use: Callable[[Session], T]) -> T:
         return await self._workspace.run(lambda: use(self._workspace.sessions.get(session_id)), session_id)
 
     async def note(self, **state: object) -> None:
-        await note_run(self._workspace, self._job.run_id, **state)
+        await note_run(self._workspace, self._spec.run_id, **state)
 
     async def is_cancelled(self) -> bool:
-        return await self._read(self._job.run_id, lambda session: bool(session.run.get("cancelled")))
+        return await self._read(self._spec.run_id, lambda session: bool(session.run.get("cancelled")))
 
     async def _is_known_to_be_cancelled(self) -> bool:
         with suppress(Unavailable):  # an outage of the store is no reason to drop a call
             return await self.is_cancelled()
         return False
 
-    async def _ask(self, host: Host, method: str, params: JsonObject) -> Any:
+    async def _ask(self, peer: Peer, method: str, params: JsonObject) -> Any:
         """A durable run outlives its client, and waits for the next."""
         try:
-            return await host.ask(method, params)
+            return await peer.ask(method, params)
         except UllageError:
-            if not host.has_left():
+            if not peer.has_left():
                 raise
-        if not self._job.durable or await self.is_cancelled():
+        if not self._spec.durable or await self.is_cancelled():
             raise Cancelled("cancelled, because the client has gone")
-        host.is_missed = True
+        peer.is_missed = True
         raise Unavailable("The client has gone.")
 
     async def unless_cancelled(self, work: Callable[[], Awaitable[T]], seconds: float) -> T:
@@ -109,7 +110,7 @@ class Actions:
             raise Unavailable(error.message) from None
 
     def tools(self) -> dict[str, ToolParams]:
-        offered = {name: each for name, each in self._job.agents.items() if each.max_depth > 1} or self._job.agents
+        offered = {name: each for name, each in self._spec.agents.items() if each.max_depth > 1} or self._spec.agents
         others = "; ".join(f"{name} ({each.description})" for name, each in offered.items())
         fields = {"name": {"type": "string", "enum": list(offered)}, "message": {"type": "string"}}
         schema = {"type": "object", "properties": fields, "required": list(fields)}
@@ -117,7 +118,7 @@ class Actions:
             name=SPAWN, description=f"Give a task to an agent, and get its answer: {others}", input_schema=schema
         )
         commands = {name: tool.spec for name, tool in self._workspace.preferences().tools.items()}
-        known = {**self._job.client_tools, **commands, SPAWN: spawn}
+        known = {**self._spec.client_tools, **commands, SPAWN: spawn}
         return {name: known[name] for name in self.agent.tools if name in known}
 
     async def start(self, message: str, parent_id: str | None, state: JsonObject, *, may_exist: bool = False) -> None:
@@ -159,15 +160,15 @@ class Actions:
 
     async def hook(self, event: HookEvent, **payload: object) -> str | None:
         """The reason, if a hook skips a tool. The first answer that has an effect ends the round."""
-        for name in self._job.hooks if self._host else ():
-            hook = self._host.hooks.get(name) if self._host else None
-            if self._host is None or hook is None or event not in hook.events:
+        for name in self._spec.hooks if self._peer else ():
+            hook = self._peer.hooks.get(name) if self._peer else None
+            if self._peer is None or hook is None or event not in hook.events:
                 continue
-            call = {"name": name, "event": event, "runId": self._job.run_id, "payload": payload}
+            call = {"name": name, "event": event, "runId": self._spec.run_id, "payload": payload}
             try:
                 async with asyncio.timeout(self.agent.tool_options.timeout_seconds):
                     answer = HookAnswer.model_validate(
-                        await self._ask(self._host, methods.CLIENT_HOOK.name, call) or {}
+                        await self._ask(self._peer, methods.CLIENT_HOOK.name, call) or {}
                     )
             except (Cancelled, Unavailable):
                 raise
@@ -182,8 +183,8 @@ class Actions:
 
     async def reply(self, turn: int, spent: JsonObject) -> JsonObject:
         """Fits, and calls the model. `spent` is filled in even if a guard then stops the reply."""
-        if self._host and self._host.report:
-            self._host.report(f"{self.agent.name}: turn {turn + 1}", None)
+        if self._peer and self._peer.report:
+            self._peer.report(f"{self.agent.name}: turn {turn + 1}", None)
         await self._read_guarding()
         await self.hook("LoopIteration", turn=turn)
         (messages, usage, is_finished), sent = await self._call_model()
@@ -261,15 +262,15 @@ class Actions:
         return f"invalid input: {fault.json_path}: {fault.message[:300]}" if fault else None
 
     def tool_call(self, call: JsonObject, turn: int, position: int) -> ToolCall:
-        key = key_of(self.session_id, self._job.deadline, turn, position)  # an id can be used again
+        key = key_of(self.session_id, self._spec.deadline, turn, position)  # an id can be used again
         return ToolCall(
-            run_id=self._job.run_id, call_id=key, name=call["name"], arguments=call["arguments"], idempotency_key=key
+            run_id=self._spec.run_id, call_id=key, name=call["name"], arguments=call["arguments"], idempotency_key=key
         )
 
     async def announce(self, call: ToolCall) -> None:
         await self.note(waitingFor=call.to_wire())
-        if self._host:
-            self._host.notify(methods.AGENT_WAITING.name, call.to_wire())
+        if self._peer:
+            self._peer.notify(methods.AGENT_WAITING.name, call.to_wire())
 
     async def run_tool(self, call: ToolCall, spent: JsonObject) -> JsonObject:
         await self._read_guarding()
@@ -279,10 +280,10 @@ class Actions:
         preferences = self._workspace.preferences()
         if command := preferences.tools.get(call.name):
             return await preferences.sandbox.run(command.command, call)
-        if self._host is None:
+        if self._peer is None:
             raise UllageError("no client is connected")
         try:
-            return ToolOutput.model_validate(await self._ask(self._host, methods.CLIENT_TOOL.name, call.to_wire()))
+            return ToolOutput.model_validate(await self._ask(self._peer, methods.CLIENT_TOOL.name, call.to_wire()))
         except ValidationError:
             raise UllageError("the client's answer has no `content`") from None
 
@@ -306,7 +307,7 @@ class Actions:
     async def charge(self, parent_id: str, spent: JsonObject) -> None:
         """To the parent's bill, not to its window."""
 
-        key = key_of(self.session_id, self._job.deadline)
+        key = key_of(self.session_id, self._spec.deadline)
 
         def work() -> None:
             self._workspace.sessions.commit(parent_id, lambda s: commands.charged(s, key, spent), revises=False)

@@ -19,7 +19,8 @@ from ullage_protocol.errors import (
     Unavailable,
 )
 from ullage_server.runtime.agents.actions import Actions
-from ullage_server.runtime.agents.registry import SPAWN, Host, Job, Tally
+from ullage_server.runtime.agents.spec import SPAWN, RunSpec, Tally
+from ullage_server.runtime.core.peer import Peer
 from ullage_server.runtime.core.ports import DurableContext
 from ullage_server.runtime.core.workspace import Workspace
 
@@ -36,19 +37,19 @@ class Loop:
         self,
         workspace: Workspace,
         context: DurableContext,
-        job: Job,
-        host: Host | None,
+        spec: RunSpec,
+        peer: Peer | None,
         tally: Tally,
         above: "Loop | None" = None,
         child: tuple[str, str] | None = None,
     ) -> None:
         """`child` is the name and session of an agent that the loop `above` has spawned."""
-        self._make = partial(Loop, workspace, context, job, host)
-        self._context, self._job, self._tally, self._above = context, job, tally, above
-        self._actions = Actions(workspace, job, host, *(child or (job.name, job.run_id)))
+        self._make = partial(Loop, workspace, context, spec, peer)
+        self._context, self._spec, self._tally, self._above = context, spec, tally, above
+        self._actions = Actions(workspace, spec, peer, *(child or (spec.name, spec.run_id)))
         self._agent = self._actions.agent
-        self._deadline = job.deadline
-        self._depth: int = above._depth + 1 if above else job.depth
+        self._deadline = spec.deadline
+        self._depth: int = above._depth + 1 if above else spec.depth
         self._chain: list[Loop] = [self, *(above._chain if above else [])]
 
     async def run(self) -> JsonObject:
@@ -62,7 +63,7 @@ class Loop:
     def _facts(self) -> JsonObject:
         usage = {"inputTokens": self._tally.input_tokens, "outputTokens": self._tally.output_tokens}
         return {
-            "runId": self._job.run_id,
+            "runId": self._spec.run_id,
             "usage": usage,
             "turns": self._tally.turns,
             "sessionId": self._actions.session_id,
@@ -81,7 +82,7 @@ class Loop:
             raise
         except UllageError as error:
             failure = error
-        parent = self._above._actions.session_id if self._above else self._job.parent
+        parent = self._above._actions.session_id if self._above else self._spec.parent
         with suppress(Terminated, Cancelled, NotFound):
             await self._step("end", partial(actions.hook, "SessionEnd", sessionId=actions.session_id))
         with suppress(NotFound):  # a parent that has been deleted

@@ -29,8 +29,9 @@ from ullage_protocol.base import JsonObject, Params
 from ullage_protocol.errors import Cancelled, Conflict, InvalidParams, NotFound, UllageError, Unavailable
 from ullage_server.runtime.agents.actions import Actions, find_model, note_run
 from ullage_server.runtime.agents.loop import Loop, check_depth
-from ullage_server.runtime.agents.registry import SPAWN, Host, Job, Tally, current_host
-from ullage_server.runtime.core.ports import WAKE, DurableContext, Engine
+from ullage_server.runtime.agents.spec import SPAWN, RunSpec, Tally
+from ullage_server.runtime.core.peer import Peer, current_peer
+from ullage_server.runtime.core.ports import WAKE, DurableContext, RunBackend
 from ullage_server.runtime.core.work import is_cancel_pending, reporter
 from ullage_server.runtime.core.workspace import Workspace
 
@@ -41,23 +42,23 @@ _SECONDS_TO_WAIT_OUT_AN_OUTAGE = 15
 
 @dataclass
 class _Live:
-    host: Host
+    peer: Peer
     task: asyncio.Future[JsonObject]
     is_elsewhere: bool  # another process is running it, or will
     is_attended: bool = True
 
 
 class Runs:
-    def __init__(self, workspace: Workspace, engine: Engine) -> None:
-        self._workspace, self.engine = workspace, engine
+    def __init__(self, workspace: Workspace, backend: RunBackend) -> None:
+        self._workspace, self.backend = workspace, backend
         self._agents: dict[str, AgentParams] = {}
         self._live: dict[str, _Live] = {}  # by run
-        engine.serve(self._execute)
+        backend.serve(self._execute)
 
-    async def _execute(self, context: DurableContext, job: JsonObject, tally: JsonObject) -> JsonObject:
-        parsed = Job.model_validate(job)
-        host = live.host if (live := self._live.get(parsed.run_id)) else None
-        outcome = await Loop(self._workspace, context, parsed, host, Tally.model_validate(tally)).run()
+    async def _execute(self, context: DurableContext, spec: JsonObject, tally: JsonObject) -> JsonObject:
+        parsed = RunSpec.model_validate(spec)
+        peer = live.peer if (live := self._live.get(parsed.run_id)) else None
+        outcome = await Loop(self._workspace, context, parsed, peer, Tally.model_validate(tally)).run()
         if "continue" not in outcome:
 
             async def finish() -> JsonObject:
@@ -71,11 +72,11 @@ class Runs:
     async def prepare_to_work(self) -> None:
         if self._workspace.preferences().tools:
             await self._workspace.preferences().sandbox.check()
-        await self.engine.ready(queue=True)
+        await self.backend.ready(queue=True)
 
-    def _turn(self, run_id: str) -> AbstractAsyncContextManager[None]:
+    def _in_order(self, run_id: str) -> AbstractAsyncContextManager[None]:
         """So that a request about a run never overtakes the one that starts it."""
-        return self._workspace.turns.take(("run", run_id))
+        return self._workspace.queues.take(("run", run_id))
 
     async def register(self, params: AgentParams) -> Registered:
         find_model(self._workspace, params)
@@ -84,7 +85,7 @@ class Runs:
         return Registered(name=params.name)
 
     def _check_tools(self, agent: AgentParams) -> None:
-        known = [SPAWN, *current_host.get().tools, *self._workspace.preferences().tools]
+        known = [SPAWN, *current_peer.get().tools, *self._workspace.preferences().tools]
         if unknown := [name for name in (*agent.tools, *agent.approve) if name not in known]:
             raise NotFound(
                 f"{agent.name} names the tool {unknown[0]}, which is not registered. There are: {', '.join(known)}."
@@ -93,11 +94,11 @@ class Runs:
     async def register_tool(self, params: ToolParams) -> Registered:
         if params.name == SPAWN or params.name in self._workspace.preferences().tools:
             raise InvalidParams(f"The name {params.name} belongs to a built-in tool or one in the config.")
-        current_host.get().tools[params.name] = params
+        current_peer.get().tools[params.name] = params
         return Registered(name=params.name)
 
     async def register_hook(self, params: HookParams) -> Registered:
-        hooks = current_host.get().hooks
+        hooks = current_peer.get().hooks
         hooks[params.name] = params
         if not params.events:
             del hooks[params.name]
@@ -111,20 +112,20 @@ class Runs:
 
     async def run(self, params: Run) -> RunResult:
         run_id = params.run_id or f"run-{secrets.token_hex(8)}"
-        async with self._turn(run_id):
-            job = await self._open(run_id, params)
-        return await self._attend(run_id, self.engine.run(run_id, job.model_dump(), queue=job.queue), job.queue)
+        async with self._in_order(run_id):
+            spec = await self._open(run_id, params)
+        return await self._attend(run_id, self.backend.run(run_id, spec.model_dump(), queue=spec.queue), spec.queue)
 
-    async def _open(self, run_id: str, params: Run) -> Job:
-        workspace, host = self._workspace, current_host.get()
+    async def _open(self, run_id: str, params: Run) -> RunSpec:
+        workspace, peer = self._workspace, current_peer.get()
         if params.name not in self._agents:
             raise NotFound(f"sub-agent not found: {params.name}. There are: {', '.join(self._agents) or 'none'}.")
         agent = self._agents[params.name]
         agents = dict(self._agents) if SPAWN in agent.tools else {agent.name: agent}
         self._check_tools(agent)
         used = {name for each in agents.values() for name in each.tools}
-        tools = {name: tool for name, tool in host.tools.items() if name in used}
-        if params.queue and (tools or host.hooks):
+        tools = {name: tool for name, tool in peer.tools.items() if name in used}
+        if params.queue and (tools or peer.hooks):
             raise InvalidParams(
                 "A worker cannot call this client's tools or hooks. Use command tools, or do not queue."
             )
@@ -133,23 +134,23 @@ class Runs:
             await workspace.preferences().sandbox.check()
         depth = (await self._state(params.session_id, of_run=False)).get("depth", 0) if params.session_id else 0
         check_depth(depth, agent.max_depth)
-        job = Job(
+        spec = RunSpec(
             run_id=run_id,
             name=agent.name,
             parent=params.session_id,
             depth=depth + 1,
             queue=params.queue,
-            durable=self.engine.is_durable,
+            durable=self.backend.is_durable,
             deadline=time.time() + agent.max_seconds,
             agents=agents,
             client_tools=tools,
-            hooks=list(host.hooks),
+            hooks=list(peer.hooks),
         )
-        await self.engine.ready(queue=params.queue)
-        needs = {"tools": list(tools), "hooks": job.hooks, "sandbox": needs_sandbox}
-        state = {"depth": job.depth, "needs": needs, "queue": job.queue}
-        await Actions(workspace, job, host, agent.name, run_id).start(params.message, params.session_id, state)
-        return job
+        await self.backend.ready(queue=params.queue)
+        needs = {"tools": list(tools), "hooks": spec.hooks, "sandbox": needs_sandbox}
+        state = {"depth": spec.depth, "needs": needs, "queue": spec.queue}
+        await Actions(workspace, spec, peer, agent.name, run_id).start(params.message, params.session_id, state)
+        return spec
 
     async def run_many(self, params: RunManyParams) -> Outcomes:
         room = asyncio.Semaphore(_MOST_AT_ONCE)
@@ -168,8 +169,8 @@ class Runs:
         return Outcomes(outcomes=[unstarted if task.cancelled() else task.result() for task in tasks])
 
     async def resume(self, params: ResumeParams) -> RunResult:
-        run_id, host = params.run_id, current_host.get()
-        async with self._turn(run_id):
+        run_id, peer = params.run_id, current_peer.get()
+        async with self._in_order(run_id):
             state = await self._state(run_id)
         if "outcome" in state:
             return _result(state["outcome"])
@@ -177,30 +178,30 @@ class Runs:
         if not params.wait_only:
             await self._check_needs(state["needs"])
         if (call := state.get("waitingFor")) and state.get("answer", {}).get("callId") != call["callId"]:
-            host.notify(methods.AGENT_WAITING.name, call)
+            peer.notify(methods.AGENT_WAITING.name, call)
         if (live := self._live.get(run_id)) and not live.task.done() and not live.is_elsewhere:
-            if live.is_attended and not live.host.has_left():
+            if live.is_attended and not live.peer.has_left():
                 if params.wait_only:
                     return _result(await asyncio.shield(live.task))
                 raise Conflict("This server is still running it. Cancel it, or wait for it with waitOnly.")
             if params.wait_only:  # its client has gone, so this one has to serve it after all
                 await self._check_needs(state["needs"])
-            vars(live.host).update(vars(replace(host, report=reporter.get())))  # the run holds this object
+            vars(live.peer).update(vars(replace(peer, report=reporter.get())))  # the run holds this object
             return await self._wait(run_id, live)
-        work = self.engine.resume(run_id, queue=queue, wait_only=params.wait_only)
+        work = self.backend.resume(run_id, queue=queue, wait_only=params.wait_only)
         return await self._attend(run_id, work, queue or params.wait_only)
 
     async def _check_needs(self, needs: JsonObject) -> None:
-        host = current_host.get()
-        absent = [name for name in needs.get("tools", ()) if name not in host.tools]
-        if absent := absent + [name for name in needs.get("hooks", ()) if name not in host.hooks]:
+        peer = current_peer.get()
+        absent = [name for name in needs.get("tools", ()) if name not in peer.tools]
+        if absent := absent + [name for name in needs.get("hooks", ()) if name not in peer.hooks]:
             raise NotFound(f"The run uses tools or hooks that this client has not registered: {', '.join(absent)}.")
         if needs.get("sandbox"):
             await self._workspace.preferences().sandbox.check()
 
     async def _attend(self, run_id: str, work: Awaitable[JsonObject], is_elsewhere: bool) -> RunResult:
-        host = replace(current_host.get(), report=reporter.get())
-        live = self._live[run_id] = _Live(host, asyncio.ensure_future(work), is_elsewhere)
+        peer = replace(current_peer.get(), report=reporter.get())
+        live = self._live[run_id] = _Live(peer, asyncio.ensure_future(work), is_elsewhere)
         live.task.add_done_callback(lambda task: self._live.get(run_id) is live and self._live.pop(run_id))
         return await self._wait(run_id, live)
 
@@ -222,13 +223,13 @@ class Runs:
                     if live.is_elsewhere:
                         raise NotFound("The run's session has been deleted, which ends the run.") from None
                 except UllageError as error:
-                    if self.engine.is_durable and time.monotonic() - last_seen > _SECONDS_TO_WAIT_OUT_AN_OUTAGE:
+                    if self.backend.is_durable and time.monotonic() - last_seen > _SECONDS_TO_WAIT_OUT_AN_OUTAGE:
                         raise _left_pending(run_id, live, error.message) from None
                 else:
                     if live.is_elsewhere and "outcome" in state:
                         return _result(state["outcome"])
                     if _is_abandoned(live, state):
-                        if self.engine.is_durable:
+                        if self.backend.is_durable:
                             raise _left_pending(run_id, live, "The connection is closing.")
                         must_cancel = True
                 try:
@@ -242,7 +243,7 @@ class Runs:
     async def _wake(self, run_id: str) -> None:
         with suppress(NotFound):
             for name in ("approval", WAKE):  # whichever it is waiting for
-                await self.engine.signal(run_id, name, {})
+                await self.backend.signal(run_id, name, {})
 
     async def _state(self, session_id: str, *, of_run: bool = True) -> JsonObject:
         state = await self._workspace.run(lambda: self._workspace.sessions.get(session_id).run, session_id)
@@ -251,12 +252,12 @@ class Runs:
         return state
 
     async def status(self, params: RunIdParams) -> RunStatus:
-        async with self._turn(params.run_id):
+        async with self._in_order(params.run_id):
             return _status(params.run_id, await self._state(params.run_id))
 
     async def cancel(self, params: RunIdParams) -> RunStatus:
         run_id = params.run_id
-        async with self._turn(run_id):
+        async with self._in_order(run_id):
             if "outcome" not in await self._state(run_id):
                 await note_run(self._workspace, run_id, cancelled=True)
                 await self._wake(run_id)
@@ -269,13 +270,13 @@ class Runs:
 
     async def signal(self, params: SignalParams) -> RunStatus:
         run_id, answer = params.run_id, {"callId": params.call_id, "approved": params.approved}
-        async with self._turn(run_id):
+        async with self._in_order(run_id):
             state = await self._state(run_id)
             if (state.get("waitingFor") or {}).get("callId") != params.call_id:
                 raise Conflict("The run is not waiting for that call. agent/status says what it is doing.")
             if state.get("answer") == answer | {"approved": not params.approved}:
                 raise Conflict("That call has had the opposite answer, which stands. agent/cancel ends the run.")
-            await self.engine.signal(run_id, "approval", answer | {"reason": params.reason})
+            await self.backend.signal(run_id, "approval", answer | {"reason": params.reason})
             await note_run(self._workspace, run_id, answer=answer)
             return _status(run_id, state)
 
@@ -291,11 +292,11 @@ def _status(run_id: str, state: JsonObject) -> RunStatus:
 
 def _is_abandoned(live: _Live, state: JsonObject) -> bool:
     """Whether the wait could outlast a connection that is closing."""
-    host = live.host
+    peer = live.peer
     return (
-        host.is_missed
-        or (host.has_left() and bool(state.get("waitingFor")))
-        or (host.is_dismissed() and live.is_elsewhere)
+        peer.is_missed
+        or (peer.has_left() and bool(state.get("waitingFor")))
+        or (peer.is_dismissed() and live.is_elsewhere)
     )
 
 

@@ -11,7 +11,7 @@ from ullage_protocol.fitting import Completion
 from ullage_protocol.guards import Direction, GuardMode
 from ullage_protocol.reminders import Rule
 from ullage_protocol.report import SubAgents
-from ullage_server.engine.counting.count_cache import Meter
+from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.guards.spans import Scan
 from ullage_server.engine.messages.conversation import Conversation
 from ullage_server.engine.session.state import Record
@@ -72,14 +72,14 @@ class Store(Protocol):
 
 class Transcripts(Protocol):
     def key(self, path: str) -> str:
-        """Equal for paths that share a meter, which only one thread may use at a time."""
+        """Equal for paths that share a count cache, which only one thread may use at a time."""
 
-    def read(self, path: str, format_name: str | None) -> Meter: ...
+    def read(self, path: str, format_name: str | None) -> CountCache: ...
 
     def read_text(self, text: str) -> Conversation:
         """For what an editor has not yet saved."""
 
-    def sub_agents(self, path: str, meter: Meter) -> SubAgents | None:
+    def sub_agents(self, path: str, counts: CountCache) -> SubAgents | None:
         """The transcript's own, with those that have files beside it."""
 
 
@@ -127,16 +127,16 @@ class DurableContext(Protocol):
     def should_continue_as_new(self) -> bool: ...
 
 
-# Takes a job and a tally. An outcome with `continue` is started again with that tally.
+# Takes a run's spec and a tally. An outcome with `continue` is started again with that tally.
 Workflow = Callable[[DurableContext, JsonObject, JsonObject], Awaitable[JsonObject]]
 
 
-class Engine(Protocol):
+class RunBackend(Protocol):
     is_durable: bool
 
     def serve(self, workflow: Workflow) -> None: ...
     async def ready(self, *, queue: bool = False) -> None: ...
-    async def run(self, run_id: str, job: JsonObject, *, queue: bool) -> JsonObject: ...
+    async def run(self, run_id: str, spec: JsonObject, *, queue: bool) -> JsonObject: ...
     async def resume(self, run_id: str, *, queue: bool, wait_only: bool) -> JsonObject: ...
     async def signal(self, run_id: str, name: str, value: JsonObject) -> None: ...
     async def close(self) -> None: ...

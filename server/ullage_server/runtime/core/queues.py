@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 
 
-class Turns:
+class RequestQueues:
     def __init__(self) -> None:
         self._last: dict[Hashable, asyncio.Future[None]] = {}
 

@@ -12,7 +12,7 @@ from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import Unreadable
 from ullage_server.engine.session.state import Record, Session
 from ullage_server.runtime.core.ports import Preferences, Stale, Store, Stored
-from ullage_server.runtime.core.work import checkpoint, mark_committed
+from ullage_server.runtime.core.work import mark_committed, report_and_check_cancel
 
 
 @dataclass
@@ -30,7 +30,7 @@ def now() -> str:
 
 def fold(session: Session, records: Sequence[Record]) -> Session:
     for done, record in enumerate(records):
-        checkpoint("Loading the session", done, len(records))
+        report_and_check_cancel("Loading the session", done, len(records))
         try:
             session.apply(record)
         except (KeyError, TypeError, ValueError):
@@ -45,7 +45,7 @@ def record_for(session: Session, event: JsonObject, revision: int) -> Record:
     return Record(session.sequence + 1, revision, now(), event)
 
 
-class HotSessions:
+class SessionCache:
     """Blocks. Callers hold the session's turn, so only the table itself needs a lock."""
 
     def __init__(self, store: Store, preferences: Callable[[], Preferences]) -> None:
@@ -76,7 +76,7 @@ class HotSessions:
 
     def create(self, session: Session, records: Sequence[Record]) -> None:
         """`session` is `records`, already folded."""
-        checkpoint()
+        report_and_check_cancel()
         stored = self._store.create(session.id, records)
         mark_committed()
         self._keep(_Hot(session, list(records)), stored)
@@ -90,7 +90,7 @@ class HotSessions:
             if event is None:
                 return session
             record = record_for(session, event, session.revision + revises)
-            checkpoint()
+            report_and_check_cancel()
             try:
                 stored = self._store.append(session_id, hot.cursor, record)
             except Stale:

@@ -24,13 +24,13 @@ class _Stopped(BaseException):
 
 
 @dataclass
-class _Job:
+class _ThreadWork:
     next_report: float
     cancelled: bool = False
     committed: bool = False
 
 
-_job: ContextVar[_Job | None] = ContextVar("job", default=None)
+_current: ContextVar[_ThreadWork | None] = ContextVar("job", default=None)
 
 
 async def in_thread(work: Callable[[], T]) -> T:
@@ -38,11 +38,11 @@ async def in_thread(work: Callable[[], T]) -> T:
 
     Work that has stored something is finished and answered instead: a cancelled request has changed nothing.
     """
-    job = _Job(time.monotonic() + _SECONDS_BETWEEN_REPORTS)
+    state = _ThreadWork(time.monotonic() + _SECONDS_BETWEEN_REPORTS)
 
     def run() -> T:
-        _job.set(job)
-        checkpoint()
+        _current.set(state)
+        report_and_check_cancel()
         return work()
 
     loop, finished = asyncio.get_running_loop(), asyncio.Event()
@@ -52,8 +52,8 @@ async def in_thread(work: Callable[[], T]) -> T:
         try:
             await finished.wait()
         except asyncio.CancelledError:
-            job.cancelled = True
-    if job.cancelled and not job.committed:
+            state.cancelled = True
+    if state.cancelled and not state.committed:
         raise asyncio.CancelledError
     return thread.result()
 
@@ -64,17 +64,17 @@ def is_cancel_pending() -> bool:
     return task is not None and task.cancelling() > 0
 
 
-def checkpoint(activity: str = "", done: int = 0, total: int = 0) -> None:
-    job = _job.get()
-    if job is None:
+def report_and_check_cancel(activity: str = "", done: int = 0, total: int = 0) -> None:
+    state = _current.get()
+    if state is None:
         return
-    if job.cancelled and not job.committed:
+    if state.cancelled and not state.committed:
         raise _Stopped
-    if activity and (report := reporter.get()) and (now := time.monotonic()) >= job.next_report:
-        job.next_report = now + _SECONDS_BETWEEN_REPORTS
+    if activity and (report := reporter.get()) and (now := time.monotonic()) >= state.next_report:
+        state.next_report = now + _SECONDS_BETWEEN_REPORTS
         report(activity, min(100, 100 * done // total) if total else None)
 
 
 def mark_committed() -> None:
-    if job := _job.get():
-        job.committed = True
+    if state := _current.get():
+        state.committed = True

@@ -11,14 +11,14 @@ from ullage_protocol.errors import InvalidParams, Unreadable
 from ullage_protocol.sessions import Summary
 from ullage_protocol.settings import Settings, SourceParams
 from ullage_server.engine.counting.capacity import Reading
-from ullage_server.engine.counting.count_cache import Meter
+from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats.requests import Request, read_request
 from ullage_server.engine.session.delivery import with_upcoming_note
 from ullage_server.engine.session.state import Session
 from ullage_server.runtime.core.ports import Preferences, Store, Transcripts
-from ullage_server.runtime.core.queues import Turns
-from ullage_server.runtime.core.session_cache import HotSessions
-from ullage_server.runtime.core.work import checkpoint, in_thread
+from ullage_server.runtime.core.queues import RequestQueues
+from ullage_server.runtime.core.session_cache import SessionCache
+from ullage_server.runtime.core.work import in_thread, report_and_check_cancel
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Opened:
     reading: Reading
-    meter: Meter
+    counts: CountCache
     session: Session | None = None
 
 
@@ -53,8 +53,8 @@ class Workspace:
         self.stores = stores  # by kind, to copy between
         self.transcripts = transcripts
         self.preferences = preferences
-        self.sessions = HotSessions(store, preferences)
-        self.turns = Turns()
+        self.sessions = SessionCache(store, preferences)
+        self.queues = RequestQueues()
         self._measured: WeakKeyDictionary[Session, Measured] = WeakKeyDictionary()
 
     async def run(self, work: Callable[[], T], *sessions: str | None, path: str | None = None) -> T:
@@ -62,7 +62,7 @@ class Workspace:
         keys: list[Hashable] = [session for session in sessions if session is not None]
         if path is not None:
             keys.append(("file", self.transcripts.key(path)))
-        async with self.turns.take(*keys):
+        async with self.queues.take(*keys):
             return await in_thread(work)
 
     async def change(self, session_id: str, plan: Callable[[Session], JsonObject]) -> Summary:
@@ -73,34 +73,36 @@ class Workspace:
 
     def open(self, params: SourceParams) -> Opened:
         if params.session_id is None:
-            meter = self.read_outside(params.path, params.request, params)
-            return Opened(self.measure(meter, params.chosen()), meter)
+            counts = self.read_outside(params.path, params.request, params)
+            return Opened(self.measure(counts, params.chosen()), counts)
         session = self.sessions.get(params.session_id)
-        return Opened(self.measure_session(session, params.chosen()), session.meter, session)
+        return Opened(self.measure_session(session, params.chosen()), session.counts, session)
 
-    def read_outside(self, path: str | None, request: Request | None, given: Settings) -> Meter:
+    def read_outside(self, path: str | None, request: Request | None, given: Settings) -> CountCache:
         """A conversation that is not a session."""
         defaults = self.preferences().settings
         format_name = given.format or defaults.get("format")
         if path is None:
-            return Meter(read_request(request if request is not None else [], format_name, given.model))
+            return CountCache(read_request(request if request is not None else [], format_name, given.model))
         try:
             return self.transcripts.read(path, format_name)
         except InvalidParams as error:
             raise Unreadable(f"{path}: {error.message}") from None
 
-    def measure(self, meter: Meter, *layers: Mapping[str, Any]) -> Reading:
+    def measure(self, counts: CountCache, *layers: Mapping[str, Any]) -> Reading:
         """Later layers of settings override earlier ones, and all override the config."""
         preferences = self.preferences()
         settings = dict(preferences.settings)
-        if meter.conversation.model:
+        if counts.conversation.model:
             settings.pop("model", None)  # the config's is only a fallback
         for layer in layers:
             settings.update((key, value) for key, value in layer.items() if value is not None)
-        return meter.read(settings, preferences.window_of, lambda done, total: checkpoint("Counting", done, total))
+        return counts.read(
+            settings, preferences.window_of, lambda done, total: report_and_check_cancel("Counting", done, total)
+        )
 
     def measure_session(self, session: Session, overrides: Mapping[str, Any] | None = None) -> Reading:
-        return with_upcoming_note(session, self.measure(session.meter, session.settings, overrides or {}))
+        return with_upcoming_note(session, self.measure(session.counts, session.settings, overrides or {}))
 
     def snapshot_of(self, session: Session, overrides: JsonObject) -> Snapshot:
         preferences, reading = self.preferences(), self.measure_session(session, overrides)
@@ -111,7 +113,7 @@ class Workspace:
 
     def at_hand(self, params: SourceParams) -> tuple[Session, Measured] | None:
         """The latest snapshot, if it still holds. Never waits, so a request that it answers needs no thread."""
-        is_free = params.session_id is not None and self.turns.is_free(params.session_id)
+        is_free = params.session_id is not None and self.queues.is_free(params.session_id)
         session = self.sessions.if_current(params.session_id or "") if is_free else None
         if session is None or (last := self._measured.get(session)) is None:
             return None

@@ -5,7 +5,7 @@ from ullage_protocol.context import Count, CountParams, Snapshot
 from ullage_protocol.prompt import PromptOptions
 from ullage_protocol.report import Report, ReportParams
 from ullage_protocol.settings import SourceParams
-from ullage_server.engine.counting.choice import choose_tariff
+from ullage_server.engine.counting.choice import choose_token_rules
 from ullage_server.engine.report import build_report
 from ullage_server.runtime.core.workspace import Opened, Workspace
 
@@ -15,10 +15,10 @@ def count_text(workspace: Workspace, text: str, chosen: JsonObject) -> int:
         **workspace.preferences().settings,
         **{key: value for key, value in chosen.items() if value is not None},
     }
-    tariff = choose_tariff(
+    token_rules = choose_token_rules(
         settings.get("counter"), settings.get("charsPerToken"), settings.get("model"), settings.get("format", "")
     )
-    return round(tariff.text(text) * tariff.ratio)
+    return round(token_rules.text(text) * token_rules.ratio)
 
 
 async def count(workspace: Workspace, params: CountParams) -> Count:
@@ -27,7 +27,11 @@ async def count(workspace: Workspace, params: CountParams) -> Count:
 
     def of_source(opened: Opened) -> Count:
         reading = opened.reading
-        return Count(tokens=reading.used if reading.gauge.tariff.adapts else reading.gauge.shown + reading.upcoming)
+        return Count(
+            tokens=reading.used
+            if reading.running_count.token_rules.adapts
+            else reading.running_count.shown + reading.upcoming
+        )
 
     return await (workspace.with_source(params, of_source) if params.text is None else workspace.run(of_text))
 
@@ -51,7 +55,7 @@ async def report(workspace: Workspace, params: ReportParams) -> Report:
         if session:
             built.problems += session.problems
         if params.path is not None:
-            built.sub_agents = workspace.transcripts.sub_agents(params.path, opened.meter)
+            built.sub_agents = workspace.transcripts.sub_agents(params.path, opened.counts)
         return built
 
     return await workspace.with_source(params, build)

@@ -8,15 +8,15 @@ from typing import Literal, NamedTuple
 
 from ullage_protocol.errors import CannotFit, InvalidParams, TooLarge, Unreadable
 from ullage_protocol.guards import Finding
-from ullage_server.engine.compaction.attempt import Plan
+from ullage_server.engine.compaction.attempt import Attempt
 from ullage_server.engine.compaction.fit import Goal, fit
 from ullage_server.engine.counting.capacity import Reading
-from ullage_server.engine.counting.count_cache import Meter
+from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.documents import outline
 from ullage_server.engine.documents.message_places import MessagePlaces
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases.context import count_text
-from ullage_server.runtime.usecases.fitting import job_for
+from ullage_server.runtime.usecases.fitting import input_for
 from ullage_server.runtime.usecases.guards import Checker
 
 _CONVERSATION_ENDINGS = (".json", ".jsonl", ".ndjson")
@@ -103,8 +103,8 @@ class ConversationAnalysis(Analysis):
     places: MessagePlaces
 
     @cached_property
-    def _repaired(self) -> Plan:
-        return Plan(job_for(self.reading, None, []))
+    def _repaired(self) -> Attempt:
+        return Attempt(input_for(self.reading, None, []))
 
     def remarks(self) -> list[Remark]:
         found = super().remarks()
@@ -129,38 +129,43 @@ class ConversationAnalysis(Analysis):
         return f"{tokens / max(1, self.reading.used):.1%} of the context"
 
     def _hover_on_frame(self, offset: int) -> str | None:
-        gauge, kind = self.reading.gauge, _FRAME_FIELDS.get(str(self.places.field_at(offset)))
+        running_count, kind = self.reading.running_count, _FRAME_FIELDS.get(str(self.places.field_at(offset)))
         sized = (
-            pair for entry in gauge.frame for pair in zip(entry.view.parts, gauge.part_tokens(entry), strict=False)
+            pair
+            for entry in running_count.frame
+            for pair in zip(entry.view.parts, running_count.part_tokens(entry), strict=False)
         )
         tokens = sum(size for part, size in sized if part.kind == kind)
         name = _PART_NAMES.get(kind or "", "system prompt")
         return f"{name}: {tokens:,} tokens (estimated), {self._share(tokens)}" if tokens else None
 
     def hover(self, offset: int) -> str | None:
-        entry, gauge = self.places.entry_at(offset), self.reading.gauge
+        entry, running_count = self.places.entry_at(offset), self.reading.running_count
         if entry is None:
             return self._hover_on_frame(offset)
-        tokens, is_measured = gauge.tokens(entry), gauge.ledger.is_settled(entry) and gauge.tariff.adapts
+        tokens, is_measured = (
+            running_count.tokens(entry),
+            running_count.part_counts.is_settled(entry) and running_count.token_rules.adapts,
+        )
         share = self._share(tokens)
         lines = [
             f"{entry.view.role} message: {tokens:,} tokens ({'measured' if is_measured else 'estimated'}), {share}"
         ]
         for part, size in (
-            zip(entry.view.parts, gauge.part_tokens(entry), strict=False) if len(entry.view.parts) > 1 else ()
+            zip(entry.view.parts, running_count.part_tokens(entry), strict=False) if len(entry.view.parts) > 1 else ()
         ):
             lines.append(f"  {_PART_NAMES.get(part.kind, part.kind).format(part.name[:60])}: {size:,}")
         return "\n".join(lines)
 
     def actions(self, start: int, end: int, stem: str) -> dict[Action, str]:
-        offered, limit, scale = super().actions(start, end, stem), self.reading.limit(), self._repaired.job.scale
+        offered, limit, sizer = super().actions(start, end, stem), self.reading.limit(), self._repaired.fit_input.sizer
 
         def where(name: str) -> str:
             return "" if self.places.is_editable else f", as {stem}.{name}.json"
 
         if self._repaired.draft.edits:
             offered[Action("repair")] = f"Repair the request{where('repair')}"
-        if limit is not None and scale.tokens_now + scale.margin_now > limit:
+        if limit is not None and sizer.tokens_now + sizer.margin_now > limit:
             offered[Action("fit")] = f"Fit the request into {limit:,} tokens{where('fit')}"
         return offered
 
@@ -168,14 +173,16 @@ class ConversationAnalysis(Analysis):
         if action.name == "redact":
             return super().rewrite(action)
         try:
-            plan = (
-                self._repaired if action.name == "repair" else fit(self._repaired.job, Goal(self.reading.limit() or 0))
+            attempt = (
+                self._repaired
+                if action.name == "repair"
+                else fit(self._repaired.fit_input, Goal(self.reading.limit() or 0))
             )
         except CannotFit:
             return None
-        request, is_new_file = plan.draft.request(), not self.places.is_editable
+        request, is_new_file = attempt.draft.request(), not self.places.is_editable
         if is_new_file and isinstance(request, dict) and self.reading.model:
-            request = {"model": self.reading.model, **request}  # or its gauge would have no window
+            request = {"model": self.reading.model, **request}  # or its running count would have no window
         return Rewrite(self.places.text_with(request), is_new_file)
 
 
@@ -205,7 +212,7 @@ def analyse(workspace: Workspace, path: str, text: str) -> Analysis | None:
         )
     if not any(entry.view.parts for entry in conversation.entries):
         return None  # such as a list of accounts, each with a role
-    checker, reading = Checker(workspace.preferences()), workspace.measure(Meter(conversation))
+    checker, reading = Checker(workspace.preferences()), workspace.measure(CountCache(conversation))
     findings = checker.findings(text, "input", is_document=True)
     places = MessagePlaces(text, conversation)
     lenses = [(places.start, _gauge_line(reading))]

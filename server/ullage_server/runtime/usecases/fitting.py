@@ -24,17 +24,17 @@ from ullage_protocol.sessions import Summary as SessionSummary
 from ullage_protocol.settings import SessionParams, Settings
 from ullage_server.engine.compaction import fit as fitting
 from ullage_server.engine.compaction import strategies
-from ullage_server.engine.compaction.attempt import Job, NeedsSummary, Plan, Summary, digest_of_everything
+from ullage_server.engine.compaction.attempt import Attempt, FitInput, NeedsSummary, Summary, digest_of_everything
 from ullage_server.engine.counting.capacity import Reading
-from ullage_server.engine.counting.running_count import Gauge
-from ullage_server.engine.editing.sizer import Scale
+from ullage_server.engine.counting.running_count import RunningCount
+from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.editing.thinking import needed_headers
 from ullage_server.engine.messages.conversation import Entry
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.session import delivery, rewrites, sections
 from ullage_server.engine.session import recall as recalling
 from ullage_server.engine.session.state import Session
-from ullage_server.runtime.core.work import checkpoint
+from ullage_server.runtime.core.work import report_and_check_cancel
 from ullage_server.runtime.core.workspace import Opened, Workspace
 from ullage_server.runtime.usecases.sessions import deliver
 from ullage_server.runtime.usecases.summaries import find_model, summarise
@@ -44,17 +44,17 @@ _LOW_WATER_PERCENT = 70
 _MOST_TOKENS_TO_LINT_ON_THE_LOOP = 20_000
 
 # Makes a plan, and gives the budget that it aimed at.
-Planner = Callable[[Job, Reading, Session | None], tuple[Plan, int]]
+Planner = Callable[[FitInput, Reading, Session | None], tuple[Attempt, int]]
 
 
-def job_for(reading: Reading, session: Session | None, pinned: list[int]) -> Job:
+def input_for(reading: Reading, session: Session | None, pinned: list[int]) -> FitInput:
     conversation = reading.conversation
     pins = frozenset(filter(None, (rewrites.entry_at(conversation, index) for index in pinned)))
     if session:
-        scale = Scale(reading.gauge, conversation)
-        return Job(
+        sizer = Sizer(reading.running_count, conversation)
+        return FitInput(
             conversation,
-            scale,
+            sizer,
             pins | session.pinned_entries(),
             session.originals,
             sections.render(session.sections),
@@ -62,9 +62,9 @@ def job_for(reading: Reading, session: Session | None, pinned: list[int]) -> Job
         )
     # Counted from its content alone, so that the result counts the same when it is sent back.
     content = conversation.without_usage()
-    gauge = Gauge(reading.gauge.tariff)
-    gauge.catch_up(content, lambda done, total: checkpoint("Counting", done, total))
-    return Job(content, Scale(gauge, content), pins)
+    running_count = RunningCount(reading.running_count.token_rules)
+    running_count.catch_up(content, lambda done, total: report_and_check_cancel("Counting", done, total))
+    return FitInput(content, Sizer(running_count, content), pins)
 
 
 def _budget(given: int | None, reading: Reading, name: str) -> int:
@@ -76,8 +76,8 @@ def _budget(given: int | None, reading: Reading, name: str) -> int:
 
 async def lint(workspace: Workspace, params: LintParams) -> Linted:
     def check(opened: Opened) -> Linted:
-        plan = Plan(job_for(opened.reading, opened.session, []))
-        return Linted(problems=plan.problems, request=plan.draft.request() if params.repair else None)
+        attempt = Attempt(input_for(opened.reading, opened.session, []))
+        return Linted(problems=attempt.problems, request=attempt.draft.request() if params.repair else None)
 
     return await workspace.with_source(params, check)
 
@@ -88,30 +88,30 @@ async def fit(workspace: Workspace, params: FitParams) -> Fitted:
     if fitted := _if_known_to_fit(workspace, params):
         return fitted
 
-    def planner(job: Job, reading: Reading, session: Session | None) -> tuple[Plan, int]:
+    def planner(fit_input: FitInput, reading: Reading, session: Session | None) -> tuple[Attempt, int]:
         goal = fitting.Goal(_budget(params.budget, reading, "budget"), summarizer=params.summarizer)
         if session:
             low_water = reading.settings.get("lowWaterPercent", _LOW_WATER_PERCENT) / 100
             goal = replace(
                 goal, low_water=low_water, policy=session.policy, reserved=delivery.room_for_notes(session, reading)
             )
-        return fitting.fit(job, goal), goal.budget
+        return fitting.fit(fit_input, goal), goal.budget
 
     return await _Shrinking(workspace, params, planner, needs_summary=False).run()
 
 
 async def compact(workspace: Workspace, params: CompactParams) -> Compacted:
-    def planner(job: Job, reading: Reading, session: Session | None) -> tuple[Plan, int]:
+    def planner(fit_input: FitInput, reading: Reading, session: Session | None) -> tuple[Attempt, int]:
         strategy = params.strategy or (session.policy if session else None)
         if strategy is None:
             raise InvalidParams("Give a strategy, or set the session's policy.")
         limit = _budget(strategy.max_tokens, reading, "the strategy's maxTokens")
         # No repairs: a call without a result may still be running.
-        plan = Plan(job, repairs=False)
-        if params.force or job.scale.tokens_now > limit:
-            strategies.run(plan, strategy, limit, keep_task=False, force=params.force)
-            plan.settle_thinking()
-        return plan, limit
+        attempt = Attempt(fit_input, repairs=False)
+        if params.force or fit_input.sizer.tokens_now > limit:
+            strategies.run(attempt, strategy, limit, keep_task=False, force=params.force)
+            attempt.settle_thinking()
+        return attempt, limit
 
     result = await _Shrinking(workspace, params, planner, needs_summary=True).run()
     return Compacted(**dict(result), fits=result.tokens_after <= result.budget)
@@ -128,7 +128,7 @@ class _Shrinking:
     summaries: list[Summary] = field(default_factory=list)
     spent: list[Usage] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    _opened: tuple[Job, Reading] | None = None
+    _opened: tuple[FitInput, Reading] | None = None
     _serials: list[int | None] = field(default_factory=list)  # of the session as the model was shown it
     _window: int | None = None
 
@@ -158,10 +158,10 @@ class _Shrinking:
     def _outside(self) -> Fitted:
         if self._opened is None:
             reading = self.workspace.open(self.params).reading
-            self._opened, self._window = (job_for(reading, None, self.params.pinned), reading), reading.window()[0]
-        job, reading = self._opened
-        plan, budget = self.planner(replace(job, summaries=self.summaries), reading, None)
-        return self._result(plan, budget)
+            self._opened, self._window = (input_for(reading, None, self.params.pinned), reading), reading.window()[0]
+        fit_input, reading = self._opened
+        attempt, budget = self.planner(replace(fit_input, summaries=self.summaries), reading, None)
+        return self._result(attempt, budget)
 
     def _in_session(self) -> Fitted:
         workspace, params, session_id = self.workspace, self.params, self.params.session_id or ""
@@ -177,21 +177,21 @@ class _Shrinking:
                 and (result := _if_it_plainly_fits(session, reading, params))
             ):
                 return None
-            job = replace(job_for(reading, session, params.pinned), summaries=self.summaries)
+            fit_input = replace(input_for(reading, session, params.pinned), summaries=self.summaries)
             try:
-                plan, budget = self.planner(job, reading, session)
+                attempt, budget = self.planner(fit_input, reading, session)
             except NeedsSummary:
                 self._serials, self._window = _serials(session), reading.window()[0]
                 raise
-            upcoming = delivery.delivery(session, reading) if params.dry_run and not plan.draft.edits else None
-            result = self._result(plan, budget)
+            upcoming = delivery.delivery(session, reading) if params.dry_run and not attempt.draft.edits else None
+            result = self._result(attempt, budget)
             if upcoming and upcoming["note"]:
-                _add_note(result, plan, Entry.of(plan.draft.format, upcoming["note"]))
-            if plan.repairs and not plan.draft.edits:
+                _add_note(result, attempt, Entry.of(attempt.draft.format, upcoming["note"]))
+            if attempt.repairs and not attempt.draft.edits:
                 session.linted.mark_valid(session.conversation)
-            if params.dry_run or not plan.draft.edits:
+            if params.dry_run or not attempt.draft.edits:
                 return None
-            event = rewrites.from_draft(session, plan.draft, compaction=plan.is_compaction)
+            event = rewrites.from_draft(session, attempt.draft, compaction=attempt.is_compaction)
             return event | {"spend": list(map(asdict, self.spent))}
 
         session = workspace.sessions.commit(session_id, make_event)
@@ -200,8 +200,8 @@ class _Shrinking:
             held, known = session.next_serial, session.known_sections
             session = deliver(workspace, session_id, params.chosen())
             if session.next_serial > held or (session.sections and session.known_sections != known):
-                scale = Scale(workspace.measure_session(session, params.chosen()).gauge, session.conversation)
-                added = scale.tokens_now - result.tokens_after if session.next_serial > held else 0
+                sizer = Sizer(workspace.measure_session(session, params.chosen()).running_count, session.conversation)
+                added = sizer.tokens_now - result.tokens_after if session.next_serial > held else 0
                 result.edits.append(Edit(kind="note", index=None, tokens_saved=-added, handle=None, rule=None))
                 result.changed, result.tokens_after = True, result.tokens_after + added
                 result.request = session.conversation.request()
@@ -217,20 +217,20 @@ class _Shrinking:
             self.notes.append("No summary was used: earlier messages changed while it was written.")
             self.summaries, self._serials = [Summary(None)] * len(self.summaries), []
 
-    def _result(self, plan: Plan, budget: int) -> Fitted:
-        draft, scale, edits = plan.draft, plan.job.scale, plan.draft.edits
+    def _result(self, attempt: Attempt, budget: int) -> Fitted:
+        draft, sizer, edits = attempt.draft, attempt.fit_input.sizer, attempt.draft.edits
         return Fitted(
             request=draft.request() if edits or not self.params.if_changed else None,
             changed=bool(edits),
-            tokens_before=scale.tokens_now,
-            tokens_after=draft.tokens if edits else scale.tokens_now,
+            tokens_before=sizer.tokens_now,
+            tokens_after=draft.tokens if edits else sizer.tokens_now,
             edits=edits,
             cached_tokens_lost=draft.cached_tokens_lost() if edits else 0,
             budget=budget,
-            margin=draft.size - draft.tokens if edits else scale.margin_now,
+            margin=draft.margin if edits else sizer.margin_now,
             revision=None,
             headers=needed_headers(draft.frame),
-            notes=[*(problem.message for problem in plan.job.conversation.problems), *self.notes],
+            notes=[*(problem.message for problem in attempt.fit_input.conversation.problems), *self.notes],
         )
 
 
@@ -240,7 +240,7 @@ def _if_known_to_fit(workspace: Workspace, params: FitParams) -> Fitted | None:
         return None
     session, reading = known[0], known[1].reading
     added = session.linted.added(session.conversation)
-    if added is None or sum(map(reading.gauge.tokens, added)) > _MOST_TOKENS_TO_LINT_ON_THE_LOOP:
+    if added is None or sum(map(reading.running_count.tokens, added)) > _MOST_TOKENS_TO_LINT_ON_THE_LOOP:
         return None
     if delivery.delivery(session, reading) or (result := _if_it_plainly_fits(session, reading, params)) is None:
         return None
@@ -250,25 +250,25 @@ def _if_known_to_fit(workspace: Workspace, params: FitParams) -> Fitted | None:
 
 def _if_it_plainly_fits(session: Session, reading: Reading, params: FitParams) -> Fitted | None:
     """The usual turn, without a look at the history. None if a whole plan is needed to tell."""
-    conversation, scale = session.conversation, Scale(reading.gauge, session.conversation)
+    conversation, sizer = session.conversation, Sizer(reading.running_count, session.conversation)
     added, budget = session.linted.added(conversation), _budget(params.budget, reading, "budget")
     trigger = session.policy.max_tokens if session.policy else None
-    if added is None or params.dry_run or params.pinned or (trigger is not None and scale.tokens_now > trigger):
+    if added is None or params.dry_run or params.pinned or (trigger is not None and sizer.tokens_now > trigger):
         return None
-    if scale.tokens_now + scale.margin_now + delivery.room_for_notes(session, reading)[0] > budget:
+    if sizer.tokens_now + sizer.margin_now + delivery.room_for_notes(session, reading)[0] > budget:
         return None
-    if not session.voided.isdisjoint(added) or not session.linted.are_valid(added, conversation, scale):
+    if not session.voided.isdisjoint(added) or not session.linted.are_valid(added, conversation, sizer):
         return None
     session.linted.mark_valid(conversation)
     return Fitted(
         request=None if params.if_changed else conversation.request(),
         changed=False,
-        tokens_before=scale.tokens_now,
-        tokens_after=scale.tokens_now,
+        tokens_before=sizer.tokens_now,
+        tokens_after=sizer.tokens_now,
         edits=[],
         cached_tokens_lost=0,
         budget=budget,
-        margin=scale.margin_now,
+        margin=sizer.margin_now,
         revision=None,
         headers=needed_headers(conversation.frame),
         notes=[problem.message for problem in conversation.problems],
@@ -279,13 +279,13 @@ def _serials(session: Session) -> list[int | None]:
     return [session.conversation.first_index, *(entry.serial for entry in session.conversation.entries)]
 
 
-def _add_note(result: Fitted, plan: Plan, note: Entry) -> None:
-    tokens = plan.job.scale.entry(note)[0]
+def _add_note(result: Fitted, attempt: Attempt, note: Entry) -> None:
+    tokens = attempt.fit_input.sizer.entry(note)[0]
     result.edits.append(Edit(kind="note", index=None, tokens_saved=-tokens, handle=None, rule=None))
     result.changed, result.tokens_after, result.request = (
         True,
         result.tokens_after + tokens,
-        plan.draft.request(note.message),
+        attempt.draft.request(note.message),
     )
 
 
@@ -313,8 +313,10 @@ async def recall(workspace: Workspace, params: RecallParams) -> RecallPage:
 
 async def digest(workspace: Workspace, params: DigestParams) -> Digest:
     def write(opened: Opened) -> Digest:
-        job = job_for(opened.reading, opened.session, [])
-        text = digest_of_everything(job, params.budget)
-        return Digest(text=text, tokens=round(job.scale.tariff.text(text) * job.scale.tariff.ratio))
+        fit_input = input_for(opened.reading, opened.session, [])
+        text = digest_of_everything(fit_input, params.budget)
+        return Digest(
+            text=text, tokens=round(fit_input.sizer.token_rules.text(text) * fit_input.sizer.token_rules.ratio)
+        )
 
     return await workspace.with_source(params, write)

@@ -16,7 +16,7 @@ from ullage_server.engine.guards.verdict import reason_for, verdict_of
 from ullage_server.engine.json_places import JsonPlaces, Path, path_text
 from ullage_server.engine.messages.loose_json import compact
 from ullage_server.runtime.core.ports import Action, Guard, Preferences
-from ullage_server.runtime.core.work import checkpoint
+from ullage_server.runtime.core.work import report_and_check_cancel
 from ullage_server.runtime.core.workspace import Workspace
 
 _CRASHED, _TIMED_OUT = "guard-crashed", "guard-timed-out"
@@ -71,7 +71,7 @@ def _scan(guard: Guard, text: str) -> list[Span]:
     deadline = time.monotonic() + guard.timeout_seconds * (1 + len(text) / 1e6)
     spans = []
     for span in guard.scan(text):
-        checkpoint()
+        report_and_check_cancel()
         if time.monotonic() > deadline:
             raise TimeoutError
         value = text[span.start : span.end]

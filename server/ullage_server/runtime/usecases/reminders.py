@@ -60,9 +60,9 @@ async def check_rules(workspace: Workspace, params: CheckRulesParams) -> Reminde
         if params.path is None:
             now = moment_of(workspace.measure_session(session), session.turns)
         else:
-            meter = workspace.read_outside(params.path, None, Settings())
-            reading = workspace.measure(meter, session.settings, {"contextWindow": params.context_window})
-            now = moment_of(reading, len(reading.gauge.calls))
+            counts = workspace.read_outside(params.path, None, Settings())
+            reading = workspace.measure(counts, session.settings, {"contextWindow": params.context_window})
+            now = moment_of(reading, len(reading.running_count.calls))
         schedule = session.schedules["check"]
         marks = schedule.due(session.rules, now)
         due.reminders = [session.rules[rule_id].content for rule_id in marks]

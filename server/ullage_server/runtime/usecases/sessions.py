@@ -39,7 +39,7 @@ from ullage_server.engine.session.delivery import delivery
 from ullage_server.engine.session.state import Record, Session
 from ullage_server.runtime.core.ports import Stale
 from ullage_server.runtime.core.session_cache import fold, now, record_for
-from ullage_server.runtime.core.work import checkpoint, mark_committed
+from ullage_server.runtime.core.work import mark_committed, report_and_check_cancel
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases.guards import Checker, append_mode, screen
 
@@ -217,7 +217,7 @@ async def delete(workspace: Workspace, params: SessionParams) -> Summary:
         except Unreadable as damage:
             summary = Session(params.session_id).summary()
             summary.problems = [Problem(message=damage.message, session_id=params.session_id)]
-        checkpoint()
+        report_and_check_cancel()
         workspace.store.delete(params.session_id)
         mark_committed()
         workspace.sessions.forget(params.session_id)
@@ -232,7 +232,7 @@ async def list_all(workspace: Workspace, params: Params) -> SessionList:
         problems: list[Problem] = []
         ids = workspace.store.ids()
         for done, session_id in enumerate(ids):
-            checkpoint("Listing sessions", done, len(ids))
+            report_and_check_cancel("Listing sessions", done, len(ids))
             try:
                 # Read apart from the hot sessions, which other requests may be using.
                 stored = workspace.store.read(session_id)
@@ -249,7 +249,7 @@ async def list_all(workspace: Workspace, params: Params) -> SessionList:
             sessions=sorted(found, key=lambda summary: summary.updated_at, reverse=True), problems=problems
         )
 
-    await workspace.turns.wait_for_all()
+    await workspace.queues.wait_for_all()
     return await workspace.run(work)
 
 
@@ -261,7 +261,7 @@ async def copy(workspace: Workspace, params: CopyParams) -> Copied:
     def work() -> Copied:
         done, ids = Copied(copied=[], problems=[]), [params.session_id] if params.session_id else source.ids()
         for position, session_id in enumerate(ids):
-            checkpoint("Copying sessions", position, len(ids))
+            report_and_check_cancel("Copying sessions", position, len(ids))
             try:
                 records = list(source.read(session_id).records)
                 with suppress(AlreadyExists):

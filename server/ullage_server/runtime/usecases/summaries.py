@@ -12,7 +12,7 @@ from ullage_protocol.methods import CLIENT_COMPLETE
 from ullage_server.engine.compaction.attempt import NeedsSummary
 from ullage_server.engine.counting.tokenizer import count_tokens, well_formed
 from ullage_server.engine.messages.usage import Usage, read_usage
-from ullage_server.runtime.agents.registry import current_host
+from ullage_server.runtime.core.peer import current_peer
 from ullage_server.runtime.core.ports import Model, Overflow
 from ullage_server.runtime.core.work import reporter
 from ullage_server.runtime.core.workspace import Workspace
@@ -42,7 +42,7 @@ class _ClientModel:
         params = {"system": system, "messages": [{"role": "user", "content": prompt}], "maxTokens": max_tokens}
         try:
             async with asyncio.timeout(_CLIENT_SECONDS):
-                return Completion.model_validate(await current_host.get().ask(CLIENT_COMPLETE.name, params))
+                return Completion.model_validate(await current_peer.get().ask(CLIENT_COMPLETE.name, params))
         except TimeoutError:
             raise ModelError(f"The client did not answer {CLIENT_COMPLETE.name} in {_CLIENT_SECONDS} s.") from None
         except ValidationError as error:

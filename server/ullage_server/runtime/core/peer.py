@@ -1,0 +1,28 @@
+"""The client at the other end of a connection."""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from ullage_protocol.agents import HookParams, ToolParams
+from ullage_protocol.base import JsonObject
+from ullage_server.runtime.core.work import Reporter
+
+
+@dataclass
+class Peer:
+    """A connected client: how to reach it, and the tools and hooks that it has registered."""
+
+    ask: Callable[[str, JsonObject], Awaitable[Any]]
+    notify: Callable[[str, JsonObject], None]
+    tools: dict[str, ToolParams] = field(default_factory=dict)
+    hooks: dict[str, HookParams] = field(default_factory=dict)
+    report: Reporter | None = None
+    has_left: Callable[[], bool] = lambda: False  # it can still be answered, but no longer asked
+    is_dismissed: Callable[[], bool] = lambda: False  # the server is stopping
+    is_missed: bool = False  # a run has needed it since it left
+
+
+# The client whose request is being served.
+current_peer: ContextVar[Peer] = ContextVar("peer")
