@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.fitting.provider import Provider
 from tests.postgres import Postgres
+from tests.stand_ins.provider import Provider
 from tests.support import Server, require
 
 # Everything else is dropped, so no API key, base URL or agent folder reaches a test.

@@ -11,7 +11,7 @@ from statistics import median, quantiles
 
 from tests.benchmarks import peers
 from tests.benchmarks.fitting import pi_messages
-from tests.fitting.provider import Provider
+from tests.stand_ins.provider import Provider
 from tests.support import SERVE, assistant, user, write_jsonl
 
 ECHO = "import json,sys\nfor line in sys.stdin: print(json.dumps({'id':json.loads(line)['id'],'result':{}}),flush=True)"

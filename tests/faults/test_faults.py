@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.server.test_transcripts import CODEX_START, LINES, NEURON
-from tests.server.transcripts import claude_reply, claude_user, text
+from tests.engine.transcripts.test_transcripts import CODEX_START, LINES, NEURON
+from tests.stand_ins.transcripts import claude_reply, claude_user, text
 from tests.support import ROOT, SERVE, program, user
 from ullage_protocol.errors import UllageError
 from ullage_server.adapters.stores.file_store import FileStore
