@@ -1,7 +1,9 @@
 """Writes docs/lint.md from the rule tables: `python -m tests.lint_page`."""
 
 from tests.support import ROOT
-from ullage_server.engine.lint.rules import BY_FORMAT
+from ullage_server.engine.formats import FORMATS
+
+BY_FORMAT = {name: each.rules for name, each in FORMATS.items()}
 
 OPENING = """# Lint
 

@@ -141,8 +141,13 @@ class SubAgents(Result):
     output_tokens: int
 
 
+# The registry of transcripts: the server loads the reader of each name, and tries them in this order.
+TranscriptKind = Literal["neuron", "codex", "claude-code", "pi"]
+SourceKind = Literal["session", "request", TranscriptKind]
+
+
 class Origin(Result):
-    kind: Literal["session", "request", "pi", "claude-code", "codex", "neuron"]
+    kind: SourceKind
     format: FormatName
     message_count: int
     cwd: str | None

@@ -12,16 +12,14 @@ from typing import Any, Literal
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import ModelError
 from ullage_protocol.fitting import Completion
-from ullage_server.engine.counting.openai import MODEL_NAME as OPENAI_MODEL_NAME
 from ullage_server.engine.counting.tokenizer import well_formed
 from ullage_server.engine.formats import FORMATS
-from ullage_server.engine.formats.base import Frame
+from ullage_server.engine.formats.base import Reply
+from ullage_server.engine.messages.conversation import Frame
 from ullage_server.engine.messages.loose_json import compact
 from ullage_server.runtime.core.ports import Overflow
 
 Api = Literal["anthropic", "openai-chat", "openai-responses"]
-
-_Reply = tuple[list[JsonObject], JsonObject | None, bool]  # messages, usage, and whether the model finished
 
 _RESOURCES = {"anthropic": "messages", "openai-chat": "chat.completions", "openai-responses": "responses"}
 _OVERFLOW = re.compile(
@@ -42,29 +40,19 @@ class SdkModel:
     max_retries: int
 
     def fields(self, max_tokens: int) -> JsonObject:
-        # OpenAI's reasoning models take only the new name, and many compatible servers only the old.
-        is_openai = self.api == "openai-chat" and OPENAI_MODEL_NAME.search(self.model)
-        name = (
-            "max_output_tokens"
-            if self.api == "openai-responses"
-            else "max_completion_tokens"
-            if is_openai
-            else "max_tokens"
-        )
-        return {"model": self.model, name: max_tokens}
+        return FORMATS[self.api].model_fields(self.model) | FORMATS[self.api].limit_fields(self.model, max_tokens)
 
     async def complete(self, system: str, prompt: str, max_tokens: int) -> Completion:
-        shape = FORMATS[self.api]
-        request = shape.compose(Frame(self.fields(max_tokens), system), [shape.user_message(prompt)])
-        kept = {"store": False} if self.api == "openai-responses" else {}
-        messages, usage, is_finished = await self._exchange(request | kept, {"temperature": 0})
-        text = "\n".join(shape.view(message).text for message in messages)
-        return Completion(text=text, cut_off=not is_finished, usage=usage)
+        api = FORMATS[self.api]
+        request = api.compose(Frame(self.fields(max_tokens), system), [api.user_message(prompt)])
+        reply = await self._exchange(request | api.one_off_fields(), {"temperature": 0})
+        text = "\n".join(api.read(message).text for message in reply.messages)
+        return Completion(text=text, cut_off=not reply.is_finished, usage=reply.usage)
 
-    async def send(self, request: JsonObject) -> _Reply:
+    async def send(self, request: JsonObject) -> Reply:
         return await self._exchange(request, {})
 
-    async def _exchange(self, request: JsonObject, if_allowed: JsonObject) -> _Reply:
+    async def _exchange(self, request: JsonObject, if_allowed: JsonObject) -> Reply:
         request = json.loads(well_formed(compact(request)))
         package = self.api.partition("-")[0]
         try:
@@ -114,20 +102,6 @@ class SdkModel:
         attrgetter(_RESOURCES[self.api])(client)
         return client
 
-    async def _send(self, client: Any, request: JsonObject, more: JsonObject) -> _Reply:
-        if self.api == "anthropic":
-            reply = (await client.messages.create(**request, extra_body=more)).to_dict(warnings=False)
-            messages = [{"role": "assistant", "content": reply["content"]}]
-            return messages, reply.get("usage"), reply.get("stop_reason") in ("end_turn", "stop_sequence", "tool_use")
-        if self.api == "openai-responses":
-            reply = (await client.responses.create(**request, extra_body=more)).to_dict(warnings=False)
-            return list(reply["output"]), reply.get("usage"), reply.get("status") in ("completed", None)
-        reply = (await client.chat.completions.create(**request, extra_body=more)).to_dict(warnings=False)
-        choice = reply["choices"][0]
-        # Servers fill unused fields with nulls and empty lists, which they do not all accept back.
-        message = {key: value for key, value in choice["message"].items() if value or key == "content"}
-        return (
-            [{**message, "role": "assistant"}],
-            reply.get("usage"),
-            choice.get("finish_reason") not in ("length", "content_filter"),
-        )
+    async def _send(self, client: Any, request: JsonObject, more: JsonObject) -> Reply:
+        reply = await attrgetter(_RESOURCES[self.api])(client).create(**request, extra_body=more)
+        return FORMATS[self.api].read_reply(reply.to_dict(warnings=False))

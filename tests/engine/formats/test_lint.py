@@ -1,10 +1,9 @@
 import json
 
 from tests.clients.python.support import ullage
-from tests.lint_page import page
+from tests.lint_page import BY_FORMAT, page
 from tests.stand_ins.agent import Agent
 from tests.support import ROOT, assistant, user
-from ullage_server.engine.lint.rules import BY_FORMAT
 
 GO = user("Go.")
 

@@ -61,7 +61,7 @@ def add_settings(parser: ArgumentParser) -> None:
     """The server checks names and ranges, so that they are defined once."""
     add = parser.add_argument_group("settings").add_argument
     add("--model", help="picks the window and the counting rules")
-    add("--format", help="anthropic, openai-chat, openai-responses or pi (default: detected)")
+    add("--format", help="the message format, such as anthropic or openai-chat (default: detected)")
     add("--context-window", dest="contextWindow", metavar="N", type=token_figure, help="such as 200k or 1M")
     add("--reserve-tokens", dest="reserveTokens", metavar="N", type=token_figure, help="room kept free for compaction")
     add("--no-compaction", dest="compactionEnabled", action="store_const", const=False, help="keep no reserve")

@@ -13,8 +13,7 @@ from ullage_protocol import jsontext, textfiles
 from ullage_protocol.errors import TooLarge, Unreadable
 from ullage_protocol.framing import MAX_MESSAGE_BYTES
 from ullage_server.engine.messages.conversation import Conversation
-from ullage_server.engine.transcripts import LineReader, read_document, unknown_format
-from ullage_server.engine.transcripts.neuron import is_neuron_session
+from ullage_server.engine.transcripts import LineReader, is_whole_transcript, read_document, unknown_format
 from ullage_server.runtime.core.work import report_and_check_cancel
 
 _CHUNK_BYTES = 1 << 20
@@ -136,7 +135,7 @@ def _is_record(line: bytes) -> bool:
         value = jsontext.loads(line)
     except jsontext.InvalidJson:
         return False
-    return isinstance(value, dict) and not is_neuron_session(value)
+    return isinstance(value, dict) and not is_whole_transcript(value)
 
 
 def _parse_document(text: str) -> Any:

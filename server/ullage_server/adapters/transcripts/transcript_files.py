@@ -1,6 +1,5 @@
 """Transcripts and saved requests on disk. They are read, and never written."""
 
-import glob
 import io
 import os
 import stat
@@ -16,7 +15,8 @@ from ullage_protocol.report import SubAgents
 from ullage_server.adapters.transcripts.followed_file import FollowedFile
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.messages.conversation import Answered, Conversation
-from ullage_server.engine.transcripts.base import spend
+from ullage_server.engine.transcripts import READERS
+from ullage_server.engine.transcripts.base import SubAgentFiles, spend
 
 _MAX_FOLLOWED = 16
 _MAX_FOLLOWED_BYTES = 256 * 1024 * 1024
@@ -66,11 +66,11 @@ class TranscriptFiles:
         conversation = counts.conversation
         found = [conversation.sub_agents] if conversation.sub_agents else []
         count = sum(each.count for each in found)
-        for file in _sub_agent_files(Path(self.key(path)), conversation):
+        for file, files in _sub_agent_files(Path(self.key(path)), conversation):
             with suppress(OSError, UllageError):
                 status = file.stat()
                 found.append(_spend_in(str(file), status.st_size, status.st_mtime_ns))
-                count += conversation.kind != "codex"  # Codex's own log has counted them
+                count += 0 if files.are_counted else 1
         if not found:
             return None
         return SubAgents(
@@ -96,17 +96,13 @@ def _update(followed: FollowedFile, path: str) -> Conversation | None:
         raise
 
 
-def _sub_agent_files(path: Path, conversation: Conversation) -> Iterator[Path]:
-    if conversation.kind == "claude-code" and not path.name.startswith("agent-"):
-        yield from (path.parent / path.stem / "subagents").rglob("agent-*.jsonl")
-        # Earlier versions keep the sub-agents of all sessions side by side.
-        for sibling in path.parent.glob("agent-*.jsonl"):
-            with suppress(OSError), sibling.open("rb") as file:
-                if os.fsencode(f'"{path.stem}"') in file.readline(4096):
-                    yield sibling
-    for thread in conversation.sub_agent_ids:
-        if thread.replace("-", "").isalnum():
-            yield from path.parent.glob(f"rollout-*{glob.escape(thread)}.jsonl*")
+def _sub_agent_files(path: Path, conversation: Conversation) -> Iterator[tuple[Path, SubAgentFiles]]:
+    reader = READERS.get(conversation.kind)
+    for files in reader.sub_agent_files(path.stem, conversation) if reader else ():
+        for found in filter(Path.is_file, path.parent.glob(files.pattern)):
+            with suppress(OSError), found.open("rb") as file:
+                if os.fsencode(files.first_line_holds) in file.readline(4096):
+                    yield found, files
 
 
 @lru_cache(maxsize=1024)

@@ -4,15 +4,15 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from ullage_protocol.fitting import LintProblem
-from ullage_server.engine import lint
 from ullage_server.engine.compaction.digest import LATEST, SUMMARY, TASK, write_digest
 from ullage_server.engine.compaction.shorten import head_and_tail
-from ullage_server.engine.editing import thinking
-from ullage_server.engine.editing.draft import Draft, DraftMessage
+from ullage_server.engine.editing import lint, thinking
+from ullage_server.engine.editing.draft import Draft
 from ullage_server.engine.editing.groups import MessageGroup, groups_of, user_requests
 from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.conversation import Conversation, Entry
+from ullage_server.engine.messages.drafted import DraftMessage
 
 _REMOVALS = ("clip", "clear", "clearArguments", "drop")
 _CHARACTERS_OF_A_RESULT_TO_SUMMARISE = 8000
@@ -36,6 +36,8 @@ class NeedsSummary(Exception):
 
 @dataclass
 class FitInput:
+    """All that a fit or a strategy starts from."""
+
     conversation: Conversation
     sizer: Sizer
     pinned: frozenset[Entry] = frozenset()
@@ -47,7 +49,7 @@ class FitInput:
 
 @dataclass
 class Attempt:
-    """One attempt at a job."""
+    """One try at a fit, on a draft of its own. It starts by repairing the request."""
 
     fit_input: FitInput
     repairs: bool = True

@@ -8,16 +8,20 @@ from ullage_server.engine.compaction import strategies
 from ullage_server.engine.compaction.attempt import Attempt, FitInput, NeedsSummary, Summary
 from ullage_server.engine.compaction.stages import Stages
 from ullage_server.engine.editing.groups import groups_of
+from ullage_server.engine.editing.sizer import NoteRoom
 
 _ATTEMPTS = 6
 # A policy that cannot get under its trigger would otherwise cool the cache on every call.
 _WORTHWHILE_SAVING = 0.2
+_NO_ROOM = NoteRoom(0, 0)
 
 
 @dataclass(frozen=True)
 class Goal:
+    """What a fit must reach, and the means that it may use."""
+
     budget: int
-    reserved: tuple[int, int] = (0, 0)  # for the notes that will be appended: as it is, and after an edit
+    note_room: NoteRoom = _NO_ROOM
     low_water: float = 1.0
     summarizer: str | None = None
     policy: Strategy | None = None
@@ -30,12 +34,9 @@ def fit(fit_input: FitInput, goal: Goal) -> Attempt:
         attempt = Attempt(fit_input)
         if goal.policy and policy_limit is not None:
             strategies.run(attempt, goal.policy, policy_limit, keep_task=True)
-        if (
-            not attempt.draft.edits
-            and fit_input.sizer.tokens_now + fit_input.sizer.margin_now + goal.reserved[0] <= goal.budget
-        ):
+        if not attempt.draft.edits and fit_input.sizer.padded_tokens + goal.note_room.without_compaction <= goal.budget:
             return attempt
-        limit = goal.budget - goal.reserved[1]
+        limit = goal.budget - goal.note_room.after_compaction
         if not attempt.draft.edits or attempt.draft.excess_over(limit - slack) > 0:
             Stages(attempt, limit - slack, goal.low_water, goal.summarizer).run()
         attempt.settle_thinking()
@@ -50,7 +51,7 @@ def _policy_limit(fit_input: FitInput, goal: Goal) -> int | None:
     """None if the policy is not to run."""
     if goal.policy is None:
         return None
-    limit, now = goal.budget if goal.policy.max_tokens is None else goal.policy.max_tokens, fit_input.sizer.tokens_now
+    limit, now = goal.budget if goal.policy.max_tokens is None else goal.policy.max_tokens, fit_input.sizer.tokens
     stand_ins: list[Summary] = []
     while now > limit and not fit_input.summaries:
         trial = Attempt(replace(fit_input, summaries=stand_ins))
@@ -65,7 +66,13 @@ def _policy_limit(fit_input: FitInput, goal: Goal) -> int | None:
 
 def _cannot_fit(attempt: Attempt, goal: Goal) -> CannotFit:
     draft = attempt.draft
-    parts = {**draft.frame_parts, "pinned": 0, "userRequests": 0, "latestStep": 0, "reminders": goal.reserved[1]}
+    parts = {
+        **draft.frame_parts,
+        "pinned": 0,
+        "userRequests": 0,
+        "latestStep": 0,
+        "reminders": goal.note_room.after_compaction,
+    }
     for group in groups_of(draft):
         names = {"fixed": "systemPrompt", "user": "userRequests"}
         name = "pinned" if group.is_held and group.kind != "fixed" else names.get(group.kind, "latestStep")

@@ -5,12 +5,11 @@ from typing import Any
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.fitting import EditKind
-from ullage_server.engine.editing.draft import Draft, DraftMessage
-from ullage_server.engine.formats.base import with_block
+from ullage_server.engine.editing.draft import Draft
 from ullage_server.engine.formats.content import join_parts
 from ullage_server.engine.messages import marks
+from ullage_server.engine.messages.drafted import DraftMessage
 from ullage_server.engine.messages.handles import handle_of
-from ullage_server.engine.messages.loose_json import as_list, as_object
 from ullage_server.engine.messages.view import Part
 
 _BULKY_CHARACTERS = 300
@@ -31,7 +30,7 @@ def _apply(
     """Once for all of a message's parts, because the copy is counted whole."""
     if message is not drafted.entry.message:
         entry = draft.copy_of(drafted, message)
-        if draft.sizer.entry(entry, is_past_turn=drafted.is_past_turn)[1] < drafted.padded_tokens:
+        if draft.sizer.entry(entry, is_past_turn=drafted.is_past_turn).padded_tokens < drafted.padded_tokens:
             draft.replace(drafted, entry, kind, call_id=parts[0].call_id if len(parts) == 1 else None)
 
 
@@ -88,14 +87,10 @@ def clip_message(draft: Draft, drafted: DraftMessage, tokens: float) -> None:
 def clip_reply_text(draft: Draft, drafted: DraftMessage, tokens: float) -> None:
     message = drafted.entry.message
     for index, part in enumerate(drafted.entry.view.parts):
-        if part.kind == "text" and len(text := _clipped(draft, part, tokens, handle_of(drafted.entry))[0]) < len(
-            part.text
-        ):
-            content = message.get("content")
-            if isinstance(content, str) and index == 0:
-                message = {**message, "content": text}
-            elif "text" in as_object(next(iter(as_list(content)[index:]), None)):
-                message = with_block(message, index, text=text)
+        if part.kind == "text":
+            text, _ = _clipped(draft, part, tokens, handle_of(drafted.entry))
+            if len(text) < len(part.text):
+                message = draft.format.with_text_part(message, index, text) or message
     _apply(draft, drafted, message, "clip")
 
 

@@ -8,8 +8,8 @@ from ullage_server.engine.compaction.attempt import Attempt, Summary, ask_for_su
 from ullage_server.engine.compaction.strategies import SUMMARY_TOKENS
 from ullage_server.engine.compaction.unseen_results import UnseenResults
 from ullage_server.engine.editing import thinking
-from ullage_server.engine.editing.draft import DraftMessage
 from ullage_server.engine.editing.groups import MessageGroup, drop_group, groups_of, sent_together, user_requests
+from ullage_server.engine.messages.drafted import DraftMessage
 
 # As shares of the budget.
 _DIGEST = 1 / 3
@@ -24,6 +24,8 @@ Edits = Iterator[Callable[[], None]]
 
 
 class Stages:
+    """Edits one attempt's draft until it is within `limit`."""
+
     def __init__(self, attempt: Attempt, limit: float, low_water: float, summarizer: str | None) -> None:
         self.attempt, self.draft = attempt, attempt.draft
         self.limit, self.low_water, self.summarizer = limit, low_water, summarizer
@@ -117,7 +119,7 @@ class Stages:
 
     def _digest_room(self, earlier: list[DraftMessage], fixed: float, target: float) -> float:
         """In proportion to what has to go, and not all of the room that users' messages need."""
-        carried = sum(self.draft.sizer.entry(drafted.entry)[1] for drafted in earlier)
+        carried = sum(self.draft.sizer.entry(drafted.entry).padded_tokens for drafted in earlier)
         gone = sum(edit.tokens_saved for edit in self.draft.edits if edit.kind == "drop")
         wanted = carried + 100 + (gone + max(0, self.draft.padded_tokens + carried - target)) / 4
         free, requests = max(0, target - fixed), sum(group.padded_tokens for group in self._others("user", "summary"))

@@ -28,7 +28,7 @@ def run(attempt: Attempt, strategy: Strategy, limit: int, *, keep_task: bool, fo
             _summarise(attempt, strategy, limit)
         case Composite():
             for position, child in enumerate(strategy.strategies):
-                size = attempt.draft.tokens if attempt.draft.edits else attempt.fit_input.sizer.tokens_now
+                size = attempt.draft.tokens if attempt.draft.edits else attempt.fit_input.sizer.tokens
                 if size <= limit and not (force and position == 0):
                     break
                 run(attempt, child, limit, keep_task=keep_task, force=force)
@@ -88,5 +88,5 @@ def _summarise(attempt: Attempt, strategy: Summarization, limit: int) -> None:
         _drop(attempt, covered)
         if summary.text:
             attempt.add_summary(summary.text)
-        carried = sum(attempt.fit_input.sizer.entry(drafted.entry)[1] for drafted in earlier)
+        carried = sum(attempt.fit_input.sizer.entry(drafted.entry).padded_tokens for drafted in earlier)
         attempt.add_digest(earlier, min(max(limit / 3, 200), _MOST_DIGEST_TOKENS, carried + saved / 2))

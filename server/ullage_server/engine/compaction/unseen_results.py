@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from ullage_server.engine.compaction import shorten
 from ullage_server.engine.editing import thinking
-from ullage_server.engine.editing.draft import Draft, DraftMessage
+from ullage_server.engine.editing.draft import Draft
 from ullage_server.engine.editing.groups import MessageGroup, groups_of, unseen
 from ullage_server.engine.messages import marks
+from ullage_server.engine.messages.drafted import DraftMessage
 
 _MOST_NOTES = 8
 _ATTEMPTS = 6
@@ -20,6 +21,8 @@ class _Piece(NamedTuple):
 
 
 class UnseenResults:
+    """The latest step and the notes after it, with the ways to make them smaller."""
+
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         groups = groups_of(draft)

@@ -5,10 +5,9 @@ import math
 import re
 from dataclasses import dataclass
 
-from ullage_protocol.base import JsonObject
 from ullage_server.engine.counting.token_rules import Cost, TokenRules, shrink
-from ullage_server.engine.messages.loose_json import as_object, compact
-from ullage_server.engine.messages.view import Image, Media, Part, ToolSpec, View
+from ullage_server.engine.messages.loose_json import compact
+from ullage_server.engine.messages.view import Image, Media, Part, RequestOptions, ToolSpec, View
 
 MODEL_NAME = re.compile(r"claude|opus|sonnet|haiku")
 _VERSION = re.compile(r"(?<!\d)(\d)(?:[-.](\d))?(?!\d)")
@@ -51,17 +50,15 @@ class ClaudeRules(TokenRules):
         definition = {"description": tool.description, "name": tool.name, "parameters": tool.schema}
         return Cost(self.text(json.dumps(definition, ensure_ascii=False)), 3)
 
-    def tool_preamble(self, fields: JsonObject | None) -> int:
-        choice = as_object(fields).get("tool_choice")
-        is_forced = choice == "required" or as_object(choice).get("type") in ("any", "tool", "function")
+    def tool_preamble(self, options: RequestOptions | None) -> int:
+        is_forced = options is not None and options.forces_a_call
         return next(forced if is_forced else free for since, free, forced in _TOOL_PROMPTS if self.version >= since)
 
-    def options(self, fields: JsonObject) -> Cost:
-        fixed = _THINKING_PROMPT if as_object(fields.get("thinking")).get("type") == "enabled" else 0
-        wanted = as_object(as_object(fields.get("output_config")).get("format") or fields.get("output_format"))
-        if not wanted:
+    def options(self, options: RequestOptions) -> Cost:
+        fixed = _THINKING_PROMPT if options.has_thinking_budget else 0
+        if not options.output_schema:
             return Cost(0, fixed)
-        return Cost(self.text(json.dumps(wanted.get("schema"), ensure_ascii=False)), fixed + _OUTPUT_SCHEMA_PROMPT)
+        return Cost(self.text(json.dumps(options.output_schema, ensure_ascii=False)), fixed + _OUTPUT_SCHEMA_PROMPT)
 
     def media(self, item: Media) -> int:
         if not isinstance(item, Image):

@@ -32,13 +32,10 @@ class Reading:
     def window(self) -> tuple[int | None, str | None]:
         """The window, and a warning if the provider has measured a prompt that would not fit in it."""
         stated = self.settings.get("contextWindow", self.conversation.window)
-        window = stated if stated is not None else self.catalogue(self.model) if self.model else None
-        prompts = self.running_count.largest_prompts
-        largest = max(
-            prompts.get(None, 0),
-            prompts.get(self.model, 0),
-            self.running_count.calls[-1].prompt if self.running_count.anchored else 0,
-        )
+        window = self.catalogue(self.model) if stated is None and self.model else stated
+        count = self.running_count
+        latest = count.calls[-1].prompt if count.anchored else 0
+        largest = max(count.largest_prompts.get(None, 0), count.largest_prompts.get(self.model, 0), latest)
         if not window or largest <= window:
             return window or None, None
         measured = f"the provider measured a prompt of {largest:,} tokens"
@@ -61,12 +58,11 @@ class Reading:
         window, window_note = self.window()
         reserve, used = self.reserve(window), self.used
         limit = window - reserve if window else None
-        no_room = (
-            f"The reserve of {reserve:,} leaves no room in the window" if limit is not None and limit <= 0 else None
-        )
-        damaged = len(self.conversation.problems)
-        incomplete = f"{damaged} problem(s) in the source; see the report" if damaged else None
-        notes = [note for note in (self._estimate_note(), window_note, no_room, incomplete) if note]
+        notes = [self._estimate_note(), window_note]
+        if limit is not None and limit <= 0:
+            notes.append(f"The reserve of {reserve:,} leaves no room in the window")
+        if damaged := len(self.conversation.problems):
+            notes.append(f"{damaged} problem(s) in the source; see the report")
         return Snapshot(
             model_name=self.model or "No model selected",
             context_window=window,
@@ -77,7 +73,7 @@ class Reading:
             headroom_tokens=None if limit is None else max(0, limit - used),
             pressure_percent=percent(used, limit) if limit and limit > 0 else None,
             compacted=self.conversation.compactions > 0,
-            approximation_note=". ".join(notes) or None,
+            approximation_note=". ".join(filter(None, notes)) or None,
         )
 
     def _estimate_note(self) -> str | None:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from ullage_server.engine.counting import anthropic, openai
 from ullage_server.engine.counting.ratio import RatioRules
 from ullage_server.engine.counting.token_rules import TokenRules
+from ullage_server.engine.formats.openai_chat import OPENAI_MODEL
 
 
 def choose_token_rules(
@@ -24,7 +25,7 @@ def _shared(token_rules: TokenRules) -> TokenRules:
 def _build(counter: str, chars_per_token: float, model: str, format_name: str) -> TokenRules:
     if counter == "ratio":
         return RatioRules(bytes_per_token=chars_per_token, adapts=False)
-    is_openai = bool(openai.MODEL_NAME.search(model))
+    is_openai = bool(OPENAI_MODEL.search(model))
     framing = openai.openai_rules(model if is_openai else "", chat=format_name == "openai-chat")
     if counter != "auto":
         return replace(framing, encoding=f"{counter}_base", margin=0, adapts=False, keeps_old_thinking=True)

@@ -7,15 +7,18 @@ from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.choice import choose_token_rules
 from ullage_server.engine.counting.running_count import RunningCount
 from ullage_server.engine.counting.token_rules import TokenRules
+from ullage_server.engine.formats import format_of
 from ullage_server.engine.messages.conversation import Conversation
 
-_MOST_RUNNING_COUNTS = 3
+_MOST_KEPT = 3
 
 
 class CountCache:
+    """Keeps a conversation's running counts from one request to the next."""
+
     def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
-        self._running_counts: dict[TokenRules, RunningCount] = {}
+        self._kept: dict[tuple[TokenRules, str], RunningCount] = {}
 
     def read(
         self,
@@ -24,20 +27,14 @@ class CountCache:
         tick: Callable[[int, int], None] | None = None,
     ) -> Reading:
         """Counts only what was added since the last reading."""
-        conversation = self.conversation
+        conversation, name = self.conversation, self.conversation.format_name
         model = settings.get("model") or conversation.model
-        token_rules = choose_token_rules(
-            settings.get("counter"), settings.get("charsPerToken"), model, conversation.format.name
-        )
-        running_count = self._running_counts.pop(token_rules, None)
-        if (
-            running_count is None
-            or not running_count.continues(conversation)
-            or (running_count.hidden != conversation.hidden and not running_count.calls)
-        ):
-            running_count = RunningCount(token_rules, conversation.hidden)
-        running_count.catch_up(conversation, tick)
-        self._running_counts[token_rules] = running_count
-        if len(self._running_counts) > _MOST_RUNNING_COUNTS:
-            del self._running_counts[next(iter(self._running_counts))]
-        return Reading(conversation, running_count, settings, model, catalogue)
+        rules = choose_token_rules(settings.get("counter"), settings.get("charsPerToken"), model, name)
+        count = self._kept.pop((rules, name), None)
+        if not count or not count.continues(conversation) or (count.hidden != conversation.hidden and not count.calls):
+            count = RunningCount(rules, format_of(conversation), conversation.hidden)
+        count.catch_up(conversation, tick)
+        self._kept[rules, name] = count
+        if len(self._kept) > _MOST_KEPT:
+            del self._kept[next(iter(self._kept))]
+        return Reading(conversation, count, settings, model, catalogue)

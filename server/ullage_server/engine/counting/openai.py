@@ -4,13 +4,11 @@ import math
 import re
 from dataclasses import dataclass
 
-from ullage_protocol.base import JsonObject
 from ullage_server.engine.counting import tool_text
 from ullage_server.engine.counting.token_rules import Cost, TokenRules, shrink, squares
-from ullage_server.engine.messages.loose_json import as_object, compact
-from ullage_server.engine.messages.view import Image, Media, Part, ToolSpec, View
+from ullage_server.engine.messages.loose_json import compact
+from ullage_server.engine.messages.view import Image, Media, Part, RequestOptions, ToolSpec, View
 
-MODEL_NAME = re.compile(r"(^|[/:.])(gpt-|chatgpt|o\d|codex|computer-use)")
 _BEFORE_GPT_5 = re.compile(r"gpt-[34]")
 _CL100K = re.compile(r"gpt-(3|4($|-))")
 _PATCHED_IMAGES = re.compile(r"(4\.1|5|o4)-(mini|nano)|gpt-5\.[2-9]|gpt-[6-9]")
@@ -46,16 +44,15 @@ class OpenAIRules(TokenRules):
     def tool(self, tool: ToolSpec) -> Cost:
         return Cost(self.text(tool_text.declaration(tool)))
 
-    def tool_preamble(self, fields: JsonObject | None) -> int:
+    def tool_preamble(self, options: RequestOptions | None) -> int:
         namespace = self.text(tool_text.NAMESPACE)
         if not self.channels:
             return namespace + (2 if self.chat else -3)
-        is_parallel = fields is None or (self.chat and fields.get("parallel_tool_calls") is not False)
+        is_parallel = options is None or (self.chat and options.allows_parallel_calls)
         return namespace + 2 + (_MULTI_TOOL_PREAMBLE if is_parallel else 0)
 
-    def options(self, fields: JsonObject) -> Cost:
-        wanted = as_object(fields.get("response_format") or as_object(fields.get("text")).get("format"))
-        schema = as_object(as_object(wanted.get("json_schema") or wanted).get("schema"))
+    def options(self, options: RequestOptions) -> Cost:
+        schema = options.output_schema or {}
         shown = {key: value for key, value in schema.items() if key not in ("additionalProperties", "required")}
         return Cost(self.text(compact(shown)), 8) if schema else Cost(0)
 

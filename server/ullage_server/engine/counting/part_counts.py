@@ -19,6 +19,8 @@ class Place(NamedTuple):
 
 
 class PartCounts:
+    """The tokens of every part that a running count has met, and which of them a provider has measured."""
+
     def __init__(self, token_rules: TokenRules) -> None:
         self._token_rules = token_rules
         self._calibration = Calibration(token_rules)

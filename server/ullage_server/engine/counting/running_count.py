@@ -11,12 +11,13 @@ from ullage_protocol.report import Compaction
 from ullage_server.engine.counting.choice import choose_token_rules
 from ullage_server.engine.counting.part_counts import PartCounts, Place
 from ullage_server.engine.counting.token_rules import TokenRules
-from ullage_server.engine.messages.conversation import Answered, Change, Conversation, Entry, Reframed, Rewritten
+from ullage_server.engine.formats.base import Format
+from ullage_server.engine.messages.conversation import Answered, Change, Conversation, Entry, Frame, Reframed, Rewritten
 from ullage_server.engine.messages.handles import span_of
 from ullage_server.engine.messages.usage import Usage
 
 # A report this far from the estimate is put down to text that the log does not show, not to the estimate.
-_SETTLE_SHARE = {True: 0.5, False: 0.1}  # by whether the tokenizer is a stand-in
+_SETTLE_SHARE, _SETTLE_SHARE_OF_A_PRIVATE_TOKENIZER = 0.1, 0.5
 _SETTLE_SLACK = 40
 
 
@@ -28,8 +29,10 @@ class MeasuredCall(NamedTuple):
 
 
 class RunningCount:
-    def __init__(self, token_rules: TokenRules, hidden: int = 0) -> None:
-        self.token_rules = token_rules
+    """The tokens of one conversation under one set of token rules. It replays only the history that is new."""
+
+    def __init__(self, token_rules: TokenRules, message_format: Format, hidden: int = 0) -> None:
+        self.token_rules, self._format = token_rules, message_format
         self.part_counts = PartCounts(token_rules)
         self.calls: list[MeasuredCall] = []
         self.compactions: list[Compaction] = []
@@ -59,7 +62,8 @@ class RunningCount:
     @property
     def unattributed(self) -> int:
         offset = max(0, self.offset) if self.token_rules.adapts else 0
-        return min(self.used, max(offset, self.hidden if self.hidden < self.used or self.hidden <= self.offset else 0))
+        is_plausible = self.hidden < self.used or self.hidden <= self.offset
+        return min(self.used, max(offset, self.hidden if is_plausible else 0))
 
     @property
     def estimated_since_report(self) -> int:
@@ -83,12 +87,14 @@ class RunningCount:
         """What a compaction would leave of the offset, apart from the unlogged text of the messages that stay."""
         return 0 if conversation.starts_midway and self._hides_messages else self.hidden
 
-    def frame_entries(self, reframed: Reframed) -> tuple[Entry, ...]:
+    def frame_entries(self, frame: Frame) -> tuple[Entry, ...]:
         """What has not changed is the entry from before, with its settled count."""
         costs = self.token_rules.costs
         old = {(entry.view.parts[0].kind, costs(entry)): entry for entry in self.frame}
         return tuple(
-            old.get((new.view.parts[0].kind, costs(new)), new) for new in reframed.entries if any(costs(new)[0])
+            old.get((new.view.parts[0].kind, costs(new)), new)
+            for new in self._format.frame_entries(frame)
+            if any(costs(new)[0])
         )
 
     def priming(self, frame: Sequence[Entry], first: Entry) -> int:
@@ -144,7 +150,7 @@ class RunningCount:
             self._unmeasured.append(entry)
 
     def _reframe(self, change: Reframed) -> None:
-        frame = self.frame_entries(change)
+        frame = self.frame_entries(change.frame)
         if frame != self.frame:
             # A prompt or tools that appear for the first time are most likely what was measured but not shown.
             kinds = {entry.view.parts[0].kind for entry in self.frame}
@@ -182,7 +188,7 @@ class RunningCount:
     def _note_compaction(self, tokens_before: int, before: Sequence[Entry], after: Sequence[Entry]) -> None:
         whole, kept = set(after), {entry.original for entry in after}
         changed = [entry for entry in before if entry not in whole]
-        shortened = sum(entry.original in kept for entry in changed)
+        shortened = len([entry for entry in changed if entry.original in kept])
         self._compacted_since_call = True
         self.compactions.append(
             Compaction(
@@ -228,7 +234,7 @@ class RunningCount:
         """Measured by a model with another tokenizer than the one now in use."""
         if not answered.model or not self.token_rules.adapts:
             return False
-        theirs = choose_token_rules(None, None, answered.model, conversation.format.name)
+        theirs = choose_token_rules(None, None, answered.model, conversation.format_name)
         return (theirs.encoding, theirs.ratio) != (self.token_rules.encoding, self.token_rules.ratio)
 
     def _settle_prompt(self, arrived: Sequence[Entry], surprise: int, conversation: Conversation) -> None:
@@ -240,7 +246,8 @@ class RunningCount:
         # A first report that comes late measures a whole history, so its surprise is not just a system prompt.
         is_late = is_first and not is_partial and any(entry.view.role == "assistant" for entry in arrived)
         may_be_hidden = is_first and not is_whole and surprise > _SETTLE_SLACK
-        allowed = _SETTLE_SHARE[self.token_rules.learns_ratio] * estimate + _SETTLE_SLACK
+        share = _SETTLE_SHARE_OF_A_PRIVATE_TOKENIZER if self.token_rules.learns_ratio else _SETTLE_SHARE
+        allowed = share * estimate + _SETTLE_SLACK
         if self.token_rules.adapts and (self._clean or (is_first and is_whole)):
             self.part_counts.learn(arrived, estimate + surprise)
         if (

@@ -1,14 +1,13 @@
-"""What a model charges for each part of a message."""
+"""How many tokens each part of a message takes."""
 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
-from ullage_protocol.base import JsonObject
 from ullage_server.engine.counting.tokenizer import count_tokens
 from ullage_server.engine.messages.conversation import Entry
-from ullage_server.engine.messages.view import Media, Part, ToolSpec, View
+from ullage_server.engine.messages.view import Media, Part, RequestOptions, ToolSpec, View
 
 # Encrypted reasoning is a fixed envelope, then ciphertext that grows with what it hides.
 _SEAL_ENVELOPE_CHARACTERS = 900
@@ -16,12 +15,16 @@ _SEALED_CHARACTERS_PER_TOKEN = 6.5
 
 
 class Cost(NamedTuple):
+    """The tokens of one part, before anything has been learnt from usage reports."""
+
     text: int  # by the tokenizer that ullage runs; still to be multiplied by the ratio
     fixed: int = 0  # framing and media, in the model's own tokens
 
 
 @dataclass(frozen=True, kw_only=True)
 class TokenRules(ABC):
+    """How one family of models counts: its tokenizer, and what it adds around each part."""
+
     encoding: str = "o200k_base"
     ratio: float = 1.0  # the model's tokens for each of ours, until usage reports say otherwise
     margin: float = 0  # how far an estimate may fall short, as a share of it
@@ -49,15 +52,15 @@ class TokenRules(ABC):
     @abstractmethod
     def tool(self, tool: ToolSpec) -> Cost: ...
 
-    def tool_preamble(self, fields: JsonObject | None) -> int:
-        """`fields` is the request's, or None for tools added in a message."""
+    def tool_preamble(self, options: RequestOptions | None) -> int:
+        """`options` is None for tools added in a message."""
         return 0
 
     def result(self) -> int:
         return 0
 
-    def options(self, fields: JsonObject) -> Cost:
-        """What request fields such as an output schema add to the prompt."""
+    def options(self, options: RequestOptions) -> Cost:
+        """What settings such as an output schema add to the prompt."""
         return Cost(0)
 
     def sealed(self, length: int) -> int:
@@ -67,10 +70,10 @@ class TokenRules(ABC):
         if part.kind == "call":
             return self.call(part)
         if part.kind == "options":
-            return self.options(part.arguments or {})
+            return self.options(part.options or RequestOptions())
         if part.kind == "tools":
             tools = [self.tool(tool) for tool in part.tools]
-            preamble = self.tool_preamble(part.arguments) if tools else 0
+            preamble = self.tool_preamble(part.options) if tools else 0
             return Cost(sum(cost.text for cost in tools), sum(cost.fixed for cost in tools) + preamble)
         fixed = sum(map(self.media, part.media)) if part.media else 0
         if part.sealed_length:

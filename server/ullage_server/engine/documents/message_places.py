@@ -5,11 +5,13 @@ import re
 from functools import cached_property
 from typing import Any
 
+from ullage_server.engine.formats import format_of
 from ullage_server.engine.formats.requests import Request
 from ullage_server.engine.guards.directions import flow_at
 from ullage_server.engine.json_places import JsonPlaces, JsonText, Path
 from ullage_server.engine.messages.conversation import Conversation, Entry
-from ullage_server.engine.transcripts.saved_requests import find_request
+from ullage_server.engine.transcripts import is_whole_transcript
+from ullage_server.engine.transcripts.saved_requests import find_request, with_request
 
 _STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 
@@ -24,12 +26,14 @@ def _path_to(wanted: Any, value: Any) -> Path | None:
 
 
 class MessagePlaces:
+    """Finds the message at an offset in a file, and the offset of a message."""
+
     def __init__(self, text: str, conversation: Conversation) -> None:
         self._places, self._conversation = JsonPlaces(text), conversation
         # A log of requests is read as its last one.
         self._record: JsonText | None = self._places.at(len(text.rstrip()) - 1)
-        is_request = conversation.kind in ("request", "neuron") and self._record is not None
-        self._request = find_request(self._record.value) if is_request and self._record else None
+        value = self._record.value if self._record else None
+        self._request = find_request(value) if conversation.kind == "request" or is_whole_transcript(value) else None
 
     @property
     def is_editable(self) -> bool:
@@ -53,7 +57,7 @@ class MessagePlaces:
         """The path of the list of messages, and how many it has before the first entry."""
         if not isinstance(self._request, dict):
             return self._request_path, 0
-        key = self._conversation.format.messages_key
+        key = format_of(self._conversation).messages_key
         count = len(self._request[key]) if isinstance(self._request.get(key), list) else 0
         return (*self._request_path, key), max(0, count - len(self._conversation.entries))
 
@@ -102,14 +106,13 @@ class MessagePlaces:
         def replaced(holder: Any, path: Path) -> Any:
             if path:
                 return {**holder, path[0]: replaced(holder[path[0]], path[1:])}
-            # A logged call keeps its bookkeeping beside the request's own fields.
-            return {**holder, **request} if isinstance(request, dict) and "response" in holder else request
+            return with_request(holder, request)
 
-        new = request if value is None else replaced(value, self._request_path)
-        written = json.dumps(
-            new, indent=indent[1] if indent else 2 if value is None else None, ensure_ascii=text.isascii()
-        )
+        if value is None:
+            written = json.dumps(request, indent=indent[1] if indent else 2, ensure_ascii=text.isascii()) + "\n"
+        else:
+            new = replaced(value, self._request_path)
+            written = json.dumps(new, indent=indent[1] if indent else None, ensure_ascii=text.isascii())
+            written += "\n" if text.endswith("\n") else ""
         written = written.encode(errors="backslashreplace").decode()  # a lone surrogate stays an escape
-        return (written + "\n" * (value is None or text.endswith("\n"))).replace(
-            "\n", "\r\n" if "\r\n" in text else "\n"
-        )
+        return written.replace("\n", "\r\n") if "\r\n" in text else written

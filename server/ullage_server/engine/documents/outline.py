@@ -34,7 +34,7 @@ def headings(text: str) -> list[Heading]:
     found: list[Heading] = []
     still_open: list[tuple[str, int]] = []  # the tag and position of each
     front_matter = _FRONT_MATTER.match(text)
-    body = front_matter.end() if front_matter else int(text.startswith("\ufeff"))
+    body = front_matter.end() if front_matter else len(text) - len(text.removeprefix("\ufeff"))
     line_starts = [body, *(end.end() for end in LINE_END.finditer(text, body))]
     for token in _BLOCKS.parse(text[body:]):
         if token.type == "heading_open" and token.level == 0 and token.map:

@@ -1,47 +1,33 @@
 """A request being edited. It keeps its size as it goes, and a record of each edit."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.fitting import Edit, EditKind
 from ullage_server.engine.editing.sizer import Sizer
-from ullage_server.engine.formats.base import Frame
-from ullage_server.engine.formats.requests import Request
-from ullage_server.engine.messages.conversation import Conversation, Entry
+from ullage_server.engine.formats import format_of
+from ullage_server.engine.formats.requests import Request, first_index
+from ullage_server.engine.messages.conversation import Conversation, Entry, Frame
+from ullage_server.engine.messages.drafted import DraftMessage
 from ullage_server.engine.messages.handles import handle_of
+from ullage_server.engine.messages.view import PartKind
 
 _ROUNDING_ERROR = 1e-6  # that adding and subtracting floats leaves
 
 
-@dataclass(eq=False, slots=True)
-class DraftMessage:
-    """A place in the request."""
-
-    entry: Entry
-    before: Entry | None  # None for what was added
-    index: int | None  # in the request as it was
-    is_past_turn: bool
-    is_pinned: bool = False
-    is_gone: bool = False
-    tokens: int = 0
-    padded_tokens: float = 0
-    edits: list[Edit] = field(default_factory=list)
-
-
 class Draft:
+    """A working copy of a conversation. Repairs and compactions edit it, and the conversation stays as it is."""
+
     def __init__(self, conversation: Conversation, sizer: Sizer, pinned: Iterable[Entry] = ()) -> None:
-        self.conversation, self.format, self.sizer = conversation, conversation.format, sizer
+        self.conversation, self.format, self.sizer = conversation, format_of(conversation), sizer
         self.messages: list[DraftMessage] = []  # those that are gone keep their place
         self.padded_tokens: float = 0
         self._other_edits: list[Edit] = []
-        entries, first_index, kept = conversation.entries, conversation.first_index, set(pinned)
+        entries, offset, kept = conversation.entries, first_index(conversation), set(pinned)
         last_user = max((n for n, entry in enumerate(entries) if entry.view.role == "user"), default=0)
         for position, entry in enumerate(entries):
-            self.messages.append(
-                DraftMessage(entry, entry, first_index + position, position < last_user, entry in kept)
-            )
+            self.messages.append(DraftMessage(entry, entry, offset + position, position < last_user, entry in kept))
             self._resize(self.messages[-1])
         self.frame_parts: dict[str, int] = {}
         self._padded_frame: float = 0
@@ -50,8 +36,8 @@ class Draft:
     def live(self) -> list[DraftMessage]:
         return [drafted for drafted in self.messages if not drafted.is_gone]
 
-    def sent(self) -> Iterator[DraftMessage]:
-        return (drafted for drafted in self.live() if drafted.entry.view.sent)
+    def sent(self) -> list[DraftMessage]:
+        return [drafted for drafted in self.messages if not drafted.is_gone and drafted.entry.view.sent]
 
     @property
     def tokens(self) -> int:
@@ -73,9 +59,13 @@ class Draft:
         request = self.format.compose(self.frame, [*(drafted.entry.message for drafted in self.live()), *more])
         return list(request[self.format.messages_key]) if self.conversation.is_bare_list else request
 
+    @property
+    def _has_new_system_prompt(self) -> bool:
+        return self.format.system_text(self.frame) != self.format.system_text(self.conversation.frame)
+
     def first_change(self) -> int | None:
         """The position in `messages` from which the model would read something else. 0 if the frame has changed."""
-        if self.frame.system_text != self.conversation.frame.system_text:
+        if self._has_new_system_prompt:
             return 0
         before = iter(self.conversation.entries)
         for position, drafted in enumerate(self.messages):
@@ -94,14 +84,15 @@ class Draft:
             return 0
         sent = [drafted for drafted in self.messages[start : replies[-1] + 1] if drafted.before]
         lost = sum(
-            self.sizer.entry(drafted.before or drafted.entry, is_past_turn=drafted.is_past_turn)[0] for drafted in sent
+            self.sizer.entry(drafted.before or drafted.entry, is_past_turn=drafted.is_past_turn).tokens
+            for drafted in sent
         )
-        if self.frame.system_text != self.conversation.frame.system_text:
-            lost += self.sizer.frame(self.conversation.frame, None)[0]["systemPrompt"]
+        if self._has_new_system_prompt:
+            lost += self.sizer.frame(self.conversation.frame, None).parts["systemPrompt"]
         return lost
 
     def copy_of(self, drafted: DraftMessage, message: JsonObject) -> Entry:
-        entry = Entry.of(self.format, message, drafted.entry.line)
+        entry = self.format.entry(message, drafted.entry.line)
         entry.origin = drafted.entry.original if drafted.before else None
         if drafted.entry.view.role == "other":
             entry.view.role = "other"
@@ -128,10 +119,17 @@ class Draft:
         if drafted.before is None and not drafted.edits[-1].tokens_saved:
             drafted.edits.pop()
 
+    def remove_parts(self, drafted: DraftMessage, part_kind: PartKind, kind: EditKind) -> None:
+        """Drops the message if nothing else is in it."""
+        if message := self.format.without_parts(drafted.entry, part_kind):
+            self.replace(drafted, message, kind)
+        else:
+            self.drop(drafted, kind)
+
     def insert(
         self, after: DraftMessage | None, message: JsonObject, kind: EditKind, rule: str | None = None
     ) -> DraftMessage:
-        drafted = DraftMessage(Entry.of(self.format, message), None, None, is_past_turn=False)
+        drafted = DraftMessage(self.format.entry(message), None, None, is_past_turn=False)
         self.messages.insert(self.messages.index(after) + 1 if after else 0, drafted)
         self._record(drafted, kind, rule)
         return drafted

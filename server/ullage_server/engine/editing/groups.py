@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal
 
-from ullage_server.engine.editing.draft import Draft, DraftMessage
+from ullage_server.engine.editing.draft import Draft
 from ullage_server.engine.messages import marks
+from ullage_server.engine.messages.drafted import DraftMessage
 
 GroupKind = Literal["fixed", "user", "step", "note", "summary", "digest"]
 # Few, because a compaction leaves old user messages side by side too.
@@ -15,6 +16,8 @@ _SUMMARY_OPENINGS = (marks.SUMMARY_OPENING, "This session is being continued fro
 
 @dataclass(eq=False)
 class MessageGroup:
+    """Messages that stay or go together: a step, or one message that is part of none."""
+
     kind: GroupKind
     messages: list[DraftMessage] = field(default_factory=list)
 
@@ -68,8 +71,7 @@ def _kind(drafted: DraftMessage) -> GroupKind:
         return "fixed" if view.role == "system" else "user"
     if marks.is_enclosed(marks.DIGEST, view.text):
         return "digest"
-    is_summary = view.text.startswith(_SUMMARY_OPENINGS) or drafted.entry.message.get("role") == "compactionSummary"
-    return "summary" if is_summary else "note"
+    return "summary" if view.is_summary or view.text.startswith(_SUMMARY_OPENINGS) else "note"
 
 
 def unseen(groups: list[MessageGroup]) -> MessageGroup | None:
@@ -101,12 +103,6 @@ def drop_group(draft: Draft, group: MessageGroup) -> None:
         if drafted.is_gone:
             continue
         if group.kind == "step" and drafted.entry.view.role == "user":
-            draft.replace(drafted, without_parts(drafted, "result"), "drop")
+            draft.remove_parts(drafted, "result", "drop")
         else:
             draft.drop(drafted)
-
-
-def without_parts(drafted: DraftMessage, kind: str) -> dict[str, object]:
-    """For formats whose parts are their blocks."""
-    blocks = zip(drafted.entry.message["content"], drafted.entry.view.parts, strict=True)
-    return {**drafted.entry.message, "content": [block for block, part in blocks if part.kind != kind]}

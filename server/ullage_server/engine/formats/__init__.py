@@ -1,44 +1,46 @@
-"""The message formats, and how to tell them apart."""
+"""The message formats, and how to tell them apart. A format is a package here, and a name in `FormatName`."""
 
+import re
 from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, get_args
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams
-from ullage_server.engine.formats.anthropic import Anthropic
+from ullage_protocol.settings import FormatName
 from ullage_server.engine.formats.base import Format
-from ullage_server.engine.formats.openai_chat import OpenAIChat
-from ullage_server.engine.formats.openai_responses import OpenAIResponses
-from ullage_server.engine.formats.pi import Pi
-from ullage_server.engine.messages.loose_json import as_objects, as_text
+from ullage_server.engine.formats.keys import UsageKeys, joined, usage_by_keys
+from ullage_server.engine.messages.conversation import Conversation
+from ullage_server.engine.messages.loose_json import as_object
+from ullage_server.engine.messages.usage import Usage
 
-PI, ANTHROPIC, OPENAI_CHAT, OPENAI_RESPONSES = Pi(), Anthropic(), OpenAIChat(), OpenAIResponses()
-FORMATS: dict[str, Format] = {each.name: each for each in (PI, OPENAI_CHAT, ANTHROPIC, OPENAI_RESPONSES)}
+FORMATS: dict[str, Format] = {
+    name: import_module(f"{__name__}.{name.replace('-', '_')}").FORMAT for name in get_args(FormatName)
+}
+# Assumed for messages of plain text, until one shows which format they are in.
+DEFAULT_FORMAT = FORMATS["openai-chat"]
+
+_USAGE_KEYS: UsageKeys = joined([each.usage_keys for each in FORMATS.values()])
+_SPEAKER = re.compile(r'"role"\s*:\s*"(user|assistant)"')
+
+
+def format_of(conversation: Conversation) -> Format:
+    return FORMATS[conversation.format_name]
 
 
 def evident_format(fields: JsonObject, messages: Sequence[JsonObject]) -> Format | None:
     """None while the request is plain text that every format would write alike."""
-    if "input" in fields and "messages" not in fields:
-        return OPENAI_RESPONSES
-    for message in messages:
-        for candidate in FORMATS.values():
-            if candidate.recognises(message):
-                return candidate
-    for candidate in (ANTHROPIC, PI):
-        if candidate.system_key in fields:
-            return candidate
-    for tool in as_objects(fields.get("tools")):
-        if "input_schema" in tool:
-            return ANTHROPIC
-        if "function" in tool:
-            return OPENAI_CHAT
-        if tool.get("type") == "function" and "messages" not in fields:
-            return OPENAI_RESPONSES
-    return None
+    possible = [each for each in FORMATS.values() if each.messages_key in fields]
+    if len(possible) == 1:
+        return possible[0]
+    by_message = (each for message in messages for each in FORMATS.values() if each.recognises(message))
+    by_system_prompt = (each for each in possible if each.system_key in fields)
+    by_tools = (each for each in possible or FORMATS.values() if each.recognises_tools(each.tools_in(fields)))
+    return next(by_message, None) or next(by_system_prompt, None) or next(by_tools, None)
 
 
 def likely_format(model: str | None, messages: Sequence[JsonObject]) -> Format:
-    has_system_message = any(message.get("role") in ("system", "developer") for message in messages)
-    return ANTHROPIC if "claude" in as_text(model).lower() and not has_system_message else OPENAI_CHAT
+    return next((each for each in FORMATS.values() if each.is_usual_for(model or "", messages)), DEFAULT_FORMAT)
 
 
 def check_messages(expected: Format, messages: Sequence[JsonObject]) -> None:
@@ -50,3 +52,16 @@ def check_messages(expected: Format, messages: Sequence[JsonObject]) -> None:
             )
         if not expected.accepts(message):
             raise InvalidParams(f"Message {index} needs a `role`, one of: {', '.join(expected.roles)}.")
+
+
+def resembles_a_request(text: str) -> bool:
+    """For text that is not valid JSON, such as a request that is being typed."""
+    return bool(_SPEAKER.search(text)) and any(f'"{each.content_key}"' in text for each in FORMATS.values())
+
+
+def read_usage(reported: Any) -> Usage | None:
+    """Takes every format's keys, because gateways mix them. None if `reported` has no prompt size."""
+    usage = as_object(reported)
+    for each in FORMATS.values():
+        usage = each.usage_of_last_call(usage)
+    return usage_by_keys(_USAGE_KEYS, usage)

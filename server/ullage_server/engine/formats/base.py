@@ -1,112 +1,86 @@
 """What every message format provides."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams
 from ullage_protocol.settings import FormatName
-from ullage_server.engine.formats.content import join_parts, read_block, read_content
+from ullage_server.engine.formats.content import extend_text, join_parts, join_text, read_content, read_tools
+from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
+from ullage_server.engine.formats.repairs import Repairs
+from ullage_server.engine.formats.rules import Rule
 from ullage_server.engine.messages import marks
-from ullage_server.engine.messages.loose_json import as_objects
-from ullage_server.engine.messages.view import Part, Role, View
+from ullage_server.engine.messages.conversation import Change, Entry, Frame, Reframed
+from ullage_server.engine.messages.loose_json import as_list, as_object, as_objects, as_text
+from ullage_server.engine.messages.view import Part, PartKind, RequestOptions, Role, View
 
 
-@dataclass(frozen=True)
-class Frame:
-    """A request without its messages."""
+class Reply(NamedTuple):
+    """What a provider answered."""
 
-    fields: JsonObject = field(default_factory=dict)  # model, tools, sampling and so on
-    system: Any = None
-    sections: str = ""
-
-    @property
-    def system_text(self) -> str:
-        return join_text(join_parts(read_content(self.system)).text, self.sections)
-
-
-def join_text(*texts: str) -> str:
-    return "\n\n".join(text for text in texts if text)
-
-
-def extend_text(content: Any, addition: str, block_kind: str = "text") -> Any:
-    if not addition:
-        return content
-    if isinstance(content, list):
-        return [*content, {"type": block_kind, "text": addition}]
-    return join_text(content, addition) if isinstance(content, str) else addition
+    messages: list[JsonObject]
+    usage: JsonObject | None
+    is_finished: bool  # false if it was cut off
 
 
 class Format(ABC):
+    """All that ullage knows about one provider's JSON. The defaults suit `content` made of blocks with a `type`."""
+
     name: ClassVar[FormatName]
     messages_key: ClassVar[str] = "messages"
-    system_key: ClassVar[str | None]
+    content_key: ClassVar[str] = "content"
+    tools_key: ClassVar[str] = "tools"
+    system_key: ClassVar[str | None]  # None if the system prompt is the first message
     roles: ClassVar[dict[str, Role]]
+    rules: ClassVar[tuple[Rule, ...]]
+    usage_keys: ClassVar[UsageKeys]
+    flow_keys: ClassVar[FlowKeys]
 
-    @abstractmethod
-    def read(self, message: JsonObject) -> View:
-        """Never raises: a stored message must always open."""
+    # Detection
 
     @abstractmethod
     def recognises(self, message: JsonObject) -> bool:
         """Whether only this format could have written `message`."""
 
-    def view(self, message: JsonObject) -> View:
+    def recognises_tools(self, tools: list[JsonObject]) -> bool:
+        return False
+
+    def is_usual_for(self, model: str, messages: Sequence[JsonObject]) -> bool:
+        """Whether to assume this format for messages of plain text."""
+        return False
+
+    def accepts(self, message: JsonObject) -> bool:
+        return as_text(message.get("role")) in self.roles
+
+    # Reading. None of these raises, because a stored message must always open.
+
+    @abstractmethod
+    def read(self, message: JsonObject) -> View: ...
+
+    def role_of(self, message: JsonObject) -> Role:
+        return self.roles.get(as_text(message.get("role")), "other")
+
+    def entry(self, message: JsonObject, line: int | None = None) -> Entry:
+        """The message with its view. It has the role `user` only if it may hold words that a user wrote."""
         view = self.read(message)
         if view.role == "user" and view.parts:
             texts = [part.text for part in view.parts if part.kind != "result"]
             if not texts or marks.is_ours(texts):
                 view.role = "other" if len(texts) == len(view.parts) else "tool"
-        return view
+        return Entry(message, view, line)
 
-    def role_of(self, message: JsonObject) -> Role:
-        role = message.get("role")
-        return self.roles.get(role, "other") if isinstance(role, str) else "other"
+    def with_usage_inside(self, entries: Sequence[Entry]) -> Iterable[Change]:
+        """`entries`, and after each reply the usage that the reply itself holds."""
+        return entries
 
-    def accepts(self, message: JsonObject) -> bool:
-        role = message.get("role")
-        return isinstance(role, str) and role in self.roles
+    def usage_of_last_call(self, usage: JsonObject) -> JsonObject:
+        """A provider may call its model several times for one reply. Only the last call fills the window."""
+        return usage
 
-    def user_message(self, content: str | list[JsonObject]) -> JsonObject:
-        return {"role": "user", "content": content}
-
-    def tool_definition(self, name: str, description: str, schema: JsonObject) -> JsonObject:
-        return {"name": name, "description": description, "parameters": schema}
-
-    def result_messages(self, results: Sequence[Part]) -> list[JsonObject]:
-        """For formats that have no error flag, the text says it."""
-        texts = (f"Error: {part.text}" if part.is_error else part.text for part in results)
-        made = (
-            self.failed_result(part, {"type": "function_call"}, text) for part, text in zip(results, texts, strict=True)
-        )
-        return list(filter(None, made))
-
-    # Edits return a changed copy. `index` is that of a part in the message's view.
-
-    @abstractmethod
-    def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject | None:
-        """Keeps that many of its images and documents. None if this kind of result cannot hold text."""
-
-    @abstractmethod
-    def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
-        """None if this kind of call must keep its arguments."""
-
-    @abstractmethod
-    def failed_result(self, call: Part, caller: JsonObject, text: str) -> JsonObject | None:
-        """A message that answers `call` with an error. None if this kind of call has no such answer."""
-
-    def with_text(self, message: JsonObject, text: str) -> JsonObject | None:
-        return {**message, "content": text} if "content" in message else None
-
-    def without_working(self, message: JsonObject) -> JsonObject | None:
-        """A reply less its unsigned reasoning and the tools that its provider ran. None if that is all of it."""
-        return message
-
-    def is_signed(self, message: JsonObject) -> bool:
-        """Whether its thinking is bound to all that comes before it. If so, its parts are its blocks."""
-        return False
+    # The frame
 
     def split(self, request: JsonObject) -> tuple[Frame, list[JsonObject]]:
         fields = dict(request)
@@ -124,13 +98,147 @@ class Format(ABC):
         request[self.messages_key] = messages
         return request
 
+    def reframed(self, frame: Frame) -> Reframed:
+        return Reframed(frame, self.model_in(frame.fields))
 
-def text_and_media(text: str, content: Any, media: int, text_kind: str = "text") -> list[JsonObject]:
-    kept = [block for block in as_objects(content) if read_block(block).media][:media] if media else []
-    return [{"type": text_kind, "text": text}, *kept]
+    def frame_entries(self, frame: Frame) -> list[Entry]:
+        """The frame as stand-in messages, so that it is counted like the rest."""
+        text, tools = self.system_text(frame), read_tools(self.tools_in(frame.fields))
+        tools.options = self.options_in(frame.fields)
+        parts = [Part("text", text)] if text else []
+        parts += [tools] if tools.tools else []
+        return [Entry({}, View("system", [part])) for part in [*parts, Part("options", options=tools.options)]]
+
+    def system_text(self, frame: Frame) -> str:
+        return join_text(join_parts(read_content(frame.system)).text, frame.sections)
+
+    def model_in(self, fields: JsonObject) -> str | None:
+        return as_text(fields.get("model")) or None
+
+    def model_fields(self, model: str | None) -> JsonObject:
+        return {"model": model}
+
+    def tools_in(self, fields: JsonObject) -> list[JsonObject]:
+        return as_objects(fields.get(self.tools_key))
+
+    def tool_fields(self, tools: list[JsonObject] | None) -> JsonObject:
+        return {self.tools_key: tools}
+
+    def options_in(self, fields: JsonObject) -> RequestOptions:
+        choice = fields.get("tool_choice")
+        return RequestOptions(
+            forces_a_call=choice == "required" or as_object(choice).get("type") in ("any", "tool", "function"),
+            allows_parallel_calls=fields.get("parallel_tool_calls") is not False,
+            has_thinking_budget=as_object(fields.get("thinking")).get("type") == "enabled",
+            output_schema=self.output_schema_in(fields) or None,
+        )
+
+    def output_schema_in(self, fields: JsonObject) -> JsonObject:
+        return {}
+
+    def has_history_at_provider(self, frame: Frame) -> bool:
+        return False
+
+    # Writing
+
+    def text_block(self, text: str) -> JsonObject:
+        return {"type": "text", "text": text}
+
+    def user_message(self, content: str | list[JsonObject]) -> JsonObject:
+        return {"role": "user", self.content_key: content}
+
+    def text_reply(self, text: str, like: JsonObject) -> JsonObject:
+        """A reply that says `text` and ends its turn, with the bookkeeping of the reply `like`."""
+        return {key: value for key, value in like.items() if key != "id"} | {self.content_key: [self.text_block(text)]}
+
+    def tool_definition(self, name: str, description: str, schema: JsonObject) -> JsonObject:
+        return {"name": name, "description": description, "parameters": schema}
+
+    @abstractmethod
+    def result_messages(self, results: Sequence[Part]) -> list[JsonObject]:
+        """The messages that answer the calls of one reply."""
+
+    # Edits. Each returns a changed copy. `index` is that of a part in the message's view.
+
+    @abstractmethod
+    def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject | None:
+        """Keeps that many of its images and documents. None if this kind of result cannot hold text."""
+
+    @abstractmethod
+    def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
+        """None if this kind of call must keep its arguments."""
+
+    def with_text(self, message: JsonObject, text: str) -> JsonObject | None:
+        """In place of all that the message holds."""
+        return {**message, self.content_key: text} if self.content_key in message else None
+
+    def with_text_part(self, message: JsonObject, index: int, text: str) -> JsonObject | None:
+        content = message.get(self.content_key)
+        if isinstance(content, str) and index == 0:
+            return {**message, self.content_key: text}
+        is_text = index < len(as_list(content)) and "text" in as_object(as_list(content)[index])
+        return self.with_block(message, index, text=text) if is_text else None
+
+    def with_block(self, message: JsonObject, index: int, **fields: Any) -> JsonObject:
+        blocks = list(message[self.content_key])
+        blocks[index] = {**blocks[index], **fields}
+        return {**message, self.content_key: blocks}
+
+    def without_parts(self, entry: Entry, kind: PartKind) -> JsonObject | None:
+        """None if no other part is left."""
+        blocks = zip(entry.message[self.content_key], entry.view.parts, strict=True)
+        kept = [block for block, part in blocks if part.kind != kind]
+        return {**entry.message, self.content_key: kept} if kept else None
+
+    def without_working(self, message: JsonObject) -> JsonObject | None:
+        """A reply less its unsigned reasoning and the tools that its provider ran. None if that is all of it."""
+        return message
+
+    def media_of_result(self, message: JsonObject, index: int) -> list[JsonObject]:
+        """Its images and documents, as blocks that a user message can hold."""
+        return [block for block in as_objects(message.get("content")) if block.get("type") in ("image", "document")]
+
+    # Signed thinking
+
+    def is_signed(self, message: JsonObject) -> bool:
+        """Whether its thinking is bound to all that comes before it. If so, its parts are its blocks."""
+        return False
+
+    def signed_tools(self, tools: list[JsonObject]) -> list[str]:
+        """What a signature covers of the tools: neither their order nor a cache mark."""
+        return sorted(json.dumps({**tool, "cache_control": None}, sort_keys=True) for tool in tools)
+
+    def drops_voided_thinking(self, frame: Frame) -> bool:
+        """Whether the request asks the provider to drop, by itself, the thinking that an edit has voided."""
+        return _block_binding(frame).get("prefix_mismatch_behavior") == "drop_block"
+
+    def needed_headers(self, frame: Frame) -> dict[str, str]:
+        return {"anthropic-beta": "thinking-binding-controls-2026-08-01"} if _block_binding(frame) else {}
+
+    # Lint
+
+    @abstractmethod
+    def repair(self, repairs: Repairs) -> None:
+        """Flags and fixes each breach of `rules`."""
+
+    def needs_whole_request(self, message: JsonObject) -> bool:
+        """Whether `message` can make a valid request invalid, though it is valid by itself."""
+        return False
+
+    # Calling a model, for the formats that have an API
+
+    def limit_fields(self, model: str, max_tokens: int) -> JsonObject:
+        return {"max_tokens": max_tokens}
+
+    def one_off_fields(self) -> JsonObject:
+        """For a call that no later call will refer to."""
+        return {}
+
+    def read_reply(self, body: JsonObject) -> Reply:
+        """Raises LookupError or TypeError for a body that is no reply in this format."""
+        raise LookupError(self.name)
 
 
-def with_block(message: JsonObject, index: int, **fields: Any) -> JsonObject:
-    blocks = list(message["content"])
-    blocks[index] = {**blocks[index], **fields}
-    return {**message, "content": blocks}
+def _block_binding(frame: Frame) -> JsonObject:
+    """Anthropic's setting, which gateways pass on from other formats."""
+    return as_object(as_object(frame.fields.get("thinking")).get("block_binding"))

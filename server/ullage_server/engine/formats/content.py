@@ -1,5 +1,6 @@
 """Content blocks that all formats have under slightly different names: text, images, documents."""
 
+from contextlib import suppress
 from typing import Any
 
 from ullage_protocol import jsontext
@@ -91,12 +92,12 @@ def read_result(call_id: Any, content: Any, *, is_error: Any = False) -> Part:
 
 def read_call(call_id: Any, name: Any, arguments: Any) -> Part:
     """`arguments` is an object, or OpenAI's text, which usually holds one."""
-    text = arguments if isinstance(arguments, str) else "" if arguments is None else compact(arguments)
     if isinstance(arguments, str):
-        try:
-            arguments = jsontext.loads(arguments)
-        except jsontext.InvalidJson:
-            arguments = None
+        text = arguments
+        with suppress(jsontext.InvalidJson):
+            arguments = jsontext.loads(text)
+    else:
+        text = "" if arguments is None else compact(arguments)
     fields = arguments if isinstance(arguments, dict) else None
     return Part("call", text, call_id=as_text(call_id), name=as_text(name), arguments=fields)
 
@@ -112,3 +113,26 @@ def read_tools(definitions: Any) -> Part:
             name = as_text(fields.get("name") or tool.get("type"))
             specs.append(ToolSpec(name, as_text(fields.get("description")), schema))
     return Part("tools", tools=tuple(specs))
+
+
+def join_text(*texts: str) -> str:
+    return "\n\n".join(text for text in texts if text)
+
+
+def extend_text(content: Any, addition: str) -> Any:
+    if not addition:
+        return content
+    if isinstance(content, list):
+        return [*content, {"type": "text", "text": addition}]
+    return join_text(content, addition) if isinstance(content, str) else addition
+
+
+def text_and_media(text: str, content: Any, media: int, text_kind: str = "text") -> list[JsonObject]:
+    """`text`, then the first `media` images and documents of `content`."""
+    kept = [block for block in as_objects(content) if read_block(block).media][:media] if media else []
+    return [{"type": text_kind, "text": text}, *kept]
+
+
+def result_text(result: Part) -> str:
+    """For formats that have no error flag, the text says it."""
+    return f"Error: {result.text}" if result.is_error else result.text

@@ -1,61 +1,49 @@
-"""A provider's request body, or a bare list of messages, as a conversation."""
-
-from collections.abc import Iterator, Sequence
+"""A provider's request body, or a bare list of messages, as a conversation, and back."""
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.formats import FORMATS, PI, check_messages, evident_format, likely_format
-from ullage_server.engine.formats.base import Format, Frame
+from ullage_server.engine.formats import (
+    DEFAULT_FORMAT,
+    FORMATS,
+    check_messages,
+    evident_format,
+    format_of,
+    likely_format,
+)
 from ullage_server.engine.messages import marks
-from ullage_server.engine.messages.conversation import Answered, Change, Conversation, Entry, Reframed
-from ullage_server.engine.messages.loose_json import as_objects, as_text
-from ullage_server.engine.messages.usage import read_usage
+from ullage_server.engine.messages.conversation import Conversation, Frame
+from ullage_server.engine.messages.loose_json import as_objects
 
 Request = JsonObject | list[JsonObject]
 
 
-def fields_and_messages(request: Request) -> tuple[JsonObject, list[JsonObject]]:
-    if isinstance(request, list):
-        return {}, request
-    return request, as_objects(request.get("messages", request.get("input")))
-
-
 def read_request(request: Request, format_name: str | None, model: str | None) -> Conversation:
-    fields, messages = fields_and_messages(request)
-    model = model or as_text(fields.get("model"))
+    if isinstance(request, list):
+        fields, messages = {}, request
+    else:
+        lists = (request[each.messages_key] for each in FORMATS.values() if each.messages_key in request)
+        fields, messages = request, as_objects(next(lists, None))
+    model = model or DEFAULT_FORMAT.model_in(fields)
     found = FORMATS.get(format_name or "") or evident_format(fields, messages) or likely_format(model, messages)
     frame, messages = (Frame(), request) if isinstance(request, list) else found.split(request)
     check_messages(found, messages)
-    conversation = Conversation(found, "request", starts_midway=bool(fields.get("previous_response_id")))
+    conversation = Conversation(found.name, "request", starts_midway=found.has_history_at_provider(frame))
     conversation.is_bare_list = isinstance(request, list)
-    conversation.apply(Reframed(frame))
-    entries = [Entry.of(found, message) for message in messages]
+    conversation.apply(found.reframed(frame))
+    entries = [found.entry(message) for message in messages]
     was_fitted = any(marks.shows_an_edit(part.text) for entry in entries for part in entry.view.parts)
-    conversation.compactions = was_fitted or any(message.get("role") == "compactionSummary" for message in messages)
+    if was_fitted or any(entry.view.is_summary for entry in entries):
+        conversation.compactions = 1
     # A fitted request's replies still hold the usage of the longer prompts that they answered.
-    conversation.extend(entries if was_fitted else with_own_usage(found, entries))
+    conversation.extend(entries if was_fitted else found.with_usage_inside(entries))
     return conversation
 
 
-def own_usage(message_format: Format, entry: Entry) -> Answered | None:
-    """pi keeps each call's usage in its reply."""
-    if message_format is not PI or entry.view.role != "assistant" or not entry.view.sent:
-        return None
-    usage = read_usage(entry.message.get("usage"))
-    return (
-        Answered(usage, as_text(entry.message.get("model")) or None, in_message=True)
-        if usage and usage.prompt
-        else None
-    )
+def request_of(conversation: Conversation) -> JsonObject:
+    return format_of(conversation).compose(conversation.frame, [entry.message for entry in conversation.entries])
 
 
-def with_own_usage(message_format: Format, entries: Sequence[Entry]) -> Iterator[Change]:
-    """Usage from before a compaction describes a prompt that is gone, and is passed over."""
-    compacted_at: float = 0
-    for entry in entries:
-        yield entry
-        stamp = entry.message.get("timestamp")
-        time = stamp if isinstance(stamp, int | float) else None
-        if entry.message.get("role") == "compactionSummary":
-            compacted_at = time or float("inf")
-        elif (answered := own_usage(message_format, entry)) and (time or 0) >= compacted_at:
-            yield answered
+def first_index(conversation: Conversation) -> int:
+    """Of the first entry among a request's messages: a format may put the system prompt before it."""
+    first, message_format = [entry.message for entry in conversation.entries[:1]], format_of(conversation)
+    composed = message_format.compose(conversation.frame, first)[message_format.messages_key]
+    return len(composed) - len(first) if isinstance(composed, list) else 0

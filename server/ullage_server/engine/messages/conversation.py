@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from ullage_protocol.base import JsonObject, Problem
-from ullage_protocol.report import SubAgents
-from ullage_server.engine.formats.base import Format, Frame
-from ullage_server.engine.formats.content import read_tools
-from ullage_server.engine.messages.loose_json import as_text
+from ullage_protocol.report import SourceKind, SubAgents
+from ullage_protocol.settings import FormatName
 from ullage_server.engine.messages.usage import Usage
-from ullage_server.engine.messages.view import Part, View
+from ullage_server.engine.messages.view import View
 
-SourceKind = Literal["session", "request", "pi", "claude-code", "codex", "neuron"]
+
+@dataclass(frozen=True)
+class Frame:
+    """A request without its messages, as its provider's JSON."""
+
+    fields: JsonObject = field(default_factory=dict)  # model, tools, sampling and so on
+    system: Any = None
+    sections: str = ""  # a session's, which are added to the system prompt
 
 
 @dataclass(eq=False, slots=True)
@@ -33,10 +37,6 @@ class Entry:
     @property
     def original(self) -> "Entry":
         return self.origin or self
-
-    @classmethod
-    def of(cls, message_format: Format, message: JsonObject, line: int | None = None) -> "Entry":
-        return cls(message, message_format.view(message), line)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,16 +62,7 @@ class Reframed:
     """The system prompt, the tools or the request's other fields were set."""
 
     frame: Frame
-
-    @cached_property
-    def entries(self) -> tuple[Entry, ...]:
-        """The frame as stand-in messages, so that it is counted like the rest."""
-        fields, text = self.frame.fields, self.frame.system_text
-        tools = read_tools(fields.get("tools") or fields.get("functions"))
-        tools.arguments = fields
-        parts = [Part("text", text)] if text else []
-        parts += [tools] if tools.tools else []
-        return tuple(Entry({}, View("system", [part])) for part in [*parts, Part("options", arguments=fields)])
+    model: str | None = None  # if the frame names one
 
 
 Change = Entry | Answered | Rewritten | Reframed
@@ -91,7 +82,9 @@ class Imported:
 
 @dataclass(eq=False)
 class Conversation:
-    format: Format
+    """The messages now in the context, and the history from which a count follows them."""
+
+    format_name: FormatName
     kind: SourceKind
     frame: Frame = field(default_factory=Frame)
     entries: list[Entry] = field(default_factory=list)
@@ -113,33 +106,23 @@ class Conversation:
         self.history.append(change)
         if isinstance(change, Entry):
             self.entries.append(change)
-            self.compactions += change.view.supersedes_history
+            self.compactions += 1 if change.view.supersedes_history else 0
         elif isinstance(change, Answered):
             self.model = change.model or self.model
         elif isinstance(change, Rewritten):
             self.entries = list(change.entries)
-            self.compactions += change.compaction - change.undo
+            self.compactions += 1 if change.compaction else -1 if change.undo else 0
         else:
             self.frame = change.frame
-            self.model = as_text(change.frame.fields.get("model")) or self.model
+            self.model = change.model or self.model
 
     def extend(self, changes: Iterable[Change]) -> None:
         for change in changes:
             self.apply(change)
 
-    @property
-    def first_index(self) -> int:
-        """Of the first entry among a request's messages: a format may put the system prompt before it."""
-        first = [entry.message for entry in self.entries[:1]]
-        composed = self.format.compose(self.frame, first)[self.format.messages_key]
-        return len(composed) - len(first) if isinstance(composed, list) else 0
-
     def without_usage(self) -> "Conversation":
         history: list[Change] = [Reframed(self.frame), *self.entries]
         return replace(self, entries=list(self.entries), history=history, hidden=0, starts_midway=False)
-
-    def request(self) -> JsonObject:
-        return self.format.compose(self.frame, [entry.message for entry in self.entries])
 
 
 def after_last_reply(entries: Sequence[Entry], answered: Answered) -> list[Change]:

@@ -27,24 +27,39 @@ Media = Image | Document
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
+    """The definition of a tool."""
+
     name: str
     description: str
     schema: JsonObject
 
 
+@dataclass(frozen=True, slots=True)
+class RequestOptions:
+    """The settings of a request that add to its prompt."""
+
+    forces_a_call: bool = False
+    allows_parallel_calls: bool = True
+    has_thinking_budget: bool = False
+    output_schema: JsonObject | None = None
+
+
 @dataclass(slots=True)
 class Part:
+    """One piece of a message, such as a text, a tool call or a tool's result."""
+
     kind: PartKind
     text: str = ""  # for a call, its arguments as sent
     media: tuple[Media, ...] = ()
     call_id: str = ""
     name: str = ""
-    arguments: JsonObject | None = None  # for `options`, the request's other fields
+    arguments: JsonObject | None = None
     is_error: bool = False
     pieces: tuple[str, ...] = ()  # the blocks of a result, which `text` joins
     sealed_length: int = 0  # characters of encrypted content
     tools: tuple[ToolSpec, ...] = ()
     removed_tools: tuple[str, ...] = ()
+    options: RequestOptions | None = None  # only in the parts of a frame
 
     @property
     def is_provider_summary(self) -> bool:
@@ -53,9 +68,12 @@ class Part:
 
 @dataclass(slots=True)
 class View:
+    """A message in the terms that all formats share."""
+
     role: Role
     parts: list[Part] = field(default_factory=list)
     sent: bool = True  # false for what stays in a log but does not reach the model
+    is_summary: bool = False  # the format itself marks it as a summary of earlier messages
 
     @property
     def text(self) -> str:

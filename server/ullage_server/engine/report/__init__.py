@@ -20,6 +20,7 @@ from ullage_protocol.report import (
 from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.shares import allocate
 from ullage_server.engine.counting.token_rules import TokenRules
+from ullage_server.engine.formats.requests import first_index
 from ullage_server.engine.messages.view import ToolSpec
 from ullage_server.engine.report import items as ranking
 from ullage_server.engine.report.composition import Composition
@@ -73,7 +74,7 @@ def build_report(
         tool_snippet_details=breakdown.tool_snippet_details,
         tool_definitions=_tool_definitions(items, categories.tool_definitions, running_count.token_rules),
         provider_sections=sections,
-        largest=ranking.largest(items, conversation.first_index),
+        largest=ranking.largest(items, first_index(conversation)),
         by_tool=ranking.consumers(items, lambda item: item.call.name if item.call else None),
         by_file=ranking.consumers(items, lambda item: item.file),
         repeated_reads=ranking.repeated_reads(items),
@@ -83,7 +84,7 @@ def build_report(
         calls_left=snapshot.headroom_tokens // growth if growth and snapshot.headroom_tokens is not None else None,
         sub_agents=conversation.sub_agents,
         source=Origin(
-            kind=conversation.kind, format=conversation.format.name, message_count=len(conversation.entries), cwd=cwd
+            kind=conversation.kind, format=conversation.format_name, message_count=len(conversation.entries), cwd=cwd
         ),
         problems=[*conversation.problems, *problems],
     )

@@ -9,11 +9,17 @@ from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import Conflict, InvalidParams, NotFound
 from ullage_protocol.reminders import Rule
 from ullage_protocol.sessions import AppendParams, SessionFields
-from ullage_server.engine.formats import FORMATS, check_messages, evident_format, likely_format
+from ullage_server.engine.formats import (
+    DEFAULT_FORMAT,
+    FORMATS,
+    check_messages,
+    evident_format,
+    format_of,
+    likely_format,
+    read_usage,
+)
 from ullage_server.engine.formats.base import Format
 from ullage_server.engine.messages.conversation import Answered, Conversation, Entry, Rewritten
-from ullage_server.engine.messages.loose_json import as_objects
-from ullage_server.engine.messages.usage import read_usage
 from ullage_server.engine.session import rewrites
 from ullage_server.engine.session.state import Session
 
@@ -22,7 +28,7 @@ def imported(source: Conversation, *, format_is_known: bool) -> Iterator[JsonObj
     """The source's whole history, so that the session's running count reads as the source's did."""
     created: JsonObject = {
         "type": "created",
-        "format": source.format.name,
+        "format": source.format_name,
         "formatIsKnown": format_is_known,
         "hidesFrame": source.hides_frame,
         "startsMidway": source.starts_midway,
@@ -61,17 +67,13 @@ def imported(source: Conversation, *, format_is_known: bool) -> Iterator[JsonObj
             yield {"type": "rewritten", "made": made, "serials": kept, "compaction": change.compaction}
         else:
             yield {"type": "framed", "fields": change.frame.fields, "system": change.frame.system}
-    if source.kind != "request" or source.model != source.frame.fields.get("model"):
-        yield {"type": "updated", "cwd": source.cwd, "fields": {"model": source.model}}
+    if source.kind != "request" or source.model != format_of(source).model_in(source.frame.fields):
+        yield {"type": "updated", "cwd": source.cwd, "fields": format_of(source).model_fields(source.model)}
 
 
 def updated(session: Session, params: SessionFields) -> JsonObject:
     given, settings = params.model_fields_set, params.chosen()
     event: JsonObject = {"type": "updated", "settings": settings, "fields": {}}
-    if params.model:
-        event["fields"]["model"] = params.model
-    if "tools" in given:
-        event["fields"]["tools"] = params.tools
     if "system" in given:
         event["system"] = params.system
     if "cwd" in given:
@@ -87,50 +89,51 @@ def updated(session: Session, params: SessionFields) -> JsonObject:
             each for each in merged.values() if each.get("data") and params.provider_sections is not None
         ]
     named = FORMATS.get(settings.pop("format", None) or "")
-    event |= _format_change(session, named, event["fields"], [])
+    event |= _format_change(session, [], named, params.model, params.tools)
+    message_format = FORMATS[event.get("format", session.conversation.format_name)]
+    event["fields"] |= message_format.model_fields(params.model) if params.model else {}
+    event["fields"] |= message_format.tool_fields(params.tools) if "tools" in given else {}
     if guarding := {key: value for key, value in params.to_wire().items() if key in ("guardAppends", "guards")}:
         event["guarding"] = guarding
     if "policy" in given:
         event["policy"] = params.policy.model_dump(by_alias=True) if params.policy else None
-    return event | _after_new_frame(session, params, FORMATS.get(event.get("format", "")))
+    return event | _after_new_frame(session, params, message_format)
 
 
-def _after_new_frame(session: Session, params: SessionFields, new_format: Format | None) -> JsonObject:
+def _after_new_frame(session: Session, params: SessionFields, message_format: Format) -> JsonObject:
     """What a new system prompt or new tools do to the messages."""
     conversation, given = session.conversation, params.model_fields_set
     frame, entries = conversation.frame, conversation.entries
     has_new_system = "system" in given and params.system != frame.system
     # Chat keeps its prompt in the first message.
-    is_in_first_message = (new_format or conversation.format).system_key is None and frame.system is None
+    is_in_first_message = message_format.system_key is None and frame.system is None
     if has_new_system and is_in_first_message and entries and entries[0].view.role == "system":
         entries = entries[1:]
-    if has_new_system or ("tools" in given and _tool_set(params.tools) != _tool_set(frame.fields.get("tools"))):
+    signed, old_tools = message_format.signed_tools, message_format.tools_in(frame.fields)
+    if has_new_system or ("tools" in given and signed(params.tools or []) != signed(old_tools)):
         entries = rewrites.without_thinking(conversation, entries, 0)
     return {} if entries == conversation.entries else {"rewrite": rewrites.rewrite(session, entries)}
 
 
-def _tool_set(tools: object) -> list[str]:
-    """Neither their order nor a cache breakpoint is covered by a thinking signature."""
-    return sorted(json.dumps({**tool, "cache_control": None}, sort_keys=True) for tool in as_objects(tools))
-
-
 def _format_change(
-    session: Session, named: Format | None, fields: JsonObject, messages: Sequence[JsonObject]
+    session: Session,
+    messages: Sequence[JsonObject],
+    named: Format | None = None,
+    model: str | None = None,
+    tools: list[JsonObject] | None = None,
 ) -> JsonObject:
-    current = session.conversation.format
+    current = format_of(session.conversation)
     if named is None and session.format_is_known:
         check_messages(current, messages)
         return {}
     opening = [entry.message for entry in session.conversation.entries[:1]]
-    evident = named or evident_format({"tools": fields.get("tools")}, messages)
-    is_settled_enough = opening and "model" not in fields and all(map(current.accepts, messages))
-    chosen = evident or (
-        current if is_settled_enough else likely_format(fields.get("model") or session.model, [*opening, *messages])
-    )
+    evident = named or evident_format(DEFAULT_FORMAT.tool_fields(tools), messages)
+    is_settled_enough = opening and not model and all(map(current.accepts, messages))
+    chosen = evident or (current if is_settled_enough else likely_format(model or session.model, [*opening, *messages]))
     check_messages(chosen, messages)
     if chosen is not current:
         held = [entry.message for entry in session.conversation.entries]
-        if any(chosen.view(message) != current.view(message) for message in held):
+        if any(chosen.entry(message).view != current.entry(message).view for message in held):
             raise InvalidParams(
                 f"The session already holds {current.name} messages, which {chosen.name} would misread."
             )
@@ -171,7 +174,7 @@ def appended(session: Session, params: AppendParams, screened: list[JsonObject])
         event["usage"] = params.usage
     if params.idempotency_key is not None:
         event |= {"key": params.idempotency_key, "digest": _digest(screened, params)}
-    return event | _format_change(session, None, {}, params.messages)
+    return event | _format_change(session, params.messages)
 
 
 def section_set(session: Session, label: str, content: str | None, priority: int | None = None) -> JsonObject:

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.counting.capacity import Reading
-from ullage_server.engine.editing.sizer import Sizer
-from ullage_server.engine.formats.base import join_text
+from ullage_server.engine.editing.sizer import NoteRoom, Sizer
+from ullage_server.engine.formats import format_of
+from ullage_server.engine.formats.content import join_text
 from ullage_server.engine.messages import marks
-from ullage_server.engine.messages.conversation import Entry
 from ullage_server.engine.session.reminders import Mark, Moment
 from ullage_server.engine.session.sections import describe_changes
 from ullage_server.engine.session.state import Session
@@ -30,7 +30,7 @@ def _due(session: Session, reading: Reading) -> dict[str, Mark]:
 def _note(session: Session, rule_ids: Iterable[str]) -> JsonObject | None:
     changes = describe_changes(session.known_sections or {}, session.sections) if session.prompt_is_fixed else []
     text = join_text(*changes, *(session.rules[rule_id].content for rule_id in rule_ids))
-    return session.conversation.format.user_message(marks.enclose(marks.NOTE, marks.defuse(text))) if text else None
+    return format_of(session.conversation).user_message(marks.enclose(marks.NOTE, marks.defuse(text))) if text else None
 
 
 def delivery(session: Session, reading: Reading) -> JsonObject | None:
@@ -44,20 +44,19 @@ def delivery(session: Session, reading: Reading) -> JsonObject | None:
     return {"type": "delivered", "note": note, "serial": session.next_serial, "marks": fired}
 
 
-def room_for_notes(session: Session, reading: Reading) -> tuple[int, int]:
-    """The most that the next note can take, margin included: as the session is, and after a compaction."""
+def room_for_notes(session: Session, reading: Reading) -> NoteRoom:
     sizer, due = Sizer(reading.running_count, session.conversation), _due(session, reading)
     later = [rule_id for rule_id, rule in session.rules.items() if rule_id in due or rule.trigger != "everyNTurns"]
     now, then = (_note(session, rule_ids) for rule_ids in (due, later))
 
     def room(note: JsonObject | None) -> int:
-        return math.ceil(sizer.entry(Entry.of(session.conversation.format, note))[1]) if note else 0
+        return math.ceil(sizer.entry(format_of(session.conversation).entry(note)).padded_tokens) if note else 0
 
-    return room(now), room(then)
+    return NoteRoom(room(now), room(then))
 
 
 def with_upcoming_note(session: Session, reading: Reading) -> Reading:
     event = delivery(session, reading)
     if event is None or event["note"] is None:
         return reading
-    return replace(reading, upcoming=reading.running_count.tokens(Entry.of(session.conversation.format, event["note"])))
+    return replace(reading, upcoming=reading.running_count.tokens(format_of(session.conversation).entry(event["note"])))

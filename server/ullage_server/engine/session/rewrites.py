@@ -9,6 +9,8 @@ from ullage_server.engine.counting.running_count import RunningCount
 from ullage_server.engine.editing import thinking
 from ullage_server.engine.editing.draft import Draft
 from ullage_server.engine.editing.sizer import Sizer
+from ullage_server.engine.formats import format_of
+from ullage_server.engine.formats.requests import first_index
 from ullage_server.engine.messages.conversation import Conversation, Entry
 from ullage_server.engine.session.state import Session
 
@@ -35,7 +37,7 @@ def from_draft(session: Session, draft: Draft, *, compaction: bool) -> JsonObjec
 
 def without_thinking(conversation: Conversation, entries: list[Entry], start: int) -> list[Entry]:
     """`entries`, less the signed thinking from `start` on."""
-    uncounted = Sizer(RunningCount(choose_token_rules("ratio", None, None, "")), conversation)
+    uncounted = Sizer(RunningCount(choose_token_rules("ratio", None, None, ""), format_of(conversation)), conversation)
     copies = {replace(entry, counted=None): entry for entry in entries}  # the real ones keep their counts
     draft = Draft(replace(conversation, entries=list(copies)), uncounted)
     signed = thinking.signed_in_open_round(draft)
@@ -53,9 +55,13 @@ def undone(session: Session) -> JsonObject:
         raise NotFound("The session has no compaction to take back.")
     point, conversation = session.undo_points[-1], session.conversation
     frame, restored = conversation.frame, list(point.entries)
-    if point.frame.system is None and frame.system is not None and conversation.format.system_key is None:
-        del restored[: bool(restored) and restored[0].view.role == "system"]  # that prompt has since been replaced
-    is_same_frame = (frame.system, frame.fields.get("tools")) == (point.frame.system, point.frame.fields.get("tools"))
+    has_replaced_prompt = (
+        point.frame.system is None and frame.system is not None and format_of(conversation).system_key is None
+    )
+    if has_replaced_prompt and restored and restored[0].view.role == "system":
+        del restored[0]
+    tools_in = format_of(conversation).tools_in
+    is_same_frame = frame.system == point.frame.system and tools_in(frame.fields) == tools_in(point.frame.fields)
     # Later replies were signed over the compacted history.
     entries = [*restored, *session.originals[point.originals :]]
     return rewrite(session, without_thinking(conversation, entries, len(restored) if is_same_frame else 0)) | {
@@ -65,7 +71,7 @@ def undone(session: Session) -> JsonObject:
 
 def entry_at(conversation: Conversation, index: int) -> Entry | None:
     """`index` is into the request's messages. None for a system prompt that the format put among them."""
-    first, count = conversation.first_index, len(conversation.entries)
+    first, count = first_index(conversation), len(conversation.entries)
     position = index - first if index >= 0 else count + index
     if not -first <= position < count:
         raise InvalidParams(f"There is no message {index}: the request has {first + count}.")

@@ -11,20 +11,18 @@ from ullage_protocol.report import SubAgents
 from ullage_protocol.sessions import Summary, TokenUsage
 from ullage_protocol.strategies import Strategy
 from ullage_server.engine.counting.count_cache import CountCache
-from ullage_server.engine.formats import FORMATS, OPENAI_CHAT
-from ullage_server.engine.formats.base import Frame
-from ullage_server.engine.formats.requests import with_own_usage
-from ullage_server.engine.lint.progress import LintProgress
+from ullage_server.engine.editing.lint import LintProgress
+from ullage_server.engine.formats import DEFAULT_FORMAT, FORMATS, format_of, read_usage
 from ullage_server.engine.messages.conversation import (
     Answered,
     Change,
     Conversation,
     Entry,
-    Reframed,
+    Frame,
     Rewritten,
     after_last_reply,
 )
-from ullage_server.engine.messages.usage import Usage, read_usage
+from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.session import sections
 from ullage_server.engine.session.reminders import Schedule
 from ullage_server.engine.session.sections import Section
@@ -52,7 +50,7 @@ class Session:
         self.id = session_id
         self.sequence = self.revision = self.event_count = self.turns = 0
         self.created_at = self.updated_at = ""
-        self.conversation = Conversation(OPENAI_CHAT, "session")
+        self.conversation = Conversation(DEFAULT_FORMAT.name, "session")
         self.counts = CountCache(self.conversation)
         self.linted = LintProgress()  # a cache, and no part of what is stored
         self.format_is_known = False  # plain text fits every format, so the first guess may change
@@ -97,7 +95,7 @@ class Session:
         return Summary(
             session_id=self.id,
             revision=self.revision,
-            format=self.conversation.format.name,
+            format=self.conversation.format_name,
             message_count=len(self.conversation.entries),
             created_at=self.created_at,
             updated_at=self.updated_at,
@@ -114,7 +112,7 @@ class Session:
         self.sequence, self.revision = record.sequence, record.revision
         self.created_at = self.created_at or record.at
         if "format" in event:
-            self.conversation.format, self.format_is_known = FORMATS[event["format"]], event["formatIsKnown"]
+            self.conversation.format_name, self.format_is_known = FORMATS[event["format"]].name, event["formatIsKnown"]
         handler(self, event)
 
     def _created(self, event: JsonObject) -> None:
@@ -155,10 +153,10 @@ class Session:
 
     def _reframe(self, frame: Frame) -> None:
         if frame != self.conversation.frame:
-            self.conversation.apply(Reframed(frame))
+            self.conversation.apply(format_of(self.conversation).reframed(frame))
 
     def _store(self, serial: int, message: JsonObject, *, is_other: bool = False) -> Entry:
-        entry = self.archive[serial] = Entry.of(self.conversation.format, message)
+        entry = self.archive[serial] = format_of(self.conversation).entry(message)
         entry.serial, self.next_serial = serial, max(self.next_serial, serial + 1)
         if is_other:
             entry.view.role = "other"
@@ -177,7 +175,7 @@ class Session:
             elif usage.prompt:
                 changes = after_last_reply(entries, answered)
         elif not event.get("imported"):
-            changes = list(with_own_usage(self.conversation.format, entries))
+            changes = list(format_of(self.conversation).with_usage_inside(entries))
         for change in changes:
             self._extend(change)
         if "voidedAfter" in event:

@@ -1,16 +1,15 @@
-"""Files that hold a conversation, and how to tell them apart."""
+"""Files that hold a conversation. A kind of transcript is a module here, and a name in `TranscriptKind`."""
 
-from typing import Any
+from importlib import import_module
+from typing import Any, get_args
 
 from ullage_protocol import jsontext
 from ullage_protocol.base import JsonObject, Problem
 from ullage_protocol.errors import Unreadable
+from ullage_protocol.report import TranscriptKind
+from ullage_server.engine.formats import FORMATS
 from ullage_server.engine.messages.conversation import Conversation
 from ullage_server.engine.transcripts.base import Reader
-from ullage_server.engine.transcripts.claude_code import ClaudeCodeReader
-from ullage_server.engine.transcripts.codex import CodexReader
-from ullage_server.engine.transcripts.neuron import is_neuron_session, read_neuron_session
-from ullage_server.engine.transcripts.pi import PiReader
 from ullage_server.engine.transcripts.saved_requests import (
     MessageLinesReader,
     RequestLogReader,
@@ -18,23 +17,30 @@ from ullage_server.engine.transcripts.saved_requests import (
     read_saved_request,
 )
 
+READERS: dict[str, type[Reader]] = {
+    name: import_module(f"{__name__}.{name.replace('-', '_')}").READER for name in get_args(TranscriptKind)
+}
+
 _MAX_LINES_BEFORE_A_KNOWN_RECORD = 200
 _MAX_LISTED_PROBLEMS = 100
 
 
 def unknown_format(cause: str = "") -> Unreadable:
+    agents = ", ".join(reader.agent for reader in READERS.values())
     return Unreadable(
-        f"{cause or 'This is not a conversation that ullage knows'}. It reads pi, Claude Code and Codex transcripts, "
-        "Anthropic Messages, OpenAI Chat and OpenAI Responses requests, bare lists of messages, and neuron sessions.",
+        f"{cause or 'This is not a conversation that ullage knows'}. It reads the files of {agents}, "
+        f"and requests or bare lists of messages in these formats: {', '.join(FORMATS)}.",
         reason="unknownFormat",
     )
 
 
+def is_whole_transcript(value: Any) -> bool:
+    return isinstance(value, dict) and any(each.is_one_value and each.recognises(value) for each in READERS.values())
+
+
 def read_document(document: Any, format_name: str | None) -> Conversation:
     """A file that is one JSON value."""
-    if is_neuron_session(document):
-        return read_neuron_session(document)
-    if find_request(document) is not None:
+    if find_request(document) is not None and not is_whole_transcript(document):
         return read_saved_request(document, format_name)
     # A transcript that a tool has turned into an array.
     lines = LineReader(format_name)
@@ -96,7 +102,7 @@ class LineReader:
         self._undecided.clear()
 
     def _reader_for(self, record: JsonObject) -> Reader | None:
-        for agent in (CodexReader, ClaudeCodeReader, PiReader):
+        for agent in READERS.values():
             if agent.recognises(record):
                 return agent()
         for saved in (RequestLogReader, MessageLinesReader):

@@ -2,12 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Protocol, TypeVar
+from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.report import SubAgents
+from ullage_server.engine.formats.keys import FlowKeys
 from ullage_server.engine.messages.conversation import Conversation
 from ullage_server.engine.messages.usage import Usage
+
+
+class SubAgentFiles(NamedTuple):
+    """Files beside a transcript that hold its sub-agents."""
+
+    pattern: str  # a glob, from the transcript's folder
+    first_line_holds: str = ""
+    are_counted: bool = False  # the transcript itself has said that these sub-agents exist
 
 
 class Reader(ABC):
@@ -15,6 +24,10 @@ class Reader(ABC):
 
     `conversation` reuses its entries from call to call, which lets a running count carry on from where it was.
     """
+
+    agent: ClassVar[str]  # the program that writes these files
+    is_one_value: ClassVar[bool] = False  # the whole file is one record
+    flow_keys: ClassVar[FlowKeys] = FlowKeys()  # for what its records hold beside a format's messages
 
     @staticmethod
     @abstractmethod
@@ -28,6 +41,11 @@ class Reader(ABC):
 
     def note_gap(self) -> None:  # noqa: B027
         """A damaged line was skipped here."""
+
+    @staticmethod
+    def sub_agent_files(stem: str, conversation: Conversation) -> list[SubAgentFiles]:
+        """`stem` is the transcript's name without its ending."""
+        return []
 
 
 class Linked(Protocol):

@@ -1,13 +1,15 @@
 """Claude Code's session files."""
 
+import glob
 from dataclasses import dataclass, field, replace
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.formats import ANTHROPIC
+from ullage_server.engine.formats import read_usage
+from ullage_server.engine.formats.anthropic import FORMAT as ANTHROPIC
+from ullage_server.engine.formats.keys import FlowKeys
 from ullage_server.engine.messages.conversation import Answered, Conversation, Entry, Rewritten
 from ullage_server.engine.messages.loose_json import as_list, as_object, as_objects, as_text
-from ullage_server.engine.messages.usage import read_usage
-from ullage_server.engine.transcripts.base import Reader, branch, spend
+from ullage_server.engine.transcripts.base import Reader, SubAgentFiles, branch, spend
 
 _BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "snapshot", "queue-operation": "operation"}
 
@@ -38,7 +40,7 @@ class _Reply:
 
     @property
     def entry(self) -> Entry:
-        self._entry = self._entry or Entry.of(ANTHROPIC, {"role": "assistant", "content": self.blocks}, self.line)
+        self._entry = self._entry or ANTHROPIC.entry({"role": "assistant", "content": self.blocks}, self.line)
         self._entry.more_lines = self.lines[1:]
         return self._entry
 
@@ -55,6 +57,9 @@ class _Node:
 
 
 class ClaudeCodeReader(Reader):
+    agent = "Claude Code"
+    flow_keys = FlowKeys(results=("toolUseResult",), tool_data=("toolUseResult",))
+
     def __init__(self) -> None:
         self._nodes: dict[str, _Node] = {}
         self._replies: dict[str, _Reply] = {}
@@ -69,6 +74,13 @@ class ClaudeCodeReader(Reader):
         if kind in ("user", "assistant") and "message" in record:
             return "uuid" in record
         return "parentUuid" in record or _BOOKKEEPING.get(kind, "") in record
+
+    @staticmethod
+    def sub_agent_files(stem: str, conversation: Conversation) -> list[SubAgentFiles]:
+        # Earlier versions keep the sub-agents of all sessions side by side.
+        beside = SubAgentFiles("agent-*.jsonl", first_line_holds=f'"{stem}"')
+        below = SubAgentFiles(f"{glob.escape(stem)}/subagents/**/agent-*.jsonl")
+        return [] if stem.startswith("agent-") else [below, beside]
 
     def note_gap(self) -> None:
         self._bridges = dict(self._leaves)
@@ -90,7 +102,7 @@ class ClaudeCodeReader(Reader):
             node.reply.add(message, line)
             self._callers.update({as_text(block["id"]): node.reply for block in node.reply.blocks if "id" in block})
         elif record.get("type") == "user" and message:
-            node.entry = Entry.of(ANTHROPIC, message, line)
+            node.entry = ANTHROPIC.entry(message, line)
             if node.entry.view.role == "user" and (record.get("isCompactSummary") or record.get("isMeta")):
                 node.entry.view.role = "other"
             if record.get("isCompactSummary") and parent not in self._nodes:
@@ -100,7 +112,7 @@ class ClaudeCodeReader(Reader):
                     caller.results.append(node)
 
     def conversation(self) -> Conversation:
-        conversation = Conversation(ANTHROPIC, "claude-code", cwd=self._cwd, hides_frame=True)
+        conversation = Conversation(ANTHROPIC.name, "claude-code", cwd=self._cwd, hides_frame=True)
         # A sub-agent's own file holds nothing but sidechain records.
         nodes = branch(self._nodes, self._leaves.get(False) or self._leaves.get(True))
         conversation.starts_midway = bool(nodes) and nodes[0].parent is not None and nodes[0].compaction is None
@@ -120,9 +132,9 @@ class ClaudeCodeReader(Reader):
                     _place(kept, conversation, placed, measured=False)
         conversation.hidden = self._hidden_before(nodes)
         if False in self._leaves:
-            roots = sum(node.is_sidechain and node.parent not in self._nodes for node in self._nodes.values())
+            roots = [node for node in self._nodes.values() if node.is_sidechain and node.parent not in self._nodes]
             calls = [each.answered.usage for each in self._replies.values() if each.is_sidechain and each.answered]
-            conversation.sub_agents = spend(roots, calls)
+            conversation.sub_agents = spend(len(roots), calls)
         return conversation
 
     def _hidden_before(self, nodes: list[_Node]) -> int:
@@ -163,3 +175,6 @@ def _place(node: _Node, conversation: Conversation, placed: set[_Node | _Reply],
             answered |= call_ids
         for result in reply.results:
             _place(result, conversation, placed, measured=measured)
+
+
+READER = ClaudeCodeReader

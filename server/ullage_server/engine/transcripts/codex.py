@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.formats import OPENAI_RESPONSES
-from ullage_server.engine.formats.base import Frame
+from ullage_server.engine.formats import read_usage
+from ullage_server.engine.formats.openai_responses import FORMAT as OPENAI_RESPONSES
 from ullage_server.engine.messages.conversation import (
     Answered,
     Conversation,
     Entry,
+    Frame,
     Reframed,
     Rewritten,
     after_last_reply,
 )
 from ullage_server.engine.messages.loose_json import as_count, as_object, as_objects, as_text
-from ullage_server.engine.messages.usage import read_usage
-from ullage_server.engine.transcripts.base import Reader, spend
+from ullage_server.engine.transcripts.base import Reader, SubAgentFiles, spend
 
 _KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
 # Codex sends these with the user's role, though nobody typed them.
@@ -29,8 +29,10 @@ _CONTEXT_OPENINGS = (
 
 
 class CodexReader(Reader):
+    agent = "Codex"
+
     def __init__(self) -> None:
-        self._settled = Conversation(OPENAI_RESPONSES, "codex", hides_frame=True)
+        self._settled = Conversation(OPENAI_RESPONSES.name, "codex", hides_frame=True)
         # Held back until their usage comes, which may be after the tool results.
         self._recent: list[Entry] = []
         self._last_total: JsonObject | None = None
@@ -39,6 +41,11 @@ class CodexReader(Reader):
     @staticmethod
     def recognises(record: JsonObject) -> bool:
         return record.get("type") in _KINDS and "payload" in record
+
+    @staticmethod
+    def sub_agent_files(stem: str, conversation: Conversation) -> list[SubAgentFiles]:
+        threads = [thread for thread in conversation.sub_agent_ids if thread.replace("-", "").isalnum()]
+        return [SubAgentFiles(f"rollout-*{thread}.jsonl*", are_counted=True) for thread in threads]
 
     def add(self, record: JsonObject, line: int) -> None:
         payload, conversation = as_object(record.get("payload")), self._settled
@@ -102,7 +109,10 @@ class CodexReader(Reader):
 
 
 def _entry(item: JsonObject, line: int) -> Entry:
-    entry = Entry.of(OPENAI_RESPONSES, item, line)
+    entry = OPENAI_RESPONSES.entry(item, line)
     if entry.view.role == "user" and entry.view.text.startswith(_CONTEXT_OPENINGS):
         entry.view.role = "other"
     return entry
+
+
+READER = CodexReader

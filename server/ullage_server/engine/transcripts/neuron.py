@@ -1,17 +1,16 @@
 """neuron's session files. Their blocks match Anthropic's one for one, so they are read as that format."""
 
 from datetime import UTC, datetime
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ullage_protocol.base import JsonObject, explain
 from ullage_protocol.errors import Unreadable
-from ullage_server.engine.formats import ANTHROPIC
-from ullage_server.engine.formats.base import Frame
-from ullage_server.engine.messages.conversation import Conversation, Entry, Imported, Reframed
+from ullage_server.engine.formats.anthropic import FORMAT as ANTHROPIC
+from ullage_server.engine.messages.conversation import Conversation, Frame, Imported, Reframed
 from ullage_server.engine.messages.loose_json import as_list, as_object, as_objects
 from ullage_server.engine.messages.usage import Usage
+from ullage_server.engine.transcripts.base import Reader
 
 _ROLES = {"User": "user", "Assistant": "assistant", "System": "system"}
 
@@ -43,15 +42,23 @@ class _File(_Strict):
     updated_at: str
 
 
-def is_neuron_session(document: Any) -> bool:
-    record = as_object(document)
-    has_own_roles = any(message.get("role") in tuple(_ROLES) for message in as_objects(record.get("messages")))
-    return "messages" in record and (
-        "token_usage" in as_object(record.get("state")) or ("id" in record and has_own_roles)
-    )
+class NeuronReader(Reader):
+    agent, is_one_value = "neuron", True
+
+    @staticmethod
+    def recognises(record: JsonObject) -> bool:
+        has_own_roles = any(message.get("role") in tuple(_ROLES) for message in as_objects(record.get("messages")))
+        has_own_state = "token_usage" in as_object(record.get("state"))
+        return "messages" in record and (has_own_state or ("id" in record and has_own_roles))
+
+    def add(self, record: JsonObject, line: int) -> None:
+        self._document = record
+
+    def conversation(self) -> Conversation:
+        return _read(self._document)
 
 
-def read_neuron_session(document: JsonObject) -> Conversation:
+def _read(document: JsonObject) -> Conversation:
     try:
         file = _File.model_validate(document)
     except ValidationError as error:
@@ -62,11 +69,11 @@ def read_neuron_session(document: JsonObject) -> Conversation:
             messages.append({"role": _ROLES[message["role"]], "content": list(map(_block, message["content"]))})
         except (KeyError, TypeError, ValueError, AttributeError):
             raise Unreadable(f"Message {index} of this neuron session has an unknown role or block.") from None
-    conversation = Conversation(ANTHROPIC, "neuron", cwd=file.state.cwd)
+    conversation = Conversation(ANTHROPIC.name, "neuron", cwd=file.state.cwd)
     # Anthropic's API takes the opening system text beside the messages, not among them.
     if messages and messages[0]["role"] == "system":
         conversation.apply(Reframed(Frame(system=messages.pop(0)["content"])))
-    conversation.extend(Entry.of(ANTHROPIC, message) for message in messages)
+    conversation.extend(ANTHROPIC.entry(message) for message in messages)
     spent = file.state.token_usage
     conversation.imported = Imported(
         session_id=file.id,
@@ -88,12 +95,8 @@ def read_neuron_session(document: JsonObject) -> Conversation:
 def _instant(text: str) -> str:
     try:
         moment = datetime.fromisoformat(text.upper())
-        return (
-            moment.replace(tzinfo=moment.tzinfo or UTC)
-            .astimezone(UTC)
-            .isoformat(timespec="microseconds")
-            .replace("+00:00", "Z")
-        )
+        in_utc = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        return in_utc.isoformat(timespec="microseconds").replace("+00:00", "Z")
     except (ValueError, OverflowError):
         raise Unreadable("A timestamp in this neuron session is not RFC 3339.") from None
 
@@ -133,3 +136,6 @@ def _source(source: JsonObject) -> JsonObject:
         "Url": {"type": "url"},
     }
     return {**kinds[kind], **body}
+
+
+READER = NeuronReader

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.formats import PI
-from ullage_server.engine.formats.requests import own_usage
+from ullage_server.engine.formats.pi import FORMAT as PI
 from ullage_server.engine.messages.conversation import Answered, Conversation, Entry, Rewritten
 from ullage_server.engine.messages.loose_json import as_count, as_object, as_text
 from ullage_server.engine.transcripts.base import Reader, branch
@@ -29,6 +28,8 @@ class _Node:
 
 
 class PiReader(Reader):
+    agent = "pi"
+
     def __init__(self) -> None:
         self._nodes: dict[str, _Node] = {}
         self._leaf: str | None = None
@@ -56,17 +57,17 @@ class PiReader(Reader):
         if kind in _SUMMARY_ROLES:
             fields = {key: value for key, value in record.items() if key not in _LINK_KEYS}
             message = {"role": _SUMMARY_ROLES[kind], **fields}
-        entry = Entry.of(PI, message, line) if message else None
+        entry = PI.entry(message, line) if message else None
         node_id = as_text(record.get("id")) or f"#{position}"
         parent = (as_text(record["parentId"]) or None) if "parentId" in record else self._leaf
-        answered = own_usage(PI, entry) if entry else None
+        answered = PI.usage_inside(entry) if entry else None
         node = self._nodes[node_id] = _Node(node_id, position, parent, self._bridge, kind, record, entry, answered)
         if prompt := as_object(record.get("systemMessage")):
-            node.system_prompt = replace(node, entry=Entry.of(PI, prompt, line))
+            node.system_prompt = replace(node, entry=PI.entry(prompt, line))
         self._leaf = node_id
 
     def conversation(self) -> Conversation:
-        conversation = Conversation(PI, "pi", cwd=as_text(self._header.get("cwd")) or None, hides_frame=True)
+        conversation = Conversation(PI.name, "pi", cwd=as_text(self._header.get("cwd")) or None, hides_frame=True)
         conversation.model = as_text(self._header.get("modelId")) or None
         nodes = branch(self._nodes, self._leaf)
         live: list[_Node] = []
@@ -99,7 +100,7 @@ def _kept_by(compaction: _Node, earlier: list[_Node]) -> list[_Node]:
     record = compaction.record
     first_id, first_index = record.get("firstKeptEntryId"), as_count(record.get("firstKeptEntryIndex"))
     if first_id is None and first_index is not None:
-        start = sum(node.position < first_index for node in earlier)
+        start = len([node for node in earlier if node.position < first_index])
     else:
         # By its child too, in case its own line is damaged.
         start = next((index for index, node in enumerate(earlier) if first_id in (node.id, node.parent)), len(earlier))
@@ -118,4 +119,7 @@ def _edited(target: _Node, replacement: object) -> Entry | None:
         return None
     if isinstance(content, str) and target.entry.view.role in ("assistant", "tool"):
         content = [{"type": "text", "text": content}]
-    return Entry.of(PI, {**target.entry.message, "content": content}, target.entry.line)
+    return PI.entry({**target.entry.message, "content": content}, target.entry.line)
+
+
+READER = PiReader

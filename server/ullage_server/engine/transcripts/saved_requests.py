@@ -3,10 +3,11 @@
 from typing import Any
 
 from ullage_protocol.base import JsonObject
+from ullage_server.engine.formats import FORMATS, format_of, read_usage
 from ullage_server.engine.formats.requests import Request, read_request
-from ullage_server.engine.messages.conversation import Answered, Conversation, Entry
+from ullage_server.engine.messages.conversation import Answered, Conversation
 from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text
-from ullage_server.engine.messages.usage import read_usage
+from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.transcripts.base import Reader
 
 
@@ -23,16 +24,18 @@ def find_request(document: Any) -> Request | None:
     if isinstance(document, list):
         return document if _is_message_list(document) or not document else None
     record = as_object(document)
-    if (
-        _is_message_list(record.get("messages"))
-        or _is_message_list(record.get("input"))
-        or record.get("messages") == []
-    ):
+    lists = [record.get(each.messages_key) for each in FORMATS.values()]
+    if any(map(_is_message_list, lists)) or record.get("messages") == []:
         return record
     if isinstance(record.get("input"), str) and "model" in record:
         return record
     wrapped = (find_request(record[key]) for key in ("request", "body", "history") if record.get(key))
     return next(filter(None, wrapped), None)
+
+
+def with_request(holder: JsonObject, request: Request) -> Request:
+    """A logged call keeps its bookkeeping beside the request's own fields."""
+    return {**holder, **request} if isinstance(request, dict) and "response" in holder else request
 
 
 def read_saved_request(document: Any, format_name: str | None) -> Conversation:
@@ -41,18 +44,15 @@ def read_saved_request(document: Any, format_name: str | None) -> Conversation:
     model = as_text(as_object(request).get("model") or response.get("model") or record.get("model")) or None
     if request is document and response:
         # A logged call: its own bookkeeping is no part of the request.
-        request = {
-            key: record[key]
-            for key in ("model", "system", "instructions", "tools", "messages", "input")
-            if key in record
-        }
+        own = {key for each in FORMATS.values() for key in (each.system_key, each.tools_key, each.messages_key)}
+        request = {key: value for key, value in record.items() if key in own or key == "model"}
     conversation = read_request(request, format_name, model)
     conversation.model = conversation.model or model
     usage = read_usage(response.get("usage") or record.get("usage"))
     if usage and usage.prompt:
         replies = [as_object(choice.get("message")) for choice in as_objects(response.get("choices"))[:1]]
-        conversation.extend(Entry.of(conversation.format, reply) for reply in replies)
-        conversation.apply(Answered(usage if replies else type(usage)(usage.prompt, 0), conversation.model))
+        conversation.extend(format_of(conversation).entry(reply) for reply in replies)
+        conversation.apply(Answered(usage if replies else Usage(usage.prompt, 0), conversation.model))
     return conversation
 
 

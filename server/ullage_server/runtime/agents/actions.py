@@ -13,12 +13,12 @@ from ullage_protocol.agents import AgentParams, HookAnswer, HookEvent, ToolCall,
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import AlreadyExists, Cancelled, ModelError, Terminated, UllageError, Unavailable
 from ullage_protocol.fitting import FitParams
+from ullage_protocol.guards import Direction
 from ullage_protocol.sessions import AppendParams, CreateParams
 from ullage_server.engine.counting.tokenizer import count_tokens
-from ullage_server.engine.formats import FORMATS
-from ullage_server.engine.messages.conversation import Entry
+from ullage_server.engine.formats import FORMATS, format_of, read_usage
+from ullage_server.engine.formats.base import Reply
 from ullage_server.engine.messages.loose_json import compact
-from ullage_server.engine.messages.usage import read_usage
 from ullage_server.engine.messages.view import Part
 from ullage_server.engine.session import commands
 from ullage_server.engine.session.sections import Section
@@ -29,7 +29,7 @@ from ullage_server.runtime.core.ports import Model, Overflow
 from ullage_server.runtime.core.work import is_cancel_pending
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases import fitting, sessions
-from ullage_server.runtime.usecases.guards import append_mode
+from ullage_server.runtime.usecases.guards import append_mode, screen
 from ullage_server.runtime.usecases.summaries import UNKNOWN_WINDOW
 
 T = TypeVar("T")
@@ -139,7 +139,7 @@ class Actions:
             session_id=self.session_id,
             request={
                 **model.fields(reply_tokens),
-                **({"tools": tools} if tools else {}),
+                **(shape.tool_fields(tools) if tools else {}),
                 shape.messages_key: [shape.user_message(message)],
             },
             system=self.agent.system_prompt or None,
@@ -196,15 +196,19 @@ class Actions:
             else await self._workspace.run(lambda: count_tokens(compact(messages), "o200k_base"))
         )
         spent.update(input_tokens=counted.prompt if counted else sent, output_tokens=written, model_calls=1)
-        return {"messages": await self._screened(messages), "usage": usage, "cutOff": not is_finished}
+        return {
+            "messages": await self._screened(messages, "messages", "input"),
+            "usage": usage,
+            "cutOff": not is_finished,
+        }
 
     async def accept(self, turn: int, reply: JsonObject) -> JsonObject:
         """Stores a reply that the hooks allow, and gives its text and calls."""
         messages, usage = reply["messages"], reply["usage"]
         await self.hook("PostLlmCall", response=messages, usage=usage)
         await self._append(messages, f"reply-{turn}", usage if read_usage(usage) else None)
-        shape = await self._read(self.session_id, lambda session: session.conversation.format)
-        parts = [part for message in messages for part in Entry.of(shape, message).view.parts]
+        shape = await self._read(self.session_id, lambda session: format_of(session.conversation))
+        parts = [part for message in messages for part in shape.entry(message).view.parts]
         calls = [
             {"id": p.call_id, "name": p.name, "arguments": p.arguments if p.text else {}}
             for p in parts
@@ -212,7 +216,7 @@ class Actions:
         ]
         return {"text": "".join(part.text for part in parts if part.kind == "text"), "calls": calls}
 
-    async def _call_model(self) -> tuple[tuple[list[JsonObject], JsonObject | None, bool], int]:
+    async def _call_model(self) -> tuple[Reply, int]:
         model, budget = find_model(self._workspace, self.agent), None
         for share in _OVERFLOW_BUDGETS:
             fitted = await fitting.fit(
@@ -233,8 +237,9 @@ class Actions:
         """Before a call, so that nothing between its answer and the step's record needs the store."""
         self._guarding = await self._read(self.session_id, lambda session: session.guarding)
 
-    async def _screened(self, messages: list[JsonObject]) -> list[JsonObject]:
-        return await self._workspace.run(lambda: sessions.screened(self._workspace, self._guarding, messages)[0])
+    async def _screened(self, value: T, name: str, direction: Direction) -> T:
+        workspace = self._workspace
+        return await workspace.run(lambda: screen(workspace.preferences(), self._guarding, value, name, direction)[0])
 
     async def _append(self, messages: list[JsonObject], key: str, usage: JsonObject | None = None) -> None:
         if not await self._read(self.session_id, lambda session: key in session.receipts):
@@ -293,11 +298,11 @@ class Actions:
 
     async def _screened_result(self, output: ToolOutput) -> JsonObject:
         text = output.content if isinstance(output.content, str) else compact(output.content)
-        (message,) = await self._screened([{"role": "tool", "content": text}])
-        return {"content": message["content"], "isError": output.is_error}
+        text = await self._screened(text, "content", "toolResult")
+        return ToolOutput(content=text, is_error=output.is_error).to_wire()
 
     async def record_results(self, turn: int, calls: list[JsonObject], results: list[JsonObject]) -> None:
-        shape = await self._read(self.session_id, lambda session: session.conversation.format)
+        shape = await self._read(self.session_id, lambda session: format_of(session.conversation))
         parts = [
             Part("result", result["content"] or "(no output)", call_id=call["id"], is_error=result["isError"])
             for call, result in zip(calls, results, strict=True)

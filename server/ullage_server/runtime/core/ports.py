@@ -12,6 +12,7 @@ from ullage_protocol.guards import Direction, GuardMode
 from ullage_protocol.reminders import Rule
 from ullage_protocol.report import SubAgents
 from ullage_server.engine.counting.count_cache import CountCache
+from ullage_server.engine.formats.base import Reply
 from ullage_server.engine.guards.spans import Scan
 from ullage_server.engine.messages.conversation import Conversation
 from ullage_server.engine.session.state import Record
@@ -101,8 +102,8 @@ class Model(Protocol):
     def fields(self, max_tokens: int) -> JsonObject:
         """Of a request: the model's name and the limit on its reply."""
 
-    async def send(self, request: JsonObject) -> tuple[list[JsonObject], JsonObject | None, bool]:
-        """The reply's messages and its usage. Raises as `complete` does."""
+    async def send(self, request: JsonObject) -> Reply:
+        """Raises as `complete` does."""
 
 
 class Sandbox(Protocol):

@@ -14,13 +14,13 @@ from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.documents import outline
 from ullage_server.engine.documents.message_places import MessagePlaces
+from ullage_server.engine.formats import format_of, resembles_a_request
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases.context import count_text
 from ullage_server.runtime.usecases.fitting import input_for
 from ullage_server.runtime.usecases.guards import Checker
 
 _CONVERSATION_ENDINGS = (".json", ".jsonl", ".ndjson")
-_ROLE = re.compile(r'"role"\s*:\s*"(user|assistant)"')
 _MOST_OF_ONE_RULE = 100
 _ADVICE = {
     "secrets": "This looks like a credential. Remove it, and replace it if it has been sent",
@@ -29,7 +29,6 @@ _ADVICE = {
     "promptInjection": "This tool result may be trying to instruct the model",
 }
 _PART_NAMES = {"call": "call to {}", "result": "tool result", "tools": "tool definitions", "opaque": "other"}
-_FRAME_FIELDS = {"system": "text", "instructions": "text", "systemPrompt": "text", "tools": "tools"}
 
 
 class Action(NamedTuple):
@@ -113,11 +112,7 @@ class ConversationAnalysis(Analysis):
             is_error = problem.severity == "error" and self.reading.conversation.kind == "request"
             start = self.places.start_of(problem.path, problem.line)
             found.append(Remark(start, None, is_error, problem.rule, f"{problem.message} {problem.fix}"))
-        starts = (
-            [0, *(n + 1 for n, character in enumerate(self.text) if character == "\n")]
-            if self.reading.conversation.problems
-            else []
-        )
+        starts = [0, *(end.end() for end in re.finditer("\n", self.text))]
         for damage in self.reading.conversation.problems:
             found.append(Remark(starts[(damage.line or 1) - 1], None, False, "damaged-line", damage.message))
         return found
@@ -129,7 +124,10 @@ class ConversationAnalysis(Analysis):
         return f"{tokens / max(1, self.reading.used):.1%} of the context"
 
     def _hover_on_frame(self, offset: int) -> str | None:
-        running_count, kind = self.reading.running_count, _FRAME_FIELDS.get(str(self.places.field_at(offset)))
+        running_count, message_format = self.reading.running_count, format_of(self.reading.conversation)
+        kind = {message_format.system_key: "text", message_format.tools_key: "tools"}.get(
+            str(self.places.field_at(offset))
+        )
         sized = (
             pair
             for entry in running_count.frame
@@ -165,7 +163,7 @@ class ConversationAnalysis(Analysis):
 
         if self._repaired.draft.edits:
             offered[Action("repair")] = f"Repair the request{where('repair')}"
-        if limit is not None and sizer.tokens_now + sizer.margin_now > limit:
+        if limit is not None and sizer.padded_tokens > limit:
             offered[Action("fit")] = f"Fit the request into {limit:,} tokens{where('fit')}"
         return offered
 
@@ -182,7 +180,9 @@ class ConversationAnalysis(Analysis):
             return None
         request, is_new_file = attempt.draft.request(), not self.places.is_editable
         if is_new_file and isinstance(request, dict) and self.reading.model:
-            request = {"model": self.reading.model, **request}  # or its running count would have no window
+            request = (
+                attempt.draft.format.model_fields(self.reading.model) | request
+            )  # or its running count would have no window
         return Rewrite(self.places.text_with(request), is_new_file)
 
 
@@ -204,7 +204,7 @@ def analyse(workspace: Workspace, path: str, text: str) -> Analysis | None:
         conversation = workspace.transcripts.read_text(text)
     except (Unreadable, InvalidParams, TooLarge):
         # A request that is being typed is often not JSON for a moment. Its secrets are still there.
-        if not (_ROLE.search(text) and '"content"' in text):
+        if not resembles_a_request(text):
             return None
         checker = Checker(workspace.preferences())
         return Analysis(

@@ -28,7 +28,8 @@ from ullage_server.engine.compaction.attempt import Attempt, FitInput, NeedsSumm
 from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.running_count import RunningCount
 from ullage_server.engine.editing.sizer import Sizer
-from ullage_server.engine.editing.thinking import needed_headers
+from ullage_server.engine.formats import format_of
+from ullage_server.engine.formats.requests import first_index, request_of
 from ullage_server.engine.messages.conversation import Entry
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.session import delivery, rewrites, sections
@@ -62,7 +63,7 @@ def input_for(reading: Reading, session: Session | None, pinned: list[int]) -> F
         )
     # Counted from its content alone, so that the result counts the same when it is sent back.
     content = conversation.without_usage()
-    running_count = RunningCount(reading.running_count.token_rules)
+    running_count = RunningCount(reading.running_count.token_rules, format_of(content))
     running_count.catch_up(content, lambda done, total: report_and_check_cancel("Counting", done, total))
     return FitInput(content, Sizer(running_count, content), pins)
 
@@ -93,7 +94,7 @@ async def fit(workspace: Workspace, params: FitParams) -> Fitted:
         if session:
             low_water = reading.settings.get("lowWaterPercent", _LOW_WATER_PERCENT) / 100
             goal = replace(
-                goal, low_water=low_water, policy=session.policy, reserved=delivery.room_for_notes(session, reading)
+                goal, low_water=low_water, policy=session.policy, note_room=delivery.room_for_notes(session, reading)
             )
         return fitting.fit(fit_input, goal), goal.budget
 
@@ -108,7 +109,7 @@ async def compact(workspace: Workspace, params: CompactParams) -> Compacted:
         limit = _budget(strategy.max_tokens, reading, "the strategy's maxTokens")
         # No repairs: a call without a result may still be running.
         attempt = Attempt(fit_input, repairs=False)
-        if params.force or fit_input.sizer.tokens_now > limit:
+        if params.force or fit_input.sizer.tokens > limit:
             strategies.run(attempt, strategy, limit, keep_task=False, force=params.force)
             attempt.settle_thinking()
         return attempt, limit
@@ -186,7 +187,7 @@ class _Shrinking:
             upcoming = delivery.delivery(session, reading) if params.dry_run and not attempt.draft.edits else None
             result = self._result(attempt, budget)
             if upcoming and upcoming["note"]:
-                _add_note(result, attempt, Entry.of(attempt.draft.format, upcoming["note"]))
+                _add_note(result, attempt, attempt.draft.format.entry(upcoming["note"]))
             if attempt.repairs and not attempt.draft.edits:
                 session.linted.mark_valid(session.conversation)
             if params.dry_run or not attempt.draft.edits:
@@ -201,10 +202,10 @@ class _Shrinking:
             session = deliver(workspace, session_id, params.chosen())
             if session.next_serial > held or (session.sections and session.known_sections != known):
                 sizer = Sizer(workspace.measure_session(session, params.chosen()).running_count, session.conversation)
-                added = sizer.tokens_now - result.tokens_after if session.next_serial > held else 0
+                added = sizer.tokens - result.tokens_after if session.next_serial > held else 0
                 result.edits.append(Edit(kind="note", index=None, tokens_saved=-added, handle=None, rule=None))
                 result.changed, result.tokens_after = True, result.tokens_after + added
-                result.request = session.conversation.request()
+                result.request = request_of(session.conversation)
         result.revision = session.revision
         return result
 
@@ -222,14 +223,14 @@ class _Shrinking:
         return Fitted(
             request=draft.request() if edits or not self.params.if_changed else None,
             changed=bool(edits),
-            tokens_before=sizer.tokens_now,
-            tokens_after=draft.tokens if edits else sizer.tokens_now,
+            tokens_before=sizer.tokens,
+            tokens_after=draft.tokens if edits else sizer.tokens,
             edits=edits,
             cached_tokens_lost=draft.cached_tokens_lost() if edits else 0,
             budget=budget,
-            margin=draft.margin if edits else sizer.margin_now,
+            margin=draft.margin if edits else sizer.margin,
             revision=None,
-            headers=needed_headers(draft.frame),
+            headers=draft.format.needed_headers(draft.frame),
             notes=[*(problem.message for problem in attempt.fit_input.conversation.problems), *self.notes],
         )
 
@@ -253,34 +254,34 @@ def _if_it_plainly_fits(session: Session, reading: Reading, params: FitParams) -
     conversation, sizer = session.conversation, Sizer(reading.running_count, session.conversation)
     added, budget = session.linted.added(conversation), _budget(params.budget, reading, "budget")
     trigger = session.policy.max_tokens if session.policy else None
-    if added is None or params.dry_run or params.pinned or (trigger is not None and sizer.tokens_now > trigger):
+    if added is None or params.dry_run or params.pinned or (trigger is not None and sizer.tokens > trigger):
         return None
-    if sizer.tokens_now + sizer.margin_now + delivery.room_for_notes(session, reading)[0] > budget:
+    if sizer.padded_tokens + delivery.room_for_notes(session, reading).without_compaction > budget:
         return None
     if not session.voided.isdisjoint(added) or not session.linted.are_valid(added, conversation, sizer):
         return None
     session.linted.mark_valid(conversation)
     return Fitted(
-        request=None if params.if_changed else conversation.request(),
+        request=None if params.if_changed else request_of(conversation),
         changed=False,
-        tokens_before=sizer.tokens_now,
-        tokens_after=sizer.tokens_now,
+        tokens_before=sizer.tokens,
+        tokens_after=sizer.tokens,
         edits=[],
         cached_tokens_lost=0,
         budget=budget,
-        margin=sizer.margin_now,
+        margin=sizer.margin,
         revision=None,
-        headers=needed_headers(conversation.frame),
+        headers=format_of(conversation).needed_headers(conversation.frame),
         notes=[problem.message for problem in conversation.problems],
     )
 
 
 def _serials(session: Session) -> list[int | None]:
-    return [session.conversation.first_index, *(entry.serial for entry in session.conversation.entries)]
+    return [first_index(session.conversation), *(entry.serial for entry in session.conversation.entries)]
 
 
 def _add_note(result: Fitted, attempt: Attempt, note: Entry) -> None:
-    tokens = attempt.fit_input.sizer.entry(note)[0]
+    tokens = attempt.fit_input.sizer.entry(note).tokens
     result.edits.append(Edit(kind="note", index=None, tokens_saved=-tokens, handle=None, rule=None))
     result.changed, result.tokens_after, result.request = (
         True,

@@ -4,12 +4,13 @@ import json
 import re
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import NotFound, Tripwire
 from ullage_protocol.guards import Direction, Finding, GuardMode, GuardParams, GuardResult, MessageFinding
-from ullage_server.engine.guards.directions import Flow, flow_at, step
+from ullage_server.engine.formats.keys import Flow
+from ullage_server.engine.guards.directions import flow_at, flow_into
 from ullage_server.engine.guards.redaction import PLACEHOLDER, redact
 from ullage_server.engine.guards.spans import JSON_ESCAPE, Span, Unescaped, outside_media, without_overlaps
 from ullage_server.engine.guards.verdict import reason_for, verdict_of
@@ -19,12 +20,16 @@ from ullage_server.runtime.core.ports import Action, Guard, Preferences
 from ullage_server.runtime.core.work import report_and_check_cancel
 from ullage_server.runtime.core.workspace import Workspace
 
+T = TypeVar("T")
+
 _CRASHED, _TIMED_OUT = "guard-crashed", "guard-timed-out"
 _LISTED_IN_AN_ERROR = 100
 _ENCODED = re.compile(r'"(data:[\w/+.-]+;base64,)?[\w+/=-]{200,}"')
 
 
 class Checker:
+    """The guards that one request is checked with."""
+
     def __init__(self, preferences: Preferences, names: Sequence[str] | None = None, *, insists: bool = False) -> None:
         """With `insists`, a guard that is named runs even where the config has it off, as a warning."""
         for name in names or ():
@@ -95,7 +100,9 @@ def _direction_at(places: JsonPlaces, start: int, end: int, otherwise: Direction
         return otherwise
     flow = flow_at(record.value, token.path)
     # A file that is no conversation may keep a secret under any key. Only long encodings are passed over.
-    return flow.direction if flow else None if _ENCODED.fullmatch(places.text, token.start, token.end) else otherwise
+    if flow is None:
+        return None if _ENCODED.fullmatch(places.text, token.start, token.end) else otherwise
+    return flow.direction
 
 
 async def check(workspace: Workspace, params: GuardParams) -> GuardResult:
@@ -121,9 +128,12 @@ def append_mode(preferences: Preferences, guarding: JsonObject) -> GuardMode:
 
 
 def screen(
-    checker: Checker, messages: Sequence[JsonObject], *, redacts: bool
-) -> tuple[list[JsonObject], list[MessageFinding]]:
-    """The messages as they may be stored, and what was found. Raises Tripwire if they may not."""
+    preferences: Preferences, guarding: JsonObject, given: T, name: str = "messages", direction: Direction = "input"
+) -> tuple[T, list[MessageFinding]]:
+    """`given` as it may be stored, and what was found. Raises Tripwire if it may not. `name` starts each path."""
+    if (mode := append_mode(preferences, guarding)) == "off":
+        return given, []
+    checker, redacts = Checker(preferences, guarding.get("guards")), mode == "redact"
     found: list[MessageFinding] = []
 
     def screen_text(text: str, flow: Flow, path: Path) -> str:
@@ -146,10 +156,10 @@ def screen(
             text = compact(value)
             return value if (screened := screen_text(text, flow, path)) == text else json.loads(screened)
         if isinstance(value, dict):
-            return {key: walk(item, step(flow, value, key), (*path, key)) for key, item in value.items()}
+            return {key: walk(item, flow_into(value, key, flow), (*path, key)) for key, item in value.items()}
         return [walk(item, flow, (*path, n)) for n, item in enumerate(value)] if isinstance(value, list) else value
 
-    screened = walk(list(messages), Flow(), ("messages",))
+    screened = walk(given, Flow(direction), (name,))
     if stopped := [each for each in found if each.verdict == "tripwire" and not each.redacted]:
         raise Tripwire(
             f"Nothing was stored. A guard tripped at {stopped[0].path}: {reason_for(stopped)}. "

@@ -17,7 +17,6 @@ from ullage_protocol.errors import (
     Unreadable,
     Unwritable,
 )
-from ullage_protocol.guards import MessageFinding
 from ullage_protocol.sessions import (
     Appended,
     AppendParams,
@@ -34,6 +33,7 @@ from ullage_protocol.sessions import (
 )
 from ullage_protocol.settings import SessionParams, check_session_id
 from ullage_server.engine.formats import evident_format
+from ullage_server.engine.formats.requests import first_index, request_of
 from ullage_server.engine.session import commands
 from ullage_server.engine.session.delivery import delivery
 from ullage_server.engine.session.state import Record, Session
@@ -41,7 +41,7 @@ from ullage_server.runtime.core.ports import Stale
 from ullage_server.runtime.core.session_cache import fold, now, record_for
 from ullage_server.runtime.core.work import mark_committed, report_and_check_cancel
 from ullage_server.runtime.core.workspace import Workspace
-from ullage_server.runtime.usecases.guards import Checker, append_mode, screen
+from ullage_server.runtime.usecases.guards import append_mode, screen
 
 
 async def create(workspace: Workspace, params: CreateParams, more: Sequence[JsonObject] = ()) -> Summary:
@@ -88,7 +88,7 @@ def _imported(workspace: Workspace, params: CreateParams) -> tuple[list[Record],
         raise InvalidParams(f"The file's own id cannot be used: {error}. Give a sessionId.") from None
     is_named = source.kind != "request" or "format" in workspace.preferences().settings
     is_evident = (
-        params.request != [] and evident_format(source.request(), [e.message for e in source.entries]) is not None
+        params.request != [] and evident_format(request_of(source), [e.message for e in source.entries]) is not None
     )
     at = now()
     made = commands.imported(source, format_is_known=is_named or is_evident)
@@ -100,11 +100,11 @@ def _screened_record(workspace: Workspace, guarding: JsonObject, record: Record,
     """For what a new session starts from."""
     event = _screened_system(workspace, guarding, record.event)
     if "messages" in event:
-        event = event | {"messages": screened(workspace, guarding, event["messages"])[0]}
+        event = event | {"messages": screen(workspace.preferences(), guarding, event["messages"])[0]}
         if follows_a_change or event["messages"][:-1] != record.event["messages"][:-1]:
             event["voidedAfter"] = event["first"] - 1
     if event.get("made"):
-        passed = screened(workspace, guarding, [each["message"] for each in event["made"]])[0]
+        passed = screen(workspace.preferences(), guarding, [each["message"] for each in event["made"]])[0]
         event = event | {"made": [each | {"message": new} for each, new in zip(event["made"], passed, strict=True)]}
     return replace(record, event=event)
 
@@ -112,7 +112,7 @@ def _screened_record(workspace: Workspace, guarding: JsonObject, record: Record,
 def _screened_system(workspace: Workspace, guarding: JsonObject, event: JsonObject) -> JsonObject:
     if not event.get("system"):
         return event
-    return event | {"system": screened(workspace, guarding, [{"content": event["system"]}])[0][0]["content"]}
+    return event | {"system": screen(workspace.preferences(), guarding, event["system"], "system")[0]}
 
 
 def _forked(workspace: Workspace, params: CreateParams) -> tuple[list[Record], None]:
@@ -127,20 +127,10 @@ def _forked(workspace: Workspace, params: CreateParams) -> tuple[list[Record], N
     ], None
 
 
-def screened(
-    workspace: Workspace, guarding: JsonObject, messages: list[JsonObject]
-) -> tuple[list[JsonObject], list[MessageFinding]]:
-    preferences = workspace.preferences()
-    mode = append_mode(preferences, guarding)
-    if mode == "off":
-        return messages, []
-    return screen(Checker(preferences, guarding.get("guards")), messages, redacts=mode == "redact")
-
-
 async def append(workspace: Workspace, params: AppendParams) -> Appended:
     def work() -> Appended:
         guarding = workspace.sessions.get(params.session_id).guarding
-        messages, warnings = screened(workspace, guarding, params.messages)
+        messages, warnings = screen(workspace.preferences(), guarding, params.messages)
 
         def plan(session: Session) -> JsonObject | None:
             is_repeat = commands.earlier_revision(session, params, messages) is not None
@@ -177,14 +167,14 @@ async def get(workspace: Workspace, params: GetParams) -> SessionContents:
         conversation = session.conversation
         pins = session.pinned_entries()
         state = SessionState(
-            pinned=[n for n, entry in enumerate(conversation.entries, conversation.first_index) if entry in pins],
+            pinned=[n for n, entry in enumerate(conversation.entries, first_index(conversation)) if entry in pins],
             cwd=conversation.cwd,
             token_usage=session.spend,
             event_count=session.event_count,
             custom=session.custom,
         )
         return SessionContents(
-            **dict(session.summary()), request=conversation.request(), state=state, settings=session.settings
+            **dict(session.summary()), request=request_of(conversation), state=state, settings=session.settings
         )
 
     return await workspace.run(work, params.session_id)

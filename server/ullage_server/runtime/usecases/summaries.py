@@ -11,7 +11,8 @@ from ullage_protocol.fitting import Completion
 from ullage_protocol.methods import CLIENT_COMPLETE
 from ullage_server.engine.compaction.attempt import NeedsSummary
 from ullage_server.engine.counting.tokenizer import count_tokens, well_formed
-from ullage_server.engine.messages.usage import Usage, read_usage
+from ullage_server.engine.formats import DEFAULT_FORMAT, read_usage
+from ullage_server.engine.messages.usage import Usage
 from ullage_server.runtime.core.peer import current_peer
 from ullage_server.runtime.core.ports import Model, Overflow
 from ullage_server.runtime.core.work import reporter
@@ -39,7 +40,7 @@ class _ClientModel:
         self.max_tokens = None
 
     async def complete(self, system: str, prompt: str, max_tokens: int) -> Completion:
-        params = {"system": system, "messages": [{"role": "user", "content": prompt}], "maxTokens": max_tokens}
+        params = {"system": system, "messages": [DEFAULT_FORMAT.user_message(prompt)], "maxTokens": max_tokens}
         try:
             async with asyncio.timeout(_CLIENT_SECONDS):
                 return Completion.model_validate(await current_peer.get().ask(CLIENT_COMPLETE.name, params))

@@ -1,12 +1,27 @@
 """OpenAI Chat Completions."""
 
+import re
+from collections.abc import Sequence
 from typing import ClassVar
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.formats.base import Format, Frame, extend_text, text_and_media
-from ullage_server.engine.formats.content import read_call, read_content, read_result
+from ullage_server.engine.formats.base import Format, Reply
+from ullage_server.engine.formats.content import (
+    extend_text,
+    read_call,
+    read_content,
+    read_result,
+    result_text,
+    text_and_media,
+)
+from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
+from ullage_server.engine.formats.openai_chat import lint
+from ullage_server.engine.formats.repairs import Repairs
+from ullage_server.engine.messages.conversation import Frame
 from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text, compact
 from ullage_server.engine.messages.view import Part, Role, View
+
+OPENAI_MODEL = re.compile(r"(^|[/:.])(gpt-|chatgpt|o\d|codex|computer-use)")
 
 
 class OpenAIChat(Format):
@@ -20,6 +35,16 @@ class OpenAIChat(Format):
         "tool": "tool",
         "function": "tool",
     }
+    rules = lint.RULES
+    usage_keys = UsageKeys(
+        whole_prompt=("prompt_tokens",),
+        read_within=("prompt_tokens_details.cached_tokens",),
+        output=("completion_tokens",),
+        reasoning=("completion_tokens_details.reasoning_tokens",),
+    )
+    flow_keys = FlowKeys(
+        structure=("tool_call_id",), arguments=("arguments", "input"), result_roles=("tool", "function")
+    )
 
     def read(self, message: JsonObject) -> View:
         role = self.role_of(message)
@@ -47,6 +72,16 @@ class OpenAIChat(Format):
             or any(block.get("type") in ("image_url", "file") for block in as_objects(message.get("content")))
         )
 
+    def recognises_tools(self, tools: list[JsonObject]) -> bool:
+        return any("function" in tool for tool in tools)
+
+    def tools_in(self, fields: JsonObject) -> list[JsonObject]:
+        return as_objects(fields.get("tools") or fields.get("functions"))
+
+    def output_schema_in(self, fields: JsonObject) -> JsonObject:
+        wanted = as_object(fields.get("response_format"))
+        return as_object(as_object(wanted.get("json_schema") or wanted).get("schema"))
+
     def tool_definition(self, name: str, description: str, schema: JsonObject) -> JsonObject:
         return {"type": "function", "function": super().tool_definition(name, description, schema)}
 
@@ -58,7 +93,7 @@ class OpenAIChat(Format):
 
     def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
         calls = as_objects(message.get("tool_calls"))
-        position = sum(part.kind == "call" for part in self.read(message).parts[:index])
+        position = len([part for part in self.read(message).parts[:index] if part.kind == "call"])
         key, field = ("function", "arguments") if isinstance(arguments, dict) else ("custom", "input")
         if position >= len(calls) or not isinstance(calls[position].get(key), dict):
             return None
@@ -66,10 +101,8 @@ class OpenAIChat(Format):
         calls[position] = {**calls[position], key: {**calls[position][key], field: text}}
         return {**message, "tool_calls": calls}
 
-    def failed_result(self, call: Part, caller: JsonObject, text: str) -> JsonObject:
-        if caller.get("function_call") and not call.call_id:
-            return {"role": "function", "name": call.name, "content": text}
-        return {"role": "tool", "tool_call_id": call.call_id, "content": text}
+    def result_messages(self, results: Sequence[Part]) -> list[JsonObject]:
+        return [{"role": "tool", "tool_call_id": each.call_id, "content": result_text(each)} for each in results]
 
     def compose(self, frame: Frame, messages: list[JsonObject]) -> JsonObject:
         if frame.system is not None:
@@ -80,3 +113,20 @@ class OpenAIChat(Format):
             first, rest = (messages[0], messages[1:]) if has_system else ({"role": "system"}, messages)
             messages = [{**first, "content": extend_text(first.get("content"), frame.sections)}, *rest]
         return {**frame.fields, "messages": messages}
+
+    def repair(self, repairs: Repairs) -> None:
+        lint.repair(repairs)
+
+    def limit_fields(self, model: str, max_tokens: int) -> JsonObject:
+        # OpenAI's reasoning models take only the new name, and many compatible servers only the old.
+        return {"max_completion_tokens" if OPENAI_MODEL.search(model) else "max_tokens": max_tokens}
+
+    def read_reply(self, body: JsonObject) -> Reply:
+        choice = body["choices"][0]
+        # Servers fill unused fields with nulls and empty lists, which they do not all accept back.
+        message = {key: value for key, value in choice["message"].items() if value or key == "content"}
+        is_finished = choice.get("finish_reason") not in ("length", "content_filter")
+        return Reply([{**message, "role": "assistant"}], body.get("usage"), is_finished)
+
+
+FORMAT = OpenAIChat()

@@ -1,15 +1,19 @@
 """Which result answers which call."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from ullage_server.engine.editing.draft import Draft, DraftMessage
-from ullage_server.engine.lint import rules
-from ullage_server.engine.lint.repairs import Repairs
+from ullage_protocol.base import JsonObject
+from ullage_server.engine.formats import rules
+from ullage_server.engine.formats.repairs import Editable, Repairs
+from ullage_server.engine.messages.drafted import DraftMessage
 from ullage_server.engine.messages.view import Part
 
 
 @dataclass(eq=False, slots=True)
 class Place:
+    """A part, and where it is in a draft."""
+
     drafted: DraftMessage
     index: int  # of the part
     part: Part
@@ -21,7 +25,7 @@ class Pair:
     result: Place | None = None
 
 
-def pair_up(draft: Draft) -> tuple[list[Pair], list[tuple[Place, rules.Rule]]]:
+def pair_up(draft: Editable) -> tuple[list[Pair], list[tuple[Place, rules.Rule]]]:
     """The pairs, and the results that are left over. An id that is used again means its latest calls."""
     pairs: list[Pair] = []
     latest: dict[str, list[Pair]] = {}
@@ -49,14 +53,24 @@ def pair_up(draft: Draft) -> tuple[list[Pair], list[tuple[Place, rules.Rule]]]:
     return pairs, spare
 
 
-def repair_result_messages(repairs: Repairs, *, adjacent: bool, calls_are_stored: bool = False) -> None:
-    """For formats in which each result is a message. With `adjacent`, nothing may stand between it and its call."""
+def repair_result_messages(
+    repairs: Repairs,
+    interrupted: Callable[[Place], JsonObject | None],
+    path_of: Callable[[Place], str],
+    *,
+    adjacent: bool,
+    calls_are_stored: bool = False,
+) -> None:
+    """For formats in which each result is a message. With `adjacent`, nothing may stand between it and its call.
+
+    `interrupted` makes the result for a call that has none, if it can. `path_of` places a call inside its message.
+    """
     draft = repairs.draft
     pairs, spare = pair_up(draft)
     for place, rule in spare:
         if not (calls_are_stored and rule is rules.ORPHAN_RESULT):
-            repairs.drop(rule, place.drafted)
-    sent = list(draft.sent())
+            repairs.flag_and_drop(rule, place.drafted)
+    sent = draft.sent()
     positions = {drafted: position for position, drafted in enumerate(sent)}
     callers = {pair.result.drafted: pair.call.drafted for pair in pairs if pair.result}
     ends: dict[
@@ -75,10 +89,8 @@ def repair_result_messages(repairs: Repairs, *, adjacent: bool, calls_are_stored
             ends[caller] = sent[end], end
         last, end = ends[caller]
         if pair.result is None:
-            calls_before = sum(part.kind == "call" for part in caller.entry.view.parts[: pair.call.index])
-            within = f".tool_calls[{calls_before}]" if "tool_calls" in caller.entry.message else ""
-            repairs.flag(rules.MISSING_RESULT, caller, within or (f".content[{pair.call.index}]" if adjacent else ""))
-            if answer := draft.format.failed_result(pair.call.part, caller.entry.message, rules.INTERRUPTED):
+            repairs.flag(rules.MISSING_RESULT, caller, path_of(pair.call))
+            if answer := interrupted(pair.call):
                 ends[caller] = draft.insert(last, answer, "repair", rules.MISSING_RESULT.id), end
             else:
                 draft.drop(caller, "repair", rules.MISSING_RESULT.id)

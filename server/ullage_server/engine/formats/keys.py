@@ -1,0 +1,106 @@
+"""Tables in which a format names its keys. They are joined to read JSON whose format is not known."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ullage_protocol.base import JsonObject
+from ullage_protocol.guards import Direction
+from ullage_server.engine.messages.loose_json import as_count, as_object
+from ullage_server.engine.messages.usage import Usage
+
+Keys = tuple[str, ...]
+Table = TypeVar("Table", "UsageKeys", "FlowKeys")
+
+_BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[\w+/=\r\n-]{100,}|[A-Za-z0-9+/=]*", re.ASCII)
+_DATA_URL = re.compile(r"data:[\w/+.-]+;base64,[A-Za-z0-9+/=]*")
+
+
+def joined(tables: Sequence[Table]) -> Table:
+    return type(tables[0])(*(sum(column, ()) for column in zip(*tables, strict=True)))
+
+
+class UsageKeys(NamedTuple):
+    """Where a usage report keeps each figure. `a.b` is the key `b` inside `a`."""
+
+    whole_prompt: Keys = ()
+    input: Keys = ()  # the prompt, less the cached tokens that are reported beside it
+    read_beside: Keys = ()
+    written_beside: Keys = ()
+    read_within: Keys = ()  # cached tokens that the prompt's figure includes
+    written_within: Keys = ()
+    output: Keys = ()
+    reasoning: Keys = ()
+
+
+def usage_by_keys(keys: UsageKeys, usage: JsonObject) -> Usage | None:
+    def first(paths: Keys) -> int | None:
+        for path in paths:
+            outer, _, inner = path.partition(".")
+            found = as_count(as_object(usage.get(outer)).get(inner) if inner else usage.get(outer))
+            if found is not None:
+                return found
+        return None
+
+    prompt, read, written = first(keys.whole_prompt), first(keys.read_beside), first(keys.written_beside)
+    if prompt is None:
+        if (uncached := first(keys.input)) is None:
+            return None
+        prompt = uncached + (read or 0) + (written or 0)
+    return Usage(
+        prompt=prompt,
+        output=first(keys.output) or 0,
+        cache_read=first(keys.read_within) if read is None else read,
+        cache_write=first(keys.written_within) if written is None else written,
+        reasoning=first(keys.reasoning),
+    )
+
+
+class Flow(NamedTuple):
+    """What a guard needs to know about a value in a message."""
+
+    direction: Direction = "input"
+    is_data: bool = False  # arguments, or a tool's own object: every key is its writer's
+    is_signed: bool = False
+
+
+class FlowKeys(NamedTuple):
+    """What shows a guard which way each text in a message is going."""
+
+    structure: Keys = ()  # ids and the like, which no guard reads or edits
+    encoded: Keys = ()  # may hold base64
+    arguments: Keys = ()  # hold a call's arguments
+    results: Keys = ()  # hold a tool's result
+    tool_data: Keys = ()  # in a result, hold the tool's own object
+    result_roles: Keys = ()
+    result_kinds: Keys = ()  # how the `type` of a result ends
+    reply_roles: Keys = ()
+    thinking_kinds: Keys = ()
+    seals: Keys = ()  # make thinking signed
+
+    def flow_into(self, holder: Any, key: str | int, flow: Flow) -> Flow | None:
+        """The flow of `holder[key]`, given that of `holder`. None for what is not text."""
+        if flow.is_data or not isinstance(holder, dict) or isinstance(key, int):
+            return flow
+        kind, role, value = holder.get("type"), holder.get("role"), holder.get(key)
+        is_encoded = key in self.encoded or key.lower().endswith("signature") or key.startswith("encrypted_")
+        not_text = _BASE64 if is_encoded else _DATA_URL
+        if key in self.structure or (isinstance(value, str) and not_text.fullmatch(value)):
+            return None
+        if key in self.arguments and ("name" in holder or "call_id" in holder):
+            return Flow("toolCall", is_data=True)
+        is_result = role in self.result_roles or (isinstance(kind, str) and kind.endswith(self.result_kinds))
+        if is_result or key in self.results:
+            items = value if isinstance(value, list) else [value]
+            has_own_objects = any(isinstance(item, dict) and "type" not in item for item in items)
+            return Flow("toolResult", is_data=key in self.tool_data or has_own_objects)
+        if kind in self.thinking_kinds:
+            return Flow("output", is_signed=any(holder.get(seal) for seal in self.seals))
+        return flow._replace(direction="output") if role in self.reply_roles else flow
+
+
+COMMON_FLOW_KEYS = FlowKeys(
+    structure=("type", "role", "id", "name", "status", "model", "usage"),
+    encoded=("data", "file_data"),
+    reply_roles=("assistant",),
+)
