@@ -19,7 +19,7 @@ from ullage_protocol.errors import UllageError
 from ullage_server.adapters.stores.file_store import FileStore
 from ullage_server.adapters.transcripts.followed_file import FollowedFile
 from ullage_server.engine.counting.count_cache import CountCache
-from ullage_server.engine.session.state import Record
+from ullage_server.engine.session.events import Record
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 

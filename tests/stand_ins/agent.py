@@ -1,12 +1,15 @@
-"""A made-up agent that writes conversations in any of the four formats."""
+"""A made-up agent that writes conversations in any format."""
 
 import itertools
 import json
 import random
+from typing import get_args
 
 from tests.stand_ins.provider_rules import compact, listed, signature
+from ullage_protocol.settings import FormatName
 
-FORMATS = ["anthropic", "openai-chat", "openai-responses", "pi"]
+# Every registered format, so that one which this agent cannot write fails the tests.
+FORMATS = sorted(get_args(FormatName))
 MODELS = {"anthropic": "claude-opus-4-5", "pi": "claude-opus-4-5", "openai-chat": "gpt-4o", "openai-responses": "gpt-5"}
 WORDS = "the parser reads each line\n naïve 日本語 🙂 src/app/main.py load_config readFile 4096 { } error".split(" ")
 

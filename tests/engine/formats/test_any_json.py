@@ -12,7 +12,7 @@ from ullage_server.engine.compaction.fit import Goal, fit
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.formats import FORMATS
-from ullage_server.engine.formats.requests import read_request
+from ullage_server.engine.formats.requests import read_request, request_of
 from ullage_server.engine.report import build_report
 from ullage_server.engine.transcripts import read_document
 
@@ -56,7 +56,7 @@ def check(conversation, counter):
     assert min(dict(report.categories).values()) >= 0
     for budget in (10_000, reading.used // 2):
         attempt = fit(FitInput(conversation, Sizer(reading.running_count, conversation)), Goal(budget))
-        assert not attempt.draft.edits or attempt.draft.size <= budget
+        assert not attempt.draft.edits or attempt.draft.excess_over(budget) <= 0
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)
@@ -70,7 +70,7 @@ def test_requests(listed, fields, format_name, counter):
     request = fields | {FORMATS[format_name].messages_key: listed}
     with suppress(UllageError):
         conversation = read_request(request, format_name, None)
-        assert conversation.request() == request
+        assert request_of(conversation) == request
         check(conversation, counter)
 
 

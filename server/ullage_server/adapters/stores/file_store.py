@@ -18,7 +18,7 @@ from ullage_server.adapters.private_files import make_folder, sync_folder, tempo
 from ullage_server.adapters.stores import journal
 from ullage_server.adapters.stores.file_locks import locked
 from ullage_server.adapters.stores.journal import Cursor
-from ullage_server.engine.session.state import Record
+from ullage_server.engine.session.events import Record
 from ullage_server.runtime.core.ports import Stale, Stored, id_is_taken, no_such_session
 
 # Shared by sessions, because a lock file cannot safely be deleted with its session.

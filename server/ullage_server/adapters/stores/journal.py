@@ -10,7 +10,7 @@ from typing import Any
 from ullage_protocol import jsontext
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import Unreadable
-from ullage_server.engine.session.state import Record
+from ullage_server.engine.session.events import Record
 from ullage_server.runtime.core.work import report_and_check_cancel
 
 VERSION = 1

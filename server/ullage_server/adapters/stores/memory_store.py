@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ullage_server.engine.session.state import Record
+from ullage_server.engine.session.events import Record
 from ullage_server.runtime.core.ports import Stale, Stored, id_is_taken, no_such_session
 
 

@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from ullage_protocol.base import Problem
 from ullage_protocol.errors import LimitReached, Unavailable, Unreadable, Unwritable
 from ullage_server.adapters.stores import journal
-from ullage_server.engine.session.state import Record
+from ullage_server.engine.session.events import Record
 from ullage_server.runtime.core.ports import Stale, Stored, id_is_taken, no_such_session
 
 T = TypeVar("T")

@@ -1,7 +1,9 @@
 """Which token rules apply to a model."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from ullage_server.engine.counting import anthropic, openai
 from ullage_server.engine.counting.ratio import RatioRules
@@ -9,11 +11,10 @@ from ullage_server.engine.counting.token_rules import TokenRules
 from ullage_server.engine.formats.openai_chat import OPENAI_MODEL
 
 
-def choose_token_rules(
-    counter: str | None, chars_per_token: float | None, model: str | None, format_name: str
-) -> TokenRules:
+def choose_token_rules(settings: Mapping[str, Any], model: str | None, format_name: str) -> TokenRules:
     """Equal token rules come back as one object, so that entries can remember which one counted them."""
-    return _shared(_build(counter or "auto", chars_per_token or 4.0, (model or "").lower(), format_name))
+    counter, chars_per_token = settings.get("counter") or "auto", settings.get("charsPerToken") or 4.0
+    return _shared(_build(counter, chars_per_token, (model or "").lower(), format_name))
 
 
 @lru_cache(maxsize=256)

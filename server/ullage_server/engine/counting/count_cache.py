@@ -29,7 +29,7 @@ class CountCache:
         """Counts only what was added since the last reading."""
         conversation, name = self.conversation, self.conversation.format_name
         model = settings.get("model") or conversation.model
-        rules = choose_token_rules(settings.get("counter"), settings.get("charsPerToken"), model, name)
+        rules = choose_token_rules(settings, model, name)
         count = self._kept.pop((rules, name), None)
         if not count or not count.continues(conversation) or (count.hidden != conversation.hidden and not count.calls):
             count = RunningCount(rules, format_of(conversation), conversation.hidden)

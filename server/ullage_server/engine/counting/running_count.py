@@ -234,7 +234,7 @@ class RunningCount:
         """Measured by a model with another tokenizer than the one now in use."""
         if not answered.model or not self.token_rules.adapts:
             return False
-        theirs = choose_token_rules(None, None, answered.model, conversation.format_name)
+        theirs = choose_token_rules({}, answered.model, conversation.format_name)
         return (theirs.encoding, theirs.ratio) != (self.token_rules.encoding, self.token_rules.ratio)
 
     def _settle_prompt(self, arrived: Sequence[Entry], surprise: int, conversation: Conversation) -> None:

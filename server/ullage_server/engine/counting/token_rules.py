@@ -35,6 +35,10 @@ class TokenRules(ABC):
     def text(self, text: str) -> int:
         return count_tokens(text, self.encoding)
 
+    def estimate(self, text: str) -> int:
+        """In the model's own tokens."""
+        return round(self.text(text) * self.ratio)
+
     @abstractmethod
     def priming(self, *, has_system: bool, has_tools: bool) -> int:
         """What a request costs beyond its parts."""

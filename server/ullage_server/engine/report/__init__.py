@@ -126,7 +126,7 @@ def _injected_files(items: list[Item], token_rules: TokenRules) -> list[Injected
         if item.part.kind == "result":
             for opening, body in enclosed(item.part.text, _INJECTED_FILE, "</extension-context>"):
                 file, turn = opening[1], int(opening[2])
-                tokens = round(token_rules.text(body) * token_rules.ratio)
+                tokens = token_rules.estimate(body)
                 found.setdefault(
                     (turn, file), InjectedFile(file=file, turn=turn, tokens=tokens, lines=body.count("\n") + 1)
                 )

@@ -1,1 +1,1 @@
-"""A session is the sum of its events: `events` makes them, and `state` applies them."""
+"""A session is the sum of its events: `commands` makes them, and `state` applies them."""

@@ -20,13 +20,14 @@ from ullage_server.engine.formats import (
 )
 from ullage_server.engine.formats.base import Format
 from ullage_server.engine.messages.conversation import Answered, Conversation, Entry, Rewritten
-from ullage_server.engine.session import rewrites
+from ullage_server.engine.messages.usage import Usage
+from ullage_server.engine.session import events, rewrites
 from ullage_server.engine.session.state import Session
 
 
-def imported(source: Conversation, *, format_is_known: bool) -> Iterator[JsonObject]:
+def imported(source: Conversation, *, format_is_known: bool) -> Iterator[events.Event]:
     """The source's whole history, so that the session's running count reads as the source's did."""
-    created: JsonObject = {
+    created: events.Created = {
         "type": "created",
         "format": source.format_name,
         "formatIsKnown": format_is_known,
@@ -44,25 +45,18 @@ def imported(source: Conversation, *, format_is_known: bool) -> Iterator[JsonObj
     count = 0
     for change in source.history:
         if isinstance(change, Entry):
+            others = [count] if change.view.role == "other" else []
+            yield {"type": "appended", "first": count, "messages": [change.message], "others": others, "imported": True}
             serials[change], count = count, count + 1
-            others = [serials[change]] if change.view.role == "other" else []
-            yield {
-                "type": "appended",
-                "first": serials[change],
-                "messages": [change.message],
-                "others": others,
-                "imported": True,
-            }
         elif isinstance(change, Answered):
             yield {"type": "measured", "usage": asdict(change.usage), "model": change.model}
         elif isinstance(change, Rewritten):
-            made = []
+            made: list[events.MadeMessage] = []
             for entry in change.entries:
                 if entry not in serials:
                     serials[entry], count = count, count + 1
-                    made.append(
-                        {"serial": serials[entry], "message": entry.message, "isOther": entry.view.role == "other"}
-                    )
+                    is_other = entry.view.role == "other"
+                    made.append({"serial": serials[entry], "message": entry.message, "isOther": is_other})
             kept = [serials[entry] for entry in change.entries]
             yield {"type": "rewritten", "made": made, "serials": kept, "compaction": change.compaction}
         else:
@@ -71,9 +65,9 @@ def imported(source: Conversation, *, format_is_known: bool) -> Iterator[JsonObj
         yield {"type": "updated", "cwd": source.cwd, "fields": format_of(source).model_fields(source.model)}
 
 
-def updated(session: Session, params: SessionFields) -> JsonObject:
+def updated(session: Session, params: SessionFields) -> events.Updated:
     given, settings = params.model_fields_set, params.chosen()
-    event: JsonObject = {"type": "updated", "settings": settings, "fields": {}}
+    event: events.Updated = {"type": "updated", "settings": settings, "fields": {}}
     if "system" in given:
         event["system"] = params.system
     if "cwd" in given:
@@ -84,12 +78,14 @@ def updated(session: Session, params: SessionFields) -> JsonObject:
         options = params.prompt_options
         event["promptOptions"] = options.model_dump(by_alias=True, exclude_unset=True) if options else {}
     if "provider_sections" in given:
-        merged = {str(each.get("id")): each for each in [*session.provider_sections, *(params.provider_sections or [])]}
-        event["providerSections"] = [
-            each for each in merged.values() if each.get("data") and params.provider_sections is not None
-        ]
+        merged = {
+            str(each.get("id")): each
+            for each in [*session.options.provider_sections, *(params.provider_sections or [])]
+        }
+        filled = [each for each in merged.values() if each.get("data")]
+        event["providerSections"] = [] if params.provider_sections is None else filled
     named = FORMATS.get(settings.pop("format", None) or "")
-    event |= _format_change(session, [], named, params.model, params.tools)
+    _settle_format(event, session, [], named, params.model, params.tools)
     message_format = FORMATS[event.get("format", session.conversation.format_name)]
     event["fields"] |= message_format.model_fields(params.model) if params.model else {}
     event["fields"] |= message_format.tool_fields(params.tools) if "tools" in given else {}
@@ -97,11 +93,13 @@ def updated(session: Session, params: SessionFields) -> JsonObject:
         event["guarding"] = guarding
     if "policy" in given:
         event["policy"] = params.policy.model_dump(by_alias=True) if params.policy else None
-    return event | _after_new_frame(session, params, message_format)
+    if (entries := _after_new_frame(session, params, message_format)) != session.conversation.entries:
+        event["rewrite"] = rewrites.rewrite(session, entries)
+    return event
 
 
-def _after_new_frame(session: Session, params: SessionFields, message_format: Format) -> JsonObject:
-    """What a new system prompt or new tools do to the messages."""
+def _after_new_frame(session: Session, params: SessionFields, message_format: Format) -> list[Entry]:
+    """The messages, as a new system prompt or new tools leave them."""
     conversation, given = session.conversation, params.model_fields_set
     frame, entries = conversation.frame, conversation.entries
     has_new_system = "system" in given and params.system != frame.system
@@ -112,24 +110,27 @@ def _after_new_frame(session: Session, params: SessionFields, message_format: Fo
     signed, old_tools = message_format.signed_tools, message_format.tools_in(frame.fields)
     if has_new_system or ("tools" in given and signed(params.tools or []) != signed(old_tools)):
         entries = rewrites.without_thinking(conversation, entries, 0)
-    return {} if entries == conversation.entries else {"rewrite": rewrites.rewrite(session, entries)}
+    return entries
 
 
-def _format_change(
+def _settle_format(
+    event: events.FormatChange,
     session: Session,
     messages: Sequence[JsonObject],
     named: Format | None = None,
     model: str | None = None,
     tools: list[JsonObject] | None = None,
-) -> JsonObject:
+) -> None:
+    """Refuses `messages` if they are in another format. While the format is a guess, `event` records a new one."""
     current = format_of(session.conversation)
     if named is None and session.format_is_known:
         check_messages(current, messages)
-        return {}
+        return
     opening = [entry.message for entry in session.conversation.entries[:1]]
     evident = named or evident_format(DEFAULT_FORMAT.tool_fields(tools), messages)
     is_settled_enough = opening and not model and all(map(current.accepts, messages))
-    chosen = evident or (current if is_settled_enough else likely_format(model or session.model, [*opening, *messages]))
+    guessed = current if is_settled_enough else likely_format(model or session.model, [*opening, *messages])
+    chosen = evident or guessed
     check_messages(chosen, messages)
     if chosen is not current:
         held = [entry.message for entry in session.conversation.entries]
@@ -138,48 +139,48 @@ def _format_change(
                 f"The session already holds {current.name} messages, which {chosen.name} would misread."
             )
         check_messages(chosen, held)
-    return {"format": chosen.name, "formatIsKnown": evident is not None}
+    event["format"], event["formatIsKnown"] = chosen.name, evident is not None
 
 
 def earlier_revision(session: Session, params: AppendParams, screened: list[JsonObject]) -> int | None:
     """The revision that this same append made, if it has been made before."""
     if params.idempotency_key not in session.receipts:
         return None
-    revision, digest = session.receipts[params.idempotency_key]
-    if digest != _digest(screened, params):
+    revision, known_hash = session.receipts[params.idempotency_key]
+    if known_hash != _hash_of(screened, params):
         raise Conflict("This idempotencyKey was already used for other messages. Use a new key.")
     return revision
 
 
-def _digest(messages: list[JsonObject], params: AppendParams) -> str:
+def _hash_of(messages: list[JsonObject], params: AppendParams) -> str:
     return hashlib.sha256(json.dumps([messages, params.usage], sort_keys=True).encode()).hexdigest()[:32]
 
 
-def appended(session: Session, params: AppendParams, screened: list[JsonObject]) -> JsonObject:
+def appended(session: Session, params: AppendParams, screened: list[JsonObject]) -> events.Appended:
     """`screened` is the messages as the guards let them through."""
-    if params.expected_revision not in (None, session.revision):
+    if params.expected_revision not in (None, revision := session.version.revision):
         raise Conflict(
-            f"The session is at revision {session.revision}, not {params.expected_revision}. Get it, then try again.",
-            revision=session.revision,
+            f"The session is at revision {revision}, not {params.expected_revision}. Get it, then try again.",
+            revision=revision,
         )
-    event: JsonObject = {"type": "appended", "first": session.next_serial, "messages": screened}
+    event: events.Appended = {"type": "appended", "first": session.archive.next_serial, "messages": screened}
     if screened != params.messages:
         # Later replies were signed over the text as it was.
-        event["voidedAfter"] = session.next_serial + next(
-            n for n, each in enumerate(screened) if each != params.messages[n]
-        )
+        first_changed = next(n for n, each in enumerate(screened) if each != params.messages[n])
+        event["voidedAfter"] = event["first"] + first_changed
     if params.usage is not None:
         if read_usage(params.usage) is None:
             raise InvalidParams("usage needs a prompt size: input_tokens, prompt_tokens or input.")
         event["usage"] = params.usage
     if params.idempotency_key is not None:
-        event |= {"key": params.idempotency_key, "digest": _digest(screened, params)}
-    return event | _format_change(session, params.messages)
+        event |= {"key": params.idempotency_key, "digest": _hash_of(screened, params)}
+    _settle_format(event, session, params.messages)
+    return event
 
 
-def section_set(session: Session, label: str, content: str | None, priority: int | None = None) -> JsonObject:
+def section_set(session: Session, label: str, content: str | None, priority: int | None = None) -> events.SectionSet:
     """No content removes the section."""
-    present = session.sections.get(label)
+    present = session.sections.current.get(label)
     if content is None and present is None:
         raise NotFound("The session has no section with that label. section/render shows its sections.")
     if priority is None:
@@ -187,17 +188,18 @@ def section_set(session: Session, label: str, content: str | None, priority: int
     return {"type": "sectionSet", "label": label, "content": content, "priority": priority}
 
 
-def rule_added(session: Session, rule: Rule) -> JsonObject:
-    return {"type": "ruleSet", "ruleId": f"rule-{session.rules_added + 1}", "rule": rule.to_wire()}
+def rule_added(session: Session, rule: Rule) -> events.RuleSet:
+    return {"type": "ruleSet", "ruleId": f"rule-{session.reminders.ever_added + 1}", "rule": rule.to_wire()}
 
 
-def rule_removed(session: Session, rule_id: str) -> JsonObject:
-    if rule_id not in session.rules:
-        raise NotFound(f"The session has no such rule. It has: {', '.join(session.rules) or 'none'}.")
+def rule_removed(session: Session, rule_id: str) -> events.RuleSet:
+    if rule_id not in session.reminders.rules:
+        raise NotFound(f"The session has no such rule. It has: {', '.join(session.reminders.rules) or 'none'}.")
     return {"type": "ruleSet", "ruleId": rule_id, "rule": None}
 
 
-def charged(session: Session, key: str, spent: JsonObject) -> JsonObject | None:
+def charged(session: Session, key: str, calls: int, spent: Usage) -> events.Charged | None:
     """What a sub-agent has spent. None if the session has been charged for it."""
-    amounts = {"calls": spent["model_calls"], "input": spent["input_tokens"], "output": spent["output_tokens"]}
-    return None if key in session.charged_runs else {"type": "charged", "key": key, **amounts}
+    if key in session.bill.charged_runs:
+        return None
+    return {"type": "charged", "key": key, "calls": calls, "input": spent.prompt, "output": spent.output}

@@ -14,7 +14,8 @@ from ullage_server.engine.editing.sizer import NoteRoom, Sizer
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.formats.content import join_text
 from ullage_server.engine.messages import marks
-from ullage_server.engine.session.reminders import Mark, Moment
+from ullage_server.engine.session.events import Delivered, Mark
+from ullage_server.engine.session.reminders import Moment
 from ullage_server.engine.session.sections import describe_changes
 from ullage_server.engine.session.state import Session
 
@@ -24,29 +25,43 @@ def moment_of(reading: Reading, turn: int) -> Moment:
 
 
 def _due(session: Session, reading: Reading) -> dict[str, Mark]:
-    return session.schedules["request"].due(session.rules, moment_of(reading, session.turns)) if session.rules else {}
+    return (
+        session.reminders.in_requests.due(session.reminders.rules, moment_of(reading, session.turns.count))
+        if session.reminders.rules
+        else {}
+    )
 
 
 def _note(session: Session, rule_ids: Iterable[str]) -> JsonObject | None:
-    changes = describe_changes(session.known_sections or {}, session.sections) if session.prompt_is_fixed else []
-    text = join_text(*changes, *(session.rules[rule_id].content for rule_id in rule_ids))
+    changes = (
+        describe_changes(session.sections.known or {}, session.sections.current)
+        if session.sections.prompt_is_fixed
+        else []
+    )
+    text = join_text(*changes, *(session.reminders.rules[rule_id].content for rule_id in rule_ids))
     return format_of(session.conversation).user_message(marks.enclose(marks.NOTE, marks.defuse(text))) if text else None
 
 
-def delivery(session: Session, reading: Reading) -> JsonObject | None:
+def delivery(session: Session, reading: Reading) -> Delivered | None:
     """The event to store before a request is handed out, if any."""
-    if session.open_calls or not session.conversation.entries:
+    if session.turns.open_calls or not session.conversation.entries:
         return None  # nothing may come between calls and their results
     fired = _due(session, reading)
     note = _note(session, fired)
-    if not fired and not note and (session.prompt_is_fixed or session.known_sections == session.sections):
+    if (
+        not fired
+        and not note
+        and (session.sections.prompt_is_fixed or session.sections.known == session.sections.current)
+    ):
         return None
-    return {"type": "delivered", "note": note, "serial": session.next_serial, "marks": fired}
+    return {"type": "delivered", "note": note, "serial": session.archive.next_serial, "marks": fired}
 
 
 def room_for_notes(session: Session, reading: Reading) -> NoteRoom:
     sizer, due = Sizer(reading.running_count, session.conversation), _due(session, reading)
-    later = [rule_id for rule_id, rule in session.rules.items() if rule_id in due or rule.trigger != "everyNTurns"]
+    later = [
+        rule_id for rule_id, rule in session.reminders.rules.items() if rule_id in due or rule.trigger != "everyNTurns"
+    ]
     now, then = (_note(session, rule_ids) for rule_ids in (due, later))
 
     def room(note: JsonObject | None) -> int:

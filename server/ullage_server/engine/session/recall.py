@@ -2,16 +2,16 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
 
 from ullage_protocol.errors import InvalidParams, NotFound
 from ullage_protocol.fitting import Recalled, RecallPage, RecallParams
 from ullage_server.engine.messages.conversation import Conversation, Entry, Rewritten
 from ullage_server.engine.messages.handles import handle_of
 from ullage_server.engine.messages.view import Part
+from ullage_server.engine.session.archive import Archive
 
 _HANDLE = re.compile(r"m(\d{1,12})(?:\.(\d{1,6})|-m(\d{1,12}))?")
 _CURSOR = re.compile(r"(\d{1,12}):(\d{1,12})")
@@ -22,33 +22,23 @@ _MOST_WORDS = 32
 _SATURATION, _LENGTH_WEIGHT = 1.2, 0.75
 
 
-class Archive(NamedTuple):
-    by_serial: Mapping[int, Entry]
-    originals: Sequence[Entry]
-    in_context: set[Entry]
-
-
-def archive_of(transcript: Conversation) -> Archive:
-    """Numbers its messages in order, on copies, since the same entries may be on other branches too."""
+def archive_of(transcript: Conversation) -> tuple[Archive, set[Entry]]:
+    """Also gives the entries in the context. It numbers copies, since other branches may share the entries."""
     rewritten = (change.entries if isinstance(change, Rewritten) else [change] for change in transcript.history)
     held = dict.fromkeys(entry for changes in rewritten for entry in changes if isinstance(entry, Entry))
     copies = {entry: replace(entry, serial=serial) for serial, entry in enumerate(held)}
     originals = list(copies.values())
-    return Archive(dict(enumerate(originals)), originals, {copies[entry] for entry in transcript.entries})
+    return Archive(dict(enumerate(originals)), originals), {copies[entry] for entry in transcript.entries}
 
 
-def recall(archive: Archive, params: RecallParams) -> RecallPage:
+def recall(archive: Archive, in_context: set[Entry], params: RecallParams) -> RecallPage:
     place = _CURSOR.fullmatch(params.cursor or "0:0")
     if place is None:
         raise InvalidParams("cursor must be the nextCursor of the page before.")
     position, offset = int(place[1]), int(place[2])
-    in_context = archive.in_context
     by_search = params.handle is None
-    matches = (
-        _search(archive.originals, params.query or "", in_context)
-        if by_search
-        else _named(archive, params.handle or "")
-    )
+    handle, query = params.handle or "", params.query or ""
+    matches = _search(archive.originals, query, in_context) if by_search else _named(archive, handle)
     found = (each for each in matches if not each[0].view.is_withheld)
     items: list[Recalled] = []
     room = params.max_characters
@@ -110,7 +100,7 @@ def _search(entries: Sequence[Entry], query: str, in_context: set[Entry]) -> Ite
     words = list(dict.fromkeys([phrase, *re.findall(r"\w+", phrase)]))[:_MOST_WORDS] if phrase else []
     documents = list(_documents(entries))
     counts = [[text.count(word) for word in words] for text in (text.lower() for _, _, text in documents)]
-    holders = [sum(bool(row[column]) for row in counts) for column in range(len(words))]
+    holders = [len([row for row in counts if row[column]]) for column in range(len(words))]
     rarity = [math.log(1 + (len(documents) - n + 0.5) / (n + 0.5)) for n in holders]
     mean_length = sum(len(text) for _, _, text in documents) / max(1, len(documents)) or 1
     ranked = []

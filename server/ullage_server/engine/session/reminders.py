@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ullage_protocol.reminders import CheckRulesParams, Rule
-
-# What a rule last fired at: `turn`, `compactions`, and for a threshold its level in `tokens`.
-Mark = dict[str, int]
+from ullage_server.engine.session.events import Mark
 
 
 def matches(rule: Rule, at: CheckRulesParams) -> bool:
@@ -25,6 +23,8 @@ def matches(rule: Rule, at: CheckRulesParams) -> bool:
 
 
 class Moment(NamedTuple):
+    """Where a conversation stands, as far as triggers care."""
+
     turn: int
     compactions: int
     tokens: int
@@ -50,9 +50,8 @@ class Schedule:
             elif rule.trigger == "pressurePercent" and (now.limit is None or now.limit <= 0):
                 is_due = False
             else:
-                mark["tokens"] = math.ceil(
-                    value if rule.trigger == "tokenThreshold" else value * (now.limit or 0) / 100
-                )
+                level = value if rule.trigger == "tokenThreshold" else value * (now.limit or 0) / 100
+                mark["tokens"] = math.ceil(level)
                 is_armed = last.get("tokens") != mark["tokens"] or (rule.repeat and now.turn > last["turn"])
                 is_due = is_armed and now.tokens >= mark["tokens"]
             if is_due:
@@ -67,3 +66,27 @@ class Schedule:
         for rule_id, mark in self.marks.items():
             if mark.get("tokens", 0) > tokens:
                 self.marks[rule_id] = {key: value for key, value in mark.items() if key != "tokens"}
+
+
+@dataclass
+class ReminderState:
+    """A session's reminder rules. Those that go into requests and those that `inject/check` gives fire apart."""
+
+    rules: dict[str, Rule] = field(default_factory=dict)
+    ever_added: int = 0
+    in_requests: Schedule = field(default_factory=Schedule)
+    in_checks: Schedule = field(default_factory=Schedule)
+
+    def add(self, rule_id: str, rule: Rule, now: Mark) -> None:
+        self.rules[rule_id] = rule
+        self.ever_added += 1
+        self.in_requests.record({rule_id: now})
+        self.in_checks.record({rule_id: now})
+
+    def rearm_above(self, tokens: int) -> None:
+        self.in_requests.rearm_above(tokens)
+        self.in_checks.rearm_above(tokens)
+
+    def forget_compactions_after(self, count: int) -> None:
+        for mark in [*self.in_requests.marks.values(), *self.in_checks.marks.values()]:
+            mark["compactions"] = min(mark["compactions"], count)

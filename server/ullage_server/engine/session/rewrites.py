@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams, NotFound
 from ullage_server.engine.counting.choice import choose_token_rules
 from ullage_server.engine.counting.running_count import RunningCount
@@ -12,22 +11,25 @@ from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.formats.requests import first_index
 from ullage_server.engine.messages.conversation import Conversation, Entry
+from ullage_server.engine.session.events import MadeMessage, Pinned, Rewrite
 from ullage_server.engine.session.state import Session
 
 
-def rewrite(session: Session, entries: list[Entry], *, compaction: bool = False) -> JsonObject:
+def rewrite(session: Session, entries: list[Entry], *, compaction: bool = False) -> Rewrite:
     """Messages that the session already holds are named by their serials."""
-    made: list[JsonObject] = []
+    made: list[MadeMessage] = []
     serials = []
     for entry in entries:
         if entry.serial is None:
-            fields = {"serial": session.next_serial + len(made), "message": entry.message}
-            made.append({**fields, "isOther": entry.view.role == "other", "origin": entry.original.serial})
+            serial, is_other = session.archive.next_serial + len(made), entry.view.role == "other"
+            made.append(
+                {"serial": serial, "message": entry.message, "isOther": is_other, "origin": entry.original.serial}
+            )
         serials.append(made[-1]["serial"] if entry.serial is None else entry.serial)
     return {"type": "rewritten", "made": made, "serials": serials, "compaction": compaction}
 
 
-def from_draft(session: Session, draft: Draft, *, compaction: bool) -> JsonObject:
+def from_draft(session: Session, draft: Draft, *, compaction: bool) -> Rewrite:
     event = rewrite(session, [drafted.entry for drafted in draft.live()], compaction=compaction)
     before = session.conversation.frame
     if (draft.frame.fields, draft.frame.system) != (before.fields, before.system):
@@ -37,7 +39,9 @@ def from_draft(session: Session, draft: Draft, *, compaction: bool) -> JsonObjec
 
 def without_thinking(conversation: Conversation, entries: list[Entry], start: int) -> list[Entry]:
     """`entries`, less the signed thinking from `start` on."""
-    uncounted = Sizer(RunningCount(choose_token_rules("ratio", None, None, ""), format_of(conversation)), conversation)
+    uncounted = Sizer(
+        RunningCount(choose_token_rules({"counter": "ratio"}, None, ""), format_of(conversation)), conversation
+    )
     copies = {replace(entry, counted=None): entry for entry in entries}  # the real ones keep their counts
     draft = Draft(replace(conversation, entries=list(copies)), uncounted)
     signed = thinking.signed_in_open_round(draft)
@@ -50,10 +54,10 @@ def without_thinking(conversation: Conversation, entries: list[Entry], start: in
     return [copies.get(drafted.entry, drafted.entry) for drafted in draft.live()]
 
 
-def undone(session: Session) -> JsonObject:
-    if not session.undo_points:
+def undone(session: Session) -> Rewrite:
+    if not session.archive.undo_points:
         raise NotFound("The session has no compaction to take back.")
-    point, conversation = session.undo_points[-1], session.conversation
+    point, conversation = session.archive.undo_points[-1], session.conversation
     frame, restored = conversation.frame, list(point.entries)
     has_replaced_prompt = (
         point.frame.system is None and frame.system is not None and format_of(conversation).system_key is None
@@ -63,10 +67,9 @@ def undone(session: Session) -> JsonObject:
     tools_in = format_of(conversation).tools_in
     is_same_frame = frame.system == point.frame.system and tools_in(frame.fields) == tools_in(point.frame.fields)
     # Later replies were signed over the compacted history.
-    entries = [*restored, *session.originals[point.originals :]]
-    return rewrite(session, without_thinking(conversation, entries, len(restored) if is_same_frame else 0)) | {
-        "undo": True
-    }
+    entries = [*restored, *session.archive.originals[point.originals :]]
+    entries = without_thinking(conversation, entries, len(restored) if is_same_frame else 0)
+    return rewrite(session, entries) | {"undo": True}
 
 
 def entry_at(conversation: Conversation, index: int) -> Entry | None:
@@ -78,6 +81,6 @@ def entry_at(conversation: Conversation, index: int) -> Entry | None:
     return conversation.entries[position] if position >= 0 else None
 
 
-def pinned(session: Session, index: int, is_pinned: bool) -> JsonObject:
+def pinned(session: Session, index: int, is_pinned: bool) -> Pinned:
     entry = entry_at(session.conversation, index)
     return {"type": "pinned", "serial": entry.original.serial if entry else None, "pinned": is_pinned}

@@ -1,6 +1,7 @@
 """Named parts of a system prompt. They live outside the messages, and so survive compaction."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -10,6 +11,15 @@ class Section(NamedTuple):
 
 
 Sections = Mapping[str, Section]  # by label, in insertion order
+
+
+@dataclass
+class SectionState:
+    """A session's sections, and what its model has been told of them."""
+
+    current: dict[str, Section] = field(default_factory=dict)
+    known: dict[str, Section] | None = None  # as the model last got them
+    prompt_is_fixed: bool = False  # a request has been answered, so a change now goes into a note
 
 
 def render(sections: Sections) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -19,11 +20,13 @@ from ullage_server.engine.counting.tokenizer import count_tokens
 from ullage_server.engine.formats import FORMATS, format_of, read_usage
 from ullage_server.engine.formats.base import Reply
 from ullage_server.engine.messages.loose_json import compact
+from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.messages.view import Part
 from ullage_server.engine.session import commands
+from ullage_server.engine.session.events import Event
 from ullage_server.engine.session.sections import Section
 from ullage_server.engine.session.state import Session
-from ullage_server.runtime.agents.spec import SPAWN, RunSpec
+from ullage_server.runtime.agents.spec import SPAWN, RunSpec, Tally
 from ullage_server.runtime.core.peer import Peer
 from ullage_server.runtime.core.ports import Model, Overflow
 from ullage_server.runtime.core.work import is_cancel_pending
@@ -127,7 +130,7 @@ class Actions:
         sections, guarding, cwd = dict[str, Section](), dict[str, Any](), None
         if parent_id is not None:
             sections, guarding, cwd = await self._read(
-                parent_id, lambda s: (dict(s.sections), s.guarding, s.conversation.cwd)
+                parent_id, lambda s: (dict(s.sections.current), s.options.guarding, s.conversation.cwd)
             )
         mode = append_mode(self._workspace.preferences(), guarding)
         window = model.window or UNKNOWN_WINDOW
@@ -151,7 +154,7 @@ class Actions:
             guard_appends="reject" if mode == "off" and self.agent.guardrails else mode,
             guards=guarding.get("guards"),
         )
-        more = [
+        more: list[Event] = [
             {"type": "sectionSet", "label": label, "content": each.content, "priority": each.priority}
             for label, each in sections.items()
         ]
@@ -235,7 +238,7 @@ class Actions:
 
     async def _read_guarding(self) -> None:
         """Before a call, so that nothing between its answer and the step's record needs the store."""
-        self._guarding = await self._read(self.session_id, lambda session: session.guarding)
+        self._guarding = await self._read(self.session_id, lambda session: session.options.guarding)
 
     async def _screened(self, value: T, name: str, direction: Direction) -> T:
         workspace = self._workspace
@@ -309,12 +312,8 @@ class Actions:
         ]
         await self._append(shape.result_messages(parts), f"results-{turn}")
 
-    async def charge(self, parent_id: str, spent: JsonObject) -> None:
+    async def charge(self, parent_id: str, tally: Tally) -> None:
         """To the parent's bill, not to its window."""
-
-        key = key_of(self.session_id, self._spec.deadline)
-
-        def work() -> None:
-            self._workspace.sessions.commit(parent_id, lambda s: commands.charged(s, key, spent), revises=False)
-
-        await self._workspace.run(work, parent_id)
+        key, spent = key_of(self.session_id, self._spec.deadline), Usage(tally.input_tokens, tally.output_tokens)
+        plan = partial(commands.charged, key=key, calls=tally.model_calls, spent=spent)
+        await self._workspace.run(lambda: self._workspace.sessions.commit(parent_id, plan, revises=False), parent_id)

@@ -87,7 +87,7 @@ class Loop:
             await self._step("end", partial(actions.hook, "SessionEnd", sessionId=actions.session_id))
         with suppress(NotFound):  # a parent that has been deleted
             if parent is not None:
-                await self._step("charge", partial(actions.charge, parent, tally.model_dump()))
+                await self._step("charge", partial(actions.charge, parent, tally))
         facts = self._facts()
         if failure:
             failure.data = {**failure.data, **facts}
@@ -187,8 +187,10 @@ class Loop:
             raise
         except UllageError as error:
             failure = error
-            stopped = {"content": f"No result, because the run ended: {error.kind or 'cancelled'}", "isError": True}
-            results += [stopped] * (len(calls) - len(results))
+            stopped = ToolOutput(
+                content=f"No result, because the run ended: {error.kind or 'cancelled'}", is_error=True
+            )
+            results += [stopped.to_wire()] * (len(calls) - len(results))
         if calls:
             await self._step("results", partial(self._actions.record_results, turn, calls, results))
         if failure:

@@ -15,7 +15,7 @@ from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats.base import Reply
 from ullage_server.engine.guards.spans import Scan
 from ullage_server.engine.messages.conversation import Conversation
-from ullage_server.engine.session.state import Record
+from ullage_server.engine.session.events import Record
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ class Preferences:
     redaction_key: Callable[[], bytes]
     sandbox: Sandbox
     tools: Mapping[str, CommandTool]
-    settings: Mapping[str, Any] = field(default_factory=dict)  # by wire name
+    settings: JsonObject = field(default_factory=dict)  # by wire name
     guard_appends: GuardMode = "off"
     guards: Mapping[str, Guard] = field(default_factory=dict)
     models: Mapping[str, Model] = field(default_factory=dict)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import Unreadable
-from ullage_server.engine.session.state import Record, Session
+from ullage_server.engine.messages.loose_json import as_object
+from ullage_server.engine.session.events import KINDS, Event, Record, fault_in
+from ullage_server.engine.session.state import Session
 from ullage_server.runtime.core.ports import Preferences, Stale, Store, Stored
 from ullage_server.runtime.core.work import mark_committed, report_and_check_cancel
 
@@ -31,22 +32,23 @@ def now() -> str:
 def fold(session: Session, records: Sequence[Record]) -> Session:
     for done, record in enumerate(records):
         report_and_check_cancel("Loading the session", done, len(records))
+        kind, where = as_object(record.event).get("type"), f"Event {record.sequence} of session {session.id}"
+        if isinstance(kind, str) and kind not in KINDS:
+            raise Unreadable(f"{where} is of a kind that this release does not know. Upgrade ullage.")
         try:
             session.apply(record)
-        except (KeyError, TypeError, ValueError):
-            raise Unreadable(
-                f"Session {session.id} has an event (number {record.sequence}) that this release does not know. "
-                "Upgrade ullage."
-            ) from None
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            cause = fault_in(record.event) or f"ullage failed on it with {type(error).__name__}; please report that"
+            raise Unreadable(f"{where} cannot be read: {cause}. The stored session was left as it is.") from None
     return session
 
 
-def record_for(session: Session, event: JsonObject, revision: int) -> Record:
-    return Record(session.sequence + 1, revision, now(), event)
+def record_for(session: Session, event: Event, revision: int) -> Record:
+    return Record(session.version.sequence + 1, revision, now(), event)
 
 
 class SessionCache:
-    """Blocks. Callers hold the session's turn, so only the table itself needs a lock."""
+    """The sessions used most recently. It blocks, and its callers queue by session, so only the table needs a lock."""
 
     def __init__(self, store: Store, preferences: Callable[[], Preferences]) -> None:
         self._store = store
@@ -81,7 +83,7 @@ class SessionCache:
         mark_committed()
         self._keep(_Hot(session, list(records)), stored)
 
-    def commit(self, session_id: str, plan: Callable[[Session], JsonObject | None], *, revises: bool = True) -> Session:
+    def commit(self, session_id: str, plan: Callable[[Session], Event | None], *, revises: bool = True) -> Session:
         """Stores and applies the event, if any, that `plan` makes. It plans again if another daemon wrote meanwhile."""
         while True:
             hot = self._refresh(session_id)
@@ -89,7 +91,7 @@ class SessionCache:
             event = plan(session)
             if event is None:
                 return session
-            record = record_for(session, event, session.revision + revises)
+            record = record_for(session, event, session.version.revision + (1 if revises else 0))
             report_and_check_cancel()
             try:
                 stored = self._store.append(session_id, hot.cursor, record)
@@ -113,7 +115,7 @@ class SessionCache:
             raise
         if hot is None or stored.from_start:
             hot = _Hot(Session(session_id))
-            hot.session.problems = list(stored.problems)
+            hot.session.store_problems = list(stored.problems)
         self._advance(hot, stored.records, stored)
         return hot
 

@@ -14,6 +14,7 @@ from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats.requests import Request, read_request
 from ullage_server.engine.session.delivery import with_upcoming_note
+from ullage_server.engine.session.events import Event
 from ullage_server.engine.session.state import Session
 from ullage_server.runtime.core.ports import Preferences, Store, Transcripts
 from ullage_server.runtime.core.queues import RequestQueues
@@ -65,7 +66,7 @@ class Workspace:
         async with self.queues.take(*keys):
             return await in_thread(work)
 
-    async def change(self, session_id: str, plan: Callable[[Session], JsonObject]) -> Summary:
+    async def change(self, session_id: str, plan: Callable[[Session], Event]) -> Summary:
         return await self.run(lambda: self.sessions.commit(session_id, plan).summary(), session_id)
 
     async def with_source(self, params: SourceParams, use: Callable[[Opened], T]) -> T:
@@ -102,12 +103,12 @@ class Workspace:
         )
 
     def measure_session(self, session: Session, overrides: Mapping[str, Any] | None = None) -> Reading:
-        return with_upcoming_note(session, self.measure(session.counts, session.settings, overrides or {}))
+        return with_upcoming_note(session, self.measure(session.counts, session.options.settings, overrides or {}))
 
     def snapshot_of(self, session: Session, overrides: JsonObject) -> Snapshot:
         preferences, reading = self.preferences(), self.measure_session(session, overrides)
         measured = self._measured[session] = Measured(
-            reading.snapshot(), reading, session.sequence, overrides, preferences
+            reading.snapshot(), reading, session.version.sequence, overrides, preferences
         )
         return measured.snapshot
 
@@ -117,5 +118,5 @@ class Workspace:
         session = self.sessions.if_current(params.session_id or "") if is_free else None
         if session is None or (last := self._measured.get(session)) is None:
             return None
-        holds = last.sequence == session.sequence and last.overrides == params.chosen()
+        holds = last.sequence == session.version.sequence and last.overrides == params.chosen()
         return (session, last) if holds and last.preferences is self.preferences() else None

@@ -11,14 +11,8 @@ from ullage_server.runtime.core.workspace import Opened, Workspace
 
 
 def count_text(workspace: Workspace, text: str, chosen: JsonObject) -> int:
-    settings = {
-        **workspace.preferences().settings,
-        **{key: value for key, value in chosen.items() if value is not None},
-    }
-    token_rules = choose_token_rules(
-        settings.get("counter"), settings.get("charsPerToken"), settings.get("model"), settings.get("format", "")
-    )
-    return round(token_rules.text(text) * token_rules.ratio)
+    settings = workspace.preferences().settings | {key: value for key, value in chosen.items() if value is not None}
+    return choose_token_rules(settings, settings.get("model"), settings.get("format", "")).estimate(text)
 
 
 async def count(workspace: Workspace, params: CountParams) -> Count:
@@ -49,11 +43,13 @@ async def snapshot(workspace: Workspace, params: SourceParams) -> Snapshot:
 async def report(workspace: Workspace, params: ReportParams) -> Report:
     def build(opened: Opened) -> Report:
         session = opened.session
-        options = params.prompt_options or PromptOptions.model_validate(session.prompt_options if session else {})
-        sections = [*(session.provider_sections if session else []), *(params.provider_sections or [])]
+        options = params.prompt_options or PromptOptions.model_validate(
+            session.options.prompt_options if session else {}
+        )
+        sections = [*(session.options.provider_sections if session else []), *(params.provider_sections or [])]
         built = build_report(opened.reading, options, sections, params.cwd or opened.reading.conversation.cwd)
         if session:
-            built.problems += session.problems
+            built.problems += session.store_problems
         if params.path is not None:
             built.sub_agents = workspace.transcripts.sub_agents(params.path, opened.counts)
         return built

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 
-from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import Conflict, InvalidParams, ModelError
 from ullage_protocol.fitting import (
     Compacted,
@@ -29,11 +28,11 @@ from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.running_count import RunningCount
 from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.formats import format_of
-from ullage_server.engine.formats.requests import first_index, request_of
-from ullage_server.engine.messages.conversation import Entry
+from ullage_server.engine.formats.requests import Request, first_index, request_of
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.session import delivery, rewrites, sections
 from ullage_server.engine.session import recall as recalling
+from ullage_server.engine.session.events import Event
 from ullage_server.engine.session.state import Session
 from ullage_server.runtime.core.work import report_and_check_cancel
 from ullage_server.runtime.core.workspace import Opened, Workspace
@@ -44,7 +43,7 @@ _LOW_WATER_PERCENT = 70
 # Linting more than this at once could hold up other requests.
 _MOST_TOKENS_TO_LINT_ON_THE_LOOP = 20_000
 
-# Makes a plan, and gives the budget that it aimed at.
+# Makes an attempt, and gives the budget that it aimed at.
 Planner = Callable[[FitInput, Reading, Session | None], tuple[Attempt, int]]
 
 
@@ -57,9 +56,9 @@ def input_for(reading: Reading, session: Session | None, pinned: list[int]) -> F
             conversation,
             sizer,
             pins | session.pinned_entries(),
-            session.originals,
-            sections.render(session.sections),
-            session.voided,
+            session.archive.originals,
+            sections.render(session.sections.current),
+            session.archive.voided,
         )
     # Counted from its content alone, so that the result counts the same when it is sent back.
     content = conversation.without_usage()
@@ -94,7 +93,10 @@ async def fit(workspace: Workspace, params: FitParams) -> Fitted:
         if session:
             low_water = reading.settings.get("lowWaterPercent", _LOW_WATER_PERCENT) / 100
             goal = replace(
-                goal, low_water=low_water, policy=session.policy, note_room=delivery.room_for_notes(session, reading)
+                goal,
+                low_water=low_water,
+                policy=session.options.policy,
+                note_room=delivery.room_for_notes(session, reading),
             )
         return fitting.fit(fit_input, goal), goal.budget
 
@@ -103,7 +105,7 @@ async def fit(workspace: Workspace, params: FitParams) -> Fitted:
 
 async def compact(workspace: Workspace, params: CompactParams) -> Compacted:
     def planner(fit_input: FitInput, reading: Reading, session: Session | None) -> tuple[Attempt, int]:
-        strategy = params.strategy or (session.policy if session else None)
+        strategy = params.strategy or (session.options.policy if session else None)
         if strategy is None:
             raise InvalidParams("Give a strategy, or set the session's policy.")
         limit = _budget(strategy.max_tokens, reading, "the strategy's maxTokens")
@@ -168,16 +170,14 @@ class _Shrinking:
         workspace, params, session_id = self.workspace, self.params, self.params.session_id or ""
         result: Fitted | None = None
 
-        def make_event(session: Session) -> JsonObject | None:
+        def make_event(session: Session) -> Event | None:
             nonlocal result
             reading = workspace.measure_session(session, params.chosen())
             self._check_unchanged(session)
-            if (
-                isinstance(params, FitParams)
-                and not self.summaries
-                and (result := _if_it_plainly_fits(session, reading, params))
-            ):
-                return None
+            if isinstance(params, FitParams) and not self.summaries:
+                result = _if_it_plainly_fits(session, reading, params)
+                if result:
+                    return None
             fit_input = replace(input_for(reading, session, params.pinned), summaries=self.summaries)
             try:
                 attempt, budget = self.planner(fit_input, reading, session)
@@ -187,26 +187,26 @@ class _Shrinking:
             upcoming = delivery.delivery(session, reading) if params.dry_run and not attempt.draft.edits else None
             result = self._result(attempt, budget)
             if upcoming and upcoming["note"]:
-                _add_note(result, attempt, attempt.draft.format.entry(upcoming["note"]))
+                tokens = fit_input.sizer.entry(attempt.draft.format.entry(upcoming["note"])).tokens
+                _add_note(result, tokens, attempt.draft.request(upcoming["note"]))
             if attempt.repairs and not attempt.draft.edits:
                 session.linted.mark_valid(session.conversation)
             if params.dry_run or not attempt.draft.edits:
                 return None
             event = rewrites.from_draft(session, attempt.draft, compaction=attempt.is_compaction)
-            return event | {"spend": list(map(asdict, self.spent))}
+            event["spend"] = [asdict(usage) for usage in self.spent]
+            return event
 
         session = workspace.sessions.commit(session_id, make_event)
         assert result is not None
-        if not params.dry_run and (session.rules or session.known_sections != session.sections):
-            held, known = session.next_serial, session.known_sections
+        if not params.dry_run and (session.reminders.rules or session.sections.known != session.sections.current):
+            held, known = session.archive.next_serial, session.sections.known
             session = deliver(workspace, session_id, params.chosen())
-            if session.next_serial > held or (session.sections and session.known_sections != known):
+            if session.archive.next_serial > held or (session.sections.current and session.sections.known != known):
                 sizer = Sizer(workspace.measure_session(session, params.chosen()).running_count, session.conversation)
-                added = sizer.tokens - result.tokens_after if session.next_serial > held else 0
-                result.edits.append(Edit(kind="note", index=None, tokens_saved=-added, handle=None, rule=None))
-                result.changed, result.tokens_after = True, result.tokens_after + added
-                result.request = request_of(session.conversation)
-        result.revision = session.revision
+                added = sizer.tokens - result.tokens_after if session.archive.next_serial > held else 0
+                _add_note(result, added, request_of(session.conversation))
+        result.revision = session.version.revision
         return result
 
     def _check_unchanged(self, session: Session) -> None:
@@ -245,7 +245,7 @@ def _if_known_to_fit(workspace: Workspace, params: FitParams) -> Fitted | None:
         return None
     if delivery.delivery(session, reading) or (result := _if_it_plainly_fits(session, reading, params)) is None:
         return None
-    result.revision = session.revision
+    result.revision = session.version.revision
     return result
 
 
@@ -253,12 +253,12 @@ def _if_it_plainly_fits(session: Session, reading: Reading, params: FitParams) -
     """The usual turn, without a look at the history. None if a whole plan is needed to tell."""
     conversation, sizer = session.conversation, Sizer(reading.running_count, session.conversation)
     added, budget = session.linted.added(conversation), _budget(params.budget, reading, "budget")
-    trigger = session.policy.max_tokens if session.policy else None
+    trigger = session.options.policy.max_tokens if session.options.policy else None
     if added is None or params.dry_run or params.pinned or (trigger is not None and sizer.tokens > trigger):
         return None
     if sizer.padded_tokens + delivery.room_for_notes(session, reading).without_compaction > budget:
         return None
-    if not session.voided.isdisjoint(added) or not session.linted.are_valid(added, conversation, sizer):
+    if not session.archive.voided.isdisjoint(added) or not session.linted.are_valid(added, conversation, sizer):
         return None
     session.linted.mark_valid(conversation)
     return Fitted(
@@ -280,14 +280,9 @@ def _serials(session: Session) -> list[int | None]:
     return [first_index(session.conversation), *(entry.serial for entry in session.conversation.entries)]
 
 
-def _add_note(result: Fitted, attempt: Attempt, note: Entry) -> None:
-    tokens = attempt.fit_input.sizer.entry(note).tokens
+def _add_note(result: Fitted, tokens: int, request: Request) -> None:
     result.edits.append(Edit(kind="note", index=None, tokens_saved=-tokens, handle=None, rule=None))
-    result.changed, result.tokens_after, result.request = (
-        True,
-        result.tokens_after + tokens,
-        attempt.draft.request(note.message),
-    )
+    result.changed, result.tokens_after, result.request = True, result.tokens_after + tokens, request
 
 
 async def pin(workspace: Workspace, params: PinParams) -> SessionSummary:
@@ -303,21 +298,17 @@ async def undo(workspace: Workspace, params: SessionParams) -> SessionSummary:
 async def recall(workspace: Workspace, params: RecallParams) -> RecallPage:
     def work() -> RecallPage:
         if params.session_id is None:
-            archive = recalling.archive_of(workspace.read_outside(params.path, None, Settings()).conversation)
-        else:
-            session = workspace.sessions.get(params.session_id)
-            archive = recalling.Archive(session.archive, session.originals, set(session.conversation.entries))
-        return recalling.recall(archive, params)
+            transcript = workspace.read_outside(params.path, None, Settings()).conversation
+            return recalling.recall(*recalling.archive_of(transcript), params)
+        session = workspace.sessions.get(params.session_id)
+        return recalling.recall(session.archive, set(session.conversation.entries), params)
 
     return await workspace.run(work, params.session_id, path=params.path)
 
 
 async def digest(workspace: Workspace, params: DigestParams) -> Digest:
     def write(opened: Opened) -> Digest:
-        fit_input = input_for(opened.reading, opened.session, [])
-        text = digest_of_everything(fit_input, params.budget)
-        return Digest(
-            text=text, tokens=round(fit_input.sizer.token_rules.text(text) * fit_input.sizer.token_rules.ratio)
-        )
+        text = digest_of_everything(input_for(opened.reading, opened.session, []), params.budget)
+        return Digest(text=text, tokens=opened.reading.running_count.token_rules.estimate(text))
 
     return await workspace.with_source(params, write)

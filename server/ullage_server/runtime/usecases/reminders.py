@@ -1,6 +1,5 @@
 """Sections and reminder rules."""
 
-from ullage_protocol.base import JsonObject
 from ullage_protocol.reminders import (
     AddRuleParams,
     CheckRulesParams,
@@ -15,6 +14,7 @@ from ullage_protocol.sessions import Summary
 from ullage_protocol.settings import SessionParams, Settings
 from ullage_server.engine.session import commands, sections
 from ullage_server.engine.session.delivery import moment_of
+from ullage_server.engine.session.events import Event
 from ullage_server.engine.session.reminders import matches
 from ullage_server.engine.session.state import Session
 from ullage_server.runtime.core.workspace import Workspace
@@ -32,7 +32,7 @@ async def remove_section(workspace: Workspace, params: SectionLabelParams) -> Su
 
 async def render_sections(workspace: Workspace, params: SessionParams) -> Rendered:
     def work() -> Rendered:
-        return Rendered(text=sections.render(workspace.sessions.get(params.session_id).sections))
+        return Rendered(text=sections.render(workspace.sessions.get(params.session_id).sections.current))
 
     return await workspace.run(work, params.session_id)
 
@@ -40,7 +40,7 @@ async def render_sections(workspace: Workspace, params: SessionParams) -> Render
 async def add_rule(workspace: Workspace, params: AddRuleParams) -> RuleId:
     def work() -> RuleId:
         session = workspace.sessions.commit(params.session_id, lambda s: commands.rule_added(s, params.rule))
-        return RuleId(rule_id=next(reversed(session.rules)))
+        return RuleId(rule_id=next(reversed(session.reminders.rules)))
 
     return await workspace.run(work, params.session_id)
 
@@ -56,16 +56,16 @@ async def check_rules(workspace: Workspace, params: CheckRulesParams) -> Reminde
         return Reminders(reminders=[rule.content for rule in params.rules or [] if matches(rule, params)])
     due = Reminders(reminders=[])
 
-    def plan(session: Session) -> JsonObject | None:
+    def plan(session: Session) -> Event | None:
         if params.path is None:
-            now = moment_of(workspace.measure_session(session), session.turns)
+            now = moment_of(workspace.measure_session(session), session.turns.count)
         else:
             counts = workspace.read_outside(params.path, None, Settings())
-            reading = workspace.measure(counts, session.settings, {"contextWindow": params.context_window})
+            reading = workspace.measure(counts, session.options.settings, {"contextWindow": params.context_window})
             now = moment_of(reading, len(reading.running_count.calls))
-        schedule = session.schedules["check"]
-        marks = schedule.due(session.rules, now)
-        due.reminders = [session.rules[rule_id].content for rule_id in marks]
+        schedule = session.reminders.in_checks
+        marks = schedule.due(session.reminders.rules, now)
+        due.reminders = [session.reminders.rules[rule_id].content for rule_id in marks]
         # A transcript shrinks without the session's knowing, so its fall below a threshold is recorded here.
         has_fallen = params.path is not None and any(
             mark.get("tokens", 0) > now.tokens for mark in schedule.marks.values()

@@ -36,7 +36,8 @@ from ullage_server.engine.formats import evident_format
 from ullage_server.engine.formats.requests import first_index, request_of
 from ullage_server.engine.session import commands
 from ullage_server.engine.session.delivery import delivery
-from ullage_server.engine.session.state import Record, Session
+from ullage_server.engine.session.events import Delivered, Event, Record
+from ullage_server.engine.session.state import Session
 from ullage_server.runtime.core.ports import Stale
 from ullage_server.runtime.core.session_cache import fold, now, record_for
 from ullage_server.runtime.core.work import mark_committed, report_and_check_cancel
@@ -44,17 +45,17 @@ from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases.guards import append_mode, screen
 
 
-async def create(workspace: Workspace, params: CreateParams, more: Sequence[JsonObject] = ()) -> Summary:
+async def create(workspace: Workspace, params: CreateParams, more: Sequence[Event] = ()) -> Summary:
     def work() -> Summary:
         records, own_id = _forked(workspace, params) if params.fork_of else _imported(workspace, params)
         has_changed, guarding = False, params.to_wire()
         is_guarded = append_mode(workspace.preferences(), guarding) != "off"
         for position, record in enumerate(records if is_guarded else ()):
-            records[position] = _screened_record(workspace, guarding, record, follows_a_change=has_changed)
-            has_changed = has_changed or records[position] != record
+            passed = _screened(workspace, guarding, record.event, follows_a_change=has_changed)
+            records[position], has_changed = replace(record, event=passed), has_changed or passed != record.event
         session = fold(Session(params.session_id or own_id or secrets.token_hex(8)), records)
         for event in chain(_opening_events(workspace, session, params), more):
-            records.append(record_for(session, event, session.revision))
+            records.append(record_for(session, event, session.version.revision))
             session.apply(records[-1])
         workspace.sessions.create(session, records)
         return session.summary()
@@ -62,11 +63,11 @@ async def create(workspace: Workspace, params: CreateParams, more: Sequence[Json
     return await workspace.run(work, params.session_id, params.fork_of, path=params.path)
 
 
-def _updated(workspace: Workspace, session: Session, params: CreateParams | UpdateParams) -> JsonObject:
-    return _screened_system(workspace, session.guarding | params.to_wire(), commands.updated(session, params))
+def _updated(workspace: Workspace, session: Session, params: CreateParams | UpdateParams) -> Event:
+    return _screened(workspace, session.options.guarding | params.to_wire(), commands.updated(session, params))
 
 
-def _opening_events(workspace: Workspace, session: Session, params: CreateParams) -> Iterator[JsonObject]:
+def _opening_events(workspace: Workspace, session: Session, params: CreateParams) -> Iterator[Event]:
     """Each is applied before the next is made."""
     yield _updated(workspace, session, params)
     if params.preset is not None:
@@ -96,23 +97,21 @@ def _imported(workspace: Workspace, params: CreateParams) -> tuple[list[Record],
     return records, own_id
 
 
-def _screened_record(workspace: Workspace, guarding: JsonObject, record: Record, *, follows_a_change: bool) -> Record:
-    """For what a new session starts from."""
-    event = _screened_system(workspace, guarding, record.event)
-    if "messages" in event:
-        event = event | {"messages": screen(workspace.preferences(), guarding, event["messages"])[0]}
-        if follows_a_change or event["messages"][:-1] != record.event["messages"][:-1]:
+def _screened(workspace: Workspace, guarding: JsonObject, event: Event, *, follows_a_change: bool = False) -> Event:
+    """With the system prompt and the messages as the guards let them through."""
+    preferences, event = workspace.preferences(), event.copy()
+    if (event["type"] == "updated" or event["type"] == "framed" or event["type"] == "rewritten") and event.get(
+        "system"
+    ):
+        event["system"] = screen(preferences, guarding, event["system"], "system")[0]
+    if event["type"] == "appended":
+        given, event["messages"] = event["messages"], screen(preferences, guarding, event["messages"])[0]
+        if follows_a_change or event["messages"][:-1] != given[:-1]:
             event["voidedAfter"] = event["first"] - 1
-    if event.get("made"):
-        passed = screen(workspace.preferences(), guarding, [each["message"] for each in event["made"]])[0]
-        event = event | {"made": [each | {"message": new} for each, new in zip(event["made"], passed, strict=True)]}
-    return replace(record, event=event)
-
-
-def _screened_system(workspace: Workspace, guarding: JsonObject, event: JsonObject) -> JsonObject:
-    if not event.get("system"):
-        return event
-    return event | {"system": screen(workspace.preferences(), guarding, event["system"], "system")[0]}
+    if event["type"] == "rewritten":
+        passed = screen(preferences, guarding, [each["message"] for each in event["made"]])[0]
+        event["made"] = [each | {"message": new} for each, new in zip(event["made"], passed, strict=True)]
+    return event
 
 
 def _forked(workspace: Workspace, params: CreateParams) -> tuple[list[Record], None]:
@@ -121,23 +120,21 @@ def _forked(workspace: Workspace, params: CreateParams) -> tuple[list[Record], N
     if not records:
         raise Unreadable(f"Nothing in session {params.fork_of} is readable.")
     losses = [problem.to_wire() for problem in stored.problems] if params.salvage else []
-    return [
-        *records,
-        Record(len(records) + 1, records[-1].revision + 1, now(), {"type": "forked", "problems": losses}),
-    ], None
+    forked = Record(len(records) + 1, records[-1].revision + 1, now(), {"type": "forked", "problems": losses})
+    return [*records, forked], None
 
 
 async def append(workspace: Workspace, params: AppendParams) -> Appended:
     def work() -> Appended:
-        guarding = workspace.sessions.get(params.session_id).guarding
+        guarding = workspace.sessions.get(params.session_id).options.guarding
         messages, warnings = screen(workspace.preferences(), guarding, params.messages)
 
-        def plan(session: Session) -> JsonObject | None:
+        def plan(session: Session) -> Event | None:
             is_repeat = commands.earlier_revision(session, params, messages) is not None
             return None if is_repeat else commands.appended(session, params, messages)
 
         session = workspace.sessions.commit(params.session_id, plan)
-        revision = commands.earlier_revision(session, params, messages) or session.revision
+        revision = commands.earlier_revision(session, params, messages) or session.version.revision
         return Appended(revision=revision, snapshot=workspace.snapshot_of(session, {}), warnings=warnings)
 
     return await workspace.run(work, params.session_id)
@@ -145,9 +142,9 @@ async def append(workspace: Workspace, params: AppendParams) -> Appended:
 
 def deliver(workspace: Workspace, session_id: str, settings: JsonObject | None = None) -> Session:
     """The session, with whatever its model has still to be told."""
-    planned: JsonObject | None = None
+    planned: Delivered | None = None
 
-    def plan(session: Session) -> JsonObject | None:
+    def plan(session: Session) -> Event | None:
         nonlocal planned
         planned = delivery(session, workspace.measure_session(session, settings))
         return planned
@@ -169,12 +166,12 @@ async def get(workspace: Workspace, params: GetParams) -> SessionContents:
         state = SessionState(
             pinned=[n for n, entry in enumerate(conversation.entries, first_index(conversation)) if entry in pins],
             cwd=conversation.cwd,
-            token_usage=session.spend,
-            event_count=session.event_count,
-            custom=session.custom,
+            token_usage=session.bill.tokens,
+            event_count=session.version.event_count,
+            custom=session.options.custom,
         )
         return SessionContents(
-            **dict(session.summary()), request=request_of(conversation), state=state, settings=session.settings
+            **dict(session.summary()), request=request_of(conversation), state=state, settings=session.options.settings
         )
 
     return await workspace.run(work, params.session_id)

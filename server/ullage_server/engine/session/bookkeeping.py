@@ -1,0 +1,93 @@
+"""The small parts of a session's state."""
+
+from dataclasses import dataclass, field
+
+from pydantic import TypeAdapter
+
+from ullage_protocol.base import JsonObject
+from ullage_protocol.sessions import TokenUsage
+from ullage_protocol.strategies import Strategy
+from ullage_server.engine.messages.conversation import Entry
+from ullage_server.engine.messages.usage import Usage
+from ullage_server.engine.session.events import Record, Updated
+
+
+def merged(values: JsonObject, changes: JsonObject) -> JsonObject:
+    """Null removes a key."""
+    return {key: value for key, value in (values | changes).items() if value is not None or key not in changes}
+
+
+@dataclass
+class Version:
+    """How far the journal has been applied."""
+
+    sequence: int = 0
+    revision: int = 0
+    event_count: int = 0  # changes since the session was made
+    created_at: str = ""
+    updated_at: str = ""
+
+    def advance(self, record: Record) -> None:
+        if record.revision > self.revision:
+            self.event_count += 1 if self.revision else 0
+            self.updated_at = record.at
+        self.sequence, self.revision, self.created_at = record.sequence, record.revision, self.created_at or record.at
+
+
+@dataclass
+class Options:
+    """What clients have set with `session/create` and `session/update`."""
+
+    settings: JsonObject = field(default_factory=dict)
+    custom: JsonObject = field(default_factory=dict)
+    prompt_options: JsonObject = field(default_factory=dict)
+    provider_sections: list[JsonObject] = field(default_factory=list)
+    guarding: JsonObject = field(default_factory=dict)
+    policy: Strategy | None = None
+
+    def update(self, event: Updated) -> None:
+        self.settings = merged(self.settings, event.get("settings", {}))
+        self.custom = merged(self.custom, event.get("custom", {}))
+        self.prompt_options = event.get("promptOptions", self.prompt_options)
+        self.provider_sections = event.get("providerSections", self.provider_sections)
+        self.guarding = merged(self.guarding, event.get("guarding", {}))
+        if "policy" in event:
+            self.policy = TypeAdapter(Strategy | None).validate_python(event["policy"])
+
+
+@dataclass
+class Bill:
+    """The sum of all calls made for a session. It says nothing about the window."""
+
+    tokens: TokenUsage = field(default_factory=TokenUsage)
+    charged_runs: set[str] = field(default_factory=set)
+
+    def add(self, usage: Usage) -> None:
+        def plus(sum_so_far: int | None, more: int | None) -> int | None:
+            return sum_so_far if more is None else (sum_so_far or 0) + more
+
+        self.tokens = TokenUsage(
+            input_tokens=self.tokens.input_tokens + usage.prompt,
+            output_tokens=self.tokens.output_tokens + usage.output,
+            cache_read_tokens=plus(self.tokens.cache_read_tokens, usage.cache_read),
+            cache_creation_tokens=plus(self.tokens.cache_creation_tokens, usage.cache_write),
+            reasoning_tokens=plus(self.tokens.reasoning_tokens, usage.reasoning),
+        )
+
+
+@dataclass
+class TurnState:
+    """How many replies the model has made, and what the latest one still waits for."""
+
+    count: int = 0
+    open_calls: set[str] = field(default_factory=set)
+    awaits_usage: bool = False  # the last thing appended was a reply, without its usage
+
+    def track_calls(self, entry: Entry) -> None:
+        if entry.view.role == "user":
+            self.open_calls.clear()  # the user has moved on, so no result will come
+        for part in entry.view.parts if entry.view.sent else ():
+            if part.kind == "call":
+                self.open_calls.add(part.call_id)
+            elif part.kind == "result":
+                self.open_calls.discard(part.call_id)
