@@ -19,6 +19,8 @@ from ullage_protocol.errors import METHOD_NOT_FOUND, InvalidParams, TooLarge, Ul
 from ullage_protocol.framing import MAX_MESSAGE_BYTES, frame
 
 Json = dict[str, Any]
+# Calls a method of the server, and gives its result.
+Ask = Callable[[str, Json], Json]
 CANCEL = "$/cancelRequest"
 _FLUSH_SECONDS = 1
 

@@ -4,9 +4,9 @@ import json
 import os
 from typing import Any
 
-from ullage_client.cli.status import UsageError
 from ullage_client.connection import Json
 from ullage_client.discovery import has_messages
+from ullage_client.status import UsageError
 
 
 class Event:

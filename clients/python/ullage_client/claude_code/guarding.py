@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 from ullage_client.claude_code.event import Event
 from ullage_client.claude_code.reply import Reply
-from ullage_client.cli.server import Server
-from ullage_client.cli.status import UsageError
-from ullage_client.connection import Json
+from ullage_client.connection import Ask, Json
+from ullage_client.status import UsageError
 
 
 class _Traffic(NamedTuple):
@@ -31,7 +30,7 @@ _ABOUT_PLACEHOLDERS = (
 )
 
 
-def guard(server: Server, event: Event, reply: Reply) -> None:
+def guard(ask: Ask, event: Event, reply: Reply) -> None:
     name = event.get("hook_event_name")
     if name not in _TRAFFIC:
         return
@@ -45,7 +44,7 @@ def guard(server: Server, event: Event, reply: Reply) -> None:
         "text": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
         "direction": direction,
     }
-    findings = server.call("guard/check", params)["findings"]
+    findings = ask("guard/check", params)["findings"]
     if faults := [each for each in findings if each["rule"] in _FAULTS]:
         reply.tell_user(f"This {noun} was not fully checked ({_named(faults)}).")
     if warnings := [each for each in findings if each["verdict"] == "warn"]:
@@ -63,7 +62,7 @@ def guard(server: Server, event: Event, reply: Reply) -> None:
     elif name == "PostToolUse":
         # Only the guards that tripped, so that what merely drew a warning stays readable.
         guards = sorted({each["guard"] for each in trips})
-        redacted = server.call("guard/check", {**params, "guards": guards, "redact": True})["redactedText"]
+        redacted = ask("guard/check", {**params, "guards": guards, "redact": True})["redactedText"]
         reply.replace_output(redacted if isinstance(value, str) else json.loads(redacted))
         reply.tell_model(_ABOUT_PLACEHOLDERS)
         reply.tell_user(f"Redacted this {noun} ({_named(trips)}).")

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from ullage_client.claude_code.event import Event
 from ullage_client.claude_code.reply import Reply
-from ullage_client.cli.server import Server
+from ullage_client.connection import Ask
 from ullage_protocol.errors import AlreadyExists, NotFound
 
 _BEFORE_A_MODEL_CALL = ("SessionStart", "UserPromptSubmit", "PostToolUse", "PostToolUseFailure")
@@ -12,26 +12,26 @@ _BEFORE_A_MODEL_CALL = ("SessionStart", "UserPromptSubmit", "PostToolUse", "Post
 _FRESH_STARTS = ("startup", "clear", "compact")
 
 
-def remind(server: Server, event: Event, reply: Reply, preset: str | None) -> None:
+def remind(ask: Ask, event: Event, reply: Reply, preset: str | None) -> None:
     name, session = event.get("hook_event_name"), {"sessionId": event.get("session_id")}
     # A reminder is given once, so it must not be spent on a blocked prompt or on a sub-agent.
     if name not in _BEFORE_A_MODEL_CALL or reply.blocks or event.get("agent_id") or not session["sessionId"]:
         return
     lacks_sections = name == "SessionStart" and event.get("source") in _FRESH_STARTS
     try:
-        sections = server.call("section/render", session)["text"]
+        sections = ask("section/render", session)["text"]
     except NotFound:
         if preset is None:
             return
         with suppress(AlreadyExists):  # Hooks of parallel tool calls race.
-            server.call("session/create", {**session, "preset": preset, "cwd": event.get("cwd")})
+            ask("session/create", {**session, "preset": preset, "cwd": event.get("cwd")})
             lacks_sections = True
-        sections = server.call("section/render", session)["text"]
+        sections = ask("section/render", session)["text"]
     if name == "SessionStart" and event.window():
-        server.call("session/update", {**session, **event.window()})  # Later events may not tell it.
+        ask("session/update", {**session, **event.window()})  # Later events may not tell it.
     try:
         if path := event.transcript():
-            for reminder in server.call("inject/check", {**session, "path": path, **event.window()})["reminders"]:
+            for reminder in ask("inject/check", {**session, "path": path, **event.window()})["reminders"]:
                 reply.tell_model(reminder)
     finally:
         # Last, because the model may see only the start of a long text.

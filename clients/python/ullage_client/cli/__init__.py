@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from ullage_client.cli import terminal
-from ullage_client.cli.status import BROKEN_PIPE, FAILURE, FINDING, INTERRUPTED, SUCCESS, UsageError, explain
+from ullage_client.status import BROKEN_PIPE, FAILURE, FINDING, INTERRUPTED, SUCCESS, UsageError, explain
 from ullage_protocol import VERSION
 from ullage_protocol.errors import CannotFit, Tripwire
 

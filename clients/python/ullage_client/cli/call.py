@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from ullage_client.cli import options
 from ullage_client.cli.inputs import STDIN, decode, read_bytes
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import FINDING, SUCCESS, UsageError
 from ullage_client.cli.terminal import print_json
+from ullage_client.status import FINDING, SUCCESS, UsageError
 from ullage_protocol import jsontext
 
 

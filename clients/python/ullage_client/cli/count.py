@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 from ullage_client.cli import options
 from ullage_client.cli.inputs import STDIN, decode, open_source, read_bytes
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import SUCCESS, UsageError
 from ullage_client.cli.terminal import print_json
 from ullage_client.connection import Json
+from ullage_client.status import SUCCESS, UsageError
 from ullage_protocol.errors import Unreadable
 
 

@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, Namespace
 
 from ullage_client.cli import options, terminal
-from ullage_client.cli.status import SUCCESS
 from ullage_client.connection import Json
 from ullage_client.render.text import clean
+from ullage_client.status import SUCCESS
 from ullage_client.warm_daemon import ask_if_running
 from ullage_protocol import locations
 

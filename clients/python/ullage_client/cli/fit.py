@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from ullage_client.cli import options, terminal
 from ullage_client.cli.inputs import STDIN, open_source
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import SUCCESS
 from ullage_client.render.edits import edit_lines, fit_summary
+from ullage_client.status import SUCCESS
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from ullage_client.cli import options, terminal
 from ullage_client.cli.inputs import STDIN, decode, display_name, read_bytes
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import FAILURE, FINDING, SUCCESS, UsageError
 from ullage_client.connection import Json
 from ullage_client.render.text import clean
+from ullage_client.status import FAILURE, FINDING, SUCCESS, UsageError
 from ullage_protocol.textfiles import sniff_encoding
 
 

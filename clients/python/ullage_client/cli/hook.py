@@ -10,7 +10,7 @@ from ullage_client.claude_code.reply import Reply
 from ullage_client.cli import options, terminal
 from ullage_client.cli.inputs import STDIN, read_bytes
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import SUCCESS, UsageError, explain
+from ullage_client.status import SUCCESS, UsageError, explain
 
 
 def _seconds(text: str) -> float:
@@ -50,8 +50,8 @@ def show_failure(message: str) -> None:
 def _answer(event: Event, reply: Reply, args: Namespace) -> None:
     try:
         with Server(args) as server:
-            guard(server, event, reply)
-            remind(server, event, reply, args.preset)
+            guard(server.call, event, reply)
+            remind(server.call, event, reply, args.preset)
     except Exception as error:
         reply.tell_user(_failure(explain(error)))
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from ullage_client.cli import terminal
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import UsageError
 from ullage_client.connection import Json
+from ullage_client.status import UsageError
 from ullage_protocol import textfiles
 from ullage_protocol.errors import UllageError
 from ullage_protocol.framing import MAX_MESSAGE_BYTES

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from ullage_client.cli import options, terminal
 from ullage_client.cli.inputs import STDIN, display_name, open_source
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import FINDING, SUCCESS
 from ullage_client.render.text import clean
+from ullage_client.status import FINDING, SUCCESS
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from ullage_client.cli import options
 from ullage_client.cli.inputs import newest_transcript, open_source
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import SUCCESS, UsageError
 from ullage_client.connection import Json
+from ullage_client.status import SUCCESS, UsageError
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from ullage_client.cli.inputs import newest_transcript
-from ullage_client.cli.status import SUCCESS
+from ullage_client.status import SUCCESS
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -6,10 +6,10 @@ from functools import partial
 
 from ullage_client.cli import options
 from ullage_client.cli.inputs import STDIN, decode, read_bytes
-from ullage_client.cli.status import SUCCESS, UsageError
 from ullage_client.render.page import FULL_HINT
 from ullage_client.render.report import render_report
 from ullage_client.render.snapshot import render_snapshot
+from ullage_client.status import SUCCESS, UsageError
 
 
 def configure(parser: ArgumentParser) -> None:

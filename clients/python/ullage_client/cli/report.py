@@ -5,10 +5,10 @@ from argparse import ArgumentParser, Namespace
 from ullage_client.cli import options
 from ullage_client.cli.inputs import open_source
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import SUCCESS, UsageError
 from ullage_client.cli.terminal import print_json
 from ullage_client.cli.watching import watch
 from ullage_client.render.report import render_report
+from ullage_client.status import SUCCESS, UsageError
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 
 from ullage_client.cli import options, terminal
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import FINDING, SUCCESS, UsageError
 from ullage_client.render.sessions import render_session, render_sessions
+from ullage_client.status import FINDING, SUCCESS, UsageError
 
 # Showing uses session/load, because session/get may append due reminders.
 _METHODS = {"list": "session/list", "show": "session/load", "delete": "session/delete", "copy": "session/copy"}

@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 from ullage_client.cli import options
 from ullage_client.cli.inputs import open_source
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import SUCCESS
 from ullage_client.cli.terminal import print_json
 from ullage_client.render.snapshot import render_snapshot
+from ullage_client.status import SUCCESS
 
 
 def configure(parser: ArgumentParser) -> None:

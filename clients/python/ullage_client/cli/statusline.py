@@ -7,10 +7,10 @@ from ullage_client.claude_code.event import Event
 from ullage_client.cli import options
 from ullage_client.cli.inputs import STDIN, read_bytes
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import SUCCESS
 from ullage_client.connection import Json
 from ullage_client.render.snapshot import render_snapshot
 from ullage_client.render.text import clean
+from ullage_client.status import SUCCESS
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 """The tools that a model sees. None takes a path or a session: `ask` is already bound to the conversation."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Literal
 
@@ -10,9 +10,9 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from ullage_client.cli.status import explain
-from ullage_client.connection import Json
+from ullage_client.connection import Ask, Json
 from ullage_client.mcp_server.oversize import inline_or_filed
+from ullage_client.status import explain
 from ullage_protocol import VERSION
 
 _Mode = Annotated[Literal["concise", "full"], Field(description="`full` adds what fills the window, and costs more.")]
@@ -21,7 +21,7 @@ _Handle = Annotated[str, Field(description="A message `m17`, a part `m17.2`, or 
 _Cursor = Annotated[str, Field(description="`nextCursor` of the page before.")]
 
 
-def build_server(ask: Callable[[str, Json], Json], settings: Json) -> MCPServer:
+def build_server(ask: Ask, settings: Json) -> MCPServer:
     server = MCPServer("ullage", version=VERSION, log_level="WARNING")
     # Text only: hosts that pass on a structured copy as well would double the cost.
     tool = server.tool(annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False), structured_output=False)
