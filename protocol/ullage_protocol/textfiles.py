@@ -1,27 +1,19 @@
 """Text as people save it: UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
 
-import codecs
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-# Without a mark, leading ASCII gives the encoding away by where its zero bytes fall.
-_ZERO_PATTERNS = {"x000": "utf-32-le", "000x": "utf-32-be", "x0x0": "utf-16-le", "0x0x": "utf-16-be"}
-
-
-def sniff_encoding(head: bytes) -> tuple[str, int]:
-    """The encoding of a file that starts with `head`, and the length of its byte-order mark."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding, len(mark)
-    return _ZERO_PATTERNS.get("".join("x" if byte else "0" for byte in head[:4]), "utf-8"), 0
+import json
 
 
 def decode(data: bytes) -> str:
     """Raises UnicodeDecodeError rather than guess a legacy code page."""
-    encoding, mark_length = sniff_encoding(data)
-    return data[mark_length:].decode(encoding)
+    return data.decode(json.detect_encoding(data))
+
+
+def sniff_encoding(head: bytes) -> tuple[str, int]:
+    """The encoding of a file that starts with `head`, with its byte order, and the length of its byte-order mark."""
+    detected = json.detect_encoding(head)
+    for encoding in ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        if head.startswith(mark := "\ufeff".encode(encoding)):
+            return encoding, len(mark)
+    # Callers rely on UTF-8 unless the zero bytes fall exactly as those of ASCII text would.
+    is_like_ascii = list(map(bool, head[:4])) == list(map(bool, "text".encode(detected)[:4]))
+    return detected if is_like_ascii else "utf-8", 0

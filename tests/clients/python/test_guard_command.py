@@ -36,6 +36,12 @@ def test_redaction_is_a_filter_that_keeps_encoding_and_line_ends():
         assert (done.returncode, done.stderr.startswith(b"stdin:3: tripwire secrets/")) == (1, True)
 
 
+def test_redaction_keeps_a_big_endian_file_big_endian():
+    for encoding in ("utf-16-be", "utf-32-be"):
+        text = "\ufeffNothing to see.".encode(encoding)
+        assert ullage("guard", "--redact", input=text).stdout == text
+
+
 def test_json_and_call_have_the_same_result_and_status():
     guard = ullage("guard", "--json", "--direction", "toolResult", input=PRIVATE.encode())
     call = ullage("call", "guard/check", "-", input=json.dumps({"text": PRIVATE, "direction": "toolResult"}).encode())

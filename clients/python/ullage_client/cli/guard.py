@@ -1,5 +1,7 @@
 """`ullage guard`: findings in text, or the text without them."""
 
+import codecs
+import json
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -10,7 +12,6 @@ from ullage_client.cli.server import Server
 from ullage_client.connection import Json
 from ullage_client.render.text import clean
 from ullage_client.status import FAILURE, FINDING, SUCCESS, UsageError
-from ullage_protocol.textfiles import sniff_encoding
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -49,12 +50,18 @@ def _check(server: Server, file: str, args: Namespace) -> int:
         for line in _finding_lines(result, text, display_name(file)):
             terminal.tell(line)
         # Bytes, so that the encoding, the byte-order mark and the line ends pass through.
-        encoding, mark_length = sniff_encoding(data)
-        sys.stdout.buffer.write(data[:mark_length] + result["redactedText"].encode(encoding))
+        sys.stdout.buffer.write(_encoded_like(data, result["redactedText"]))
     else:
         for line in _finding_lines(result, text, display_name(file)):
             print(clean(line))
     return FINDING if result["verdict"] == "tripwire" else SUCCESS
+
+
+def _encoded_like(original: bytes, text: str) -> bytes:
+    encoding = json.detect_encoding(original)
+    if original.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):  # Python would write the machine's order.
+        return f"\ufeff{text}".encode(f"{encoding}-be")
+    return text.encode(encoding)
 
 
 def _finding_lines(result: Json, text: str, name: str) -> Iterator[str]:

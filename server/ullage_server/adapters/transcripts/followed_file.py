@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from ullage_protocol import jsontext, textfiles
+from ullage_protocol import jsontext
 from ullage_protocol.errors import TooLarge, Unreadable
 from ullage_protocol.framing import MAX_MESSAGE_BYTES
 from ullage_server.engine.messages.conversation import Conversation
@@ -67,25 +67,20 @@ class FollowedFile:
         is_packed = file.read(4) == _ZSTANDARD
         source = _unpack(file) if is_packed else file
         source.seek(0)
-        encoding, start = textfiles.sniff_encoding(source.read(4))
-        source.seek(start)
+        encoding = json.detect_encoding(source.read(4))
+        source.seek(0)
         document_error = None
         first_line = next((line for line in _Lines(encoding, None).split(source, 0, to_end=True) if line.strip()), b"")
         if not _is_record(first_line) and size <= MAX_MESSAGE_BYTES:
-            source.seek(start)
+            source.seek(0)
             try:
-                return read_document(_parse_document(source.read().decode(encoding)), self.format_name)
-            except (jsontext.InvalidJson, UnicodeDecodeError) as error:
-                cause = (
-                    f"not {encoding.upper()} at byte {start + error.start}"
-                    if isinstance(error, UnicodeDecodeError)
-                    else error
-                )
+                return read_document(_parse_document(source.read(), encoding), self.format_name)
+            except jsontext.InvalidJson as error:
                 looks_like_json = re.match(rb'\s*(\{\s*("|$)|\[\s*(\{|$))', first_line)
                 document_error = (
-                    Unreadable(f"This is not valid JSON: {cause}.") if looks_like_json else unknown_format()
+                    Unreadable(f"This is not valid JSON: {error}.") if looks_like_json else unknown_format()
                 )
-        source.seek(start)
+        source.seek(0)
         lines = _Lines(encoding, self.format_name)
         try:
             lines.read(source, 0 if is_packed else size)
@@ -101,13 +96,15 @@ class FollowedFile:
 class _Lines:
     def __init__(self, encoding: str, format_name: str | None) -> None:
         self.reader = LineReader(format_name)
-        self._decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)("replace")
+        # Bytes that are not UTF-8 pass through, so that their line is reported as damaged.
+        self._errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+        self._decoder = codecs.getincrementaldecoder(encoding)(self._errors)
         self._unfinished = bytearray()
         self._is_taken = False  # the last line was a whole record, though it had no line end yet
 
     def split(self, file: BinaryIO, size: int, *, to_end: bool = False) -> Iterator[bytes]:
         while chunk := file.read(_CHUNK_BYTES):
-            first, *rest = (self._decoder.decode(chunk).encode() if self._decoder else chunk).split(b"\n")
+            first, *rest = self._decoder.decode(chunk).encode(errors=self._errors).split(b"\n")
             self._unfinished += first
             if len(self._unfinished) > MAX_MESSAGE_BYTES:
                 raise TooLarge(f"A line is over the limit of {MAX_MESSAGE_BYTES:,} bytes.")
@@ -139,10 +136,14 @@ def _is_record(line: bytes) -> bool:
     return isinstance(value, dict) and not is_neuron_session(value)
 
 
-def _parse_document(text: str) -> Any:
+def _parse_document(data: bytes, encoding: str) -> Any:
     """One value, or a list of the records of a transcript that has been pretty-printed."""
     try:
+        text = data.decode(encoding)
         return jsontext.loads(text)
+    except UnicodeDecodeError as error:
+        mark_length = len(data) - len(error.object)
+        raise jsontext.InvalidJson(f"not {error.encoding.upper()} at byte {mark_length + error.start}") from None
     except jsontext.InvalidJson as error:
         if not str(error).startswith("Extra data"):
             raise
