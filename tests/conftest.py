@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.corpus import corpus_files
 from tests.postgres import Postgres
 from tests.stand_ins.provider import Provider
 from tests.support import Server, require
@@ -86,9 +87,10 @@ def server(request, shared):
 
 @pytest.fixture(scope="session")
 def corpus():
+    """Gives the real files that match its patterns."""
     folder = STARTING_ENVIRONMENT.get("ULLAGE_CORPUS")
     require(folder and Path(folder).is_dir(), "set ULLAGE_CORPUS to a folder of real transcripts")
-    return Path(folder).resolve()
+    return corpus_files
 
 
 @pytest.fixture

@@ -1,11 +1,10 @@
 """How well a prompt's size is predicted before its usage is known: `python -m tests.benchmarks.counting`."""
 
 import json
-import os
-from pathlib import Path
 from statistics import median, quantiles
 from typing import NamedTuple
 
+from tests.corpus import corpus_files
 from ullage_server.adapters.transcripts.transcript_files import TranscriptFiles
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats.requests import read_request
@@ -61,12 +60,12 @@ def recorded(path):
 
 def measure(corpus):
     for agent in ("pi", "claude-code", "codex"):
-        yield row(agent, [pair for path in sorted((corpus / agent).glob("*.jsonl")) for pair in replay(path)])
-    for path in sorted((corpus / "cassettes").glob("*.jsonl")):
+        yield row(agent, [pair for path in corpus(f"{agent}/*.jsonl") for pair in replay(path)])
+    for path in corpus("cassettes/*.jsonl"):
         yield row(path.stem, list(recorded(path)))
 
 
 if __name__ == "__main__":
     print("| Data | Cases | Median error | 90th percentile | Median of characters / 4 |\n|---|---|---|---|---|")
-    for name, cases, *errors in measure(Path(os.environ["ULLAGE_CORPUS"])):
+    for name, cases, *errors in measure(corpus_files):
         print(f"| {name} | {cases} | {' | '.join(f'{error:.1%}' for error in errors)} |")

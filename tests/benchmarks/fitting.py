@@ -1,11 +1,10 @@
 """What a fit keeps, and how often it cools the cache: `python -m tests.benchmarks.fitting`."""
 
 import json
-import os
 import re
 import tempfile
-from pathlib import Path
 
+from tests.corpus import corpus_files
 from tests.support import SERVE, Server
 
 CUTS, STEPS_AHEAD = 12, 10
@@ -95,11 +94,10 @@ def cache_breaks(server, messages, budget):
 
 
 def main():
-    corpus = Path(os.environ["ULLAGE_CORPUS"])
+    pi = [pi_messages(path) for path in corpus_files("pi/*.jsonl")]
+    largest = max(corpus_files("claude-code/*.jsonl"), key=lambda path: path.stat().st_size)
     with tempfile.TemporaryDirectory() as home:
         server = Server(command=[*SERVE, "--memory"], env={"HOME": home, "ULLAGE_HOME": home})
-        pi = [pi_messages(path) for path in sorted(corpus.glob("pi/*.jsonl"))]
-        largest = max(corpus.glob("claude-code/*.jsonl"), key=lambda path: path.stat().st_size)
         rows = [
             ("pi, 12 cuts each", pi, CUTS),
             ("pi, 40 cuts each", pi, 40),

@@ -11,6 +11,7 @@ from statistics import median, quantiles
 
 from tests.benchmarks import peers
 from tests.benchmarks.fitting import pi_messages
+from tests.corpus import corpus_files
 from tests.stand_ins.provider import Provider
 from tests.support import SERVE, assistant, user, write_jsonl
 
@@ -190,7 +191,7 @@ def under_load(messages, home):
 
 
 def main():
-    files = sorted(Path(os.environ["ULLAGE_CORPUS"]).glob("pi/*.jsonl"), key=lambda path: path.stat().st_size)
+    files = sorted(corpus_files("pi/*.jsonl"), key=lambda path: path.stat().st_size)
     messages = pi_messages(files[0])
     print(f"{len(messages)} messages.\n\n| Work / yardstick | Measured | Ratio | Target |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as home:

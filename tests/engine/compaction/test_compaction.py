@@ -283,19 +283,14 @@ def test_pins_sections_and_undo(server):
 
 
 def test_real_files_fit(server, corpus):
-    for path in [
-        *corpus.glob("pi/*"),
-        *corpus.glob("claude-code/*"),
-        *corpus.glob("codex/*"),
-        *corpus.glob("openai-chat/*"),
-    ]:
+    for path in corpus("pi/*", "claude-code/*", "codex/*", "openai-chat/*"):
         result = server.call("context/fit", path=str(path), budget=12_000)
         assert server.call("context/count", request=result["request"])["tokens"] <= 12_000, path.name
         assert not server.call("context/fit", request=result["request"], budget=12_000)["changed"], path.name
 
 
 def test_names_in_play_survive_and_the_cache_stays_warm(server, corpus):
-    transcripts = [benchmark.pi_messages(path) for path in corpus.glob("pi/*.jsonl")]
+    transcripts = [benchmark.pi_messages(path) for path in corpus("pi/*.jsonl")]
     for budget, least in [(20_000, 0.95), (8000, 0.85)]:
         kept, wanted = benchmark.retention(server, transcripts, budget)
         assert kept >= least * wanted > 0
@@ -304,7 +299,7 @@ def test_names_in_play_survive_and_the_cache_stays_warm(server, corpus):
 
 
 def test_recorded_requests_lint_clean_and_fit_unchanged(server, corpus):
-    for line in (line for path in corpus.glob("cassettes/*.jsonl") for line in path.read_bytes().splitlines()):
+    for line in (line for path in corpus("cassettes/*.jsonl") for line in path.read_bytes().splitlines()):
         request = json.loads(line)["request"]
         assert server.call("context/lint", request=request)["problems"] == []
         assert server.call("context/fit", request=request, budget=100_000)["request"] == request

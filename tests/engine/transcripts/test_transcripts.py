@@ -336,9 +336,7 @@ def test_neuron_import_refuses_what_it_would_lose(server, tmp_path):
 
 
 def test_every_real_file_reads_and_imports_alike(server, corpus):
-    files = list(corpus.glob("*/*.json*"))
-    assert files
-    for path in files:
+    for path in corpus("*/*.json*"):
         report = server.call("context/report", path=str(path))
         assert report["problems"] == []
         assert sum(report["categories"].values()) == report["usedTokens"] > 0
