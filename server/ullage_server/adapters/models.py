@@ -1,6 +1,5 @@
 """Models behind the official SDKs, which are extras and are imported on first use."""
 
-import asyncio
 import importlib
 import json
 import os
@@ -8,6 +7,8 @@ import re
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
+
+import anyio
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import ModelError
@@ -68,20 +69,21 @@ class SdkModel:
         request = json.loads(well_formed(compact(request)))
         package = self.api.partition("-")[0]
         try:
-            sdk = await asyncio.to_thread(importlib.import_module, package)
+            sdk = await anyio.to_thread.run_sync(importlib.import_module, package, abandon_on_cancel=True)
         except ImportError:
             raise ModelError(
                 f"{self.name} needs an extra. In ullage's folder, run: pip install '.[{package}]'"
             ) from None
         try:
             # The SDK's own time-out is for each read and each retry; this one is for all of them.
-            async with asyncio.timeout(self.timeout_seconds), await asyncio.to_thread(self._client, sdk) as client:
-                try:
-                    return await self._send(client, request, if_allowed)
-                except sdk.BadRequestError as error:
-                    if not any(name in str(error) for name in if_allowed):
-                        raise
-                    return await self._send(client, request, {})  # newer models refuse it
+            with anyio.fail_after(self.timeout_seconds):
+                async with await anyio.to_thread.run_sync(self._client, sdk, abandon_on_cancel=True) as client:
+                    try:
+                        return await self._send(client, request, if_allowed)
+                    except sdk.BadRequestError as error:
+                        if not any(name in str(error) for name in if_allowed):
+                            raise
+                        return await self._send(client, request, {})  # newer models refuse it
         except (TimeoutError, sdk.APITimeoutError):
             raise ModelError(f"{self.name} did not answer in {self.timeout_seconds:g} s.", cause="timeout") from None
         except sdk.APIStatusError as error:

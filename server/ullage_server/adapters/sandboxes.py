@@ -44,6 +44,7 @@ class NoSandbox:
 
     async def _run(self, command: list[str], given: bytes, key: str) -> ToolOutput:
         words, environment = self._wrapped(command, key)
+        # Not anyio's processes, which would need a second task to write the input while this one reads.
         pipe = asyncio.subprocess.PIPE
         try:
             process = await asyncio.create_subprocess_exec(
@@ -70,7 +71,10 @@ class NoSandbox:
             return ToolOutput(content=output[:-1].decode(errors="replace") + notice, is_error=True)
         finally:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+                if hasattr(os, "killpg"):
+                    os.killpg(process.pid, signal.SIGKILL)
+                else:
+                    process.kill()
 
 
 def _filled(word: str, call: ToolCall) -> str:

@@ -11,12 +11,12 @@ from ullage_protocol import errors, jsontext
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import UllageError
 from ullage_protocol.framing import Framer, frame
-from ullage_protocol.methods import AGENT_RESUME, AGENT_RUN, AGENT_RUN_MANY, CONTEXT_CHANGED, METHODS
+from ullage_protocol.methods import AGENT_RESUME, AGENT_RUN, AGENT_RUN_MANY, METHODS
 from ullage_server.rpc.dispatch import CANCELLED, Handler, internal_error, outcome_of
 from ullage_server.rpc.stdio import CHUNK_BYTES
 from ullage_server.runtime.core.peer import Peer, current_peer
+from ullage_server.runtime.core.tasks import Task
 from ullage_server.runtime.core.workspace import Workspace
-from ullage_server.runtime.usecases import subscriptions
 
 if TYPE_CHECKING:
     from ullage_server.rpc.lsp.bridge import Lsp
@@ -71,26 +71,25 @@ class Connection:
 
     async def run(self) -> int:
         """Serves until the input ends, `exit` or `stop`; then answers all that is in flight. Gives the exit status."""
-        current_peer.set(
-            Peer(
-                self.ask,
-                self.notify,
-                has_left=lambda: self._is_stopping or self._is_shut_down,
-                is_dismissed=lambda: self._is_dismissed or self._is_shut_down,
-            )
+        peer = Peer(
+            self.ask,
+            self.notify,
+            has_left=lambda: self._is_stopping or self._is_shut_down,
+            is_dismissed=lambda: self._is_dismissed or self._is_shut_down,
         )
-        watched = subscriptions.Subscriptions(lambda changed: self.notify(CONTEXT_CHANGED.name, changed.to_wire()))
-        subscriptions.current.set(watched)
-        data = b"?"
-        while data and not self._is_stopping:
-            data = await self._read()
-            for body in self._framer.feed(data) if data or not self._is_stopping else ():
+        current_peer.set(peer)
+        while not self._is_stopping and (data := await self._read()):
+            for body in self._framer.feed(data):
+                await self._receive(body)
+        if not self._is_stopping:
+            for body in self._framer.feed(b""):  # a last message may lack its end
                 await self._receive(body)
         self._is_stopping = True
         for request_id in list(self._asked):
             self._pass_on_response({"id": request_id, "error": {"message": "The client has gone."}})
         await self._until(lambda: not self._in_flight)
-        watched.close()
+        for watch in peer.subscriptions.values():
+            watch.cancel()
         if self._lsp:
             self._lsp.close()
         self._writer.close()
@@ -225,20 +224,17 @@ class Connection:
             if len(self._runs) >= MAX_RUNS_IN_FLIGHT:
                 raise errors.LimitReached(f"A connection waits for at most {MAX_RUNS_IN_FLIGHT} runs. Let one finish.")
             self._runs.add(own_id)
-        task = asyncio.create_task(outcome_of(METHODS[method], self._handlers[method], params, self.notify))
+        task = Task(partial(outcome_of, METHODS[method], self._handlers[method], params, self.notify))
         self._in_flight[own_id] = _InFlight(request, task.cancel)
-        task.add_done_callback(lambda _: self._finish(own_id, CANCELLED if task.cancelled() else task.result()))
+        task.future.add_done_callback(lambda _: self._finish(own_id, task.outcome() or CANCELLED))
 
-    def _lsp_side(self) -> "Lsp":
+    def _hand_to_lsp(self, method: str, message: JsonObject, request: _Request) -> None:
         if self._lsp is None:
             # On first need: lsprotocol takes half of the server's start, and only editors use it.
             from ullage_server.rpc.lsp.bridge import Lsp
 
             self._lsp = Lsp(self._workspace, self._write, self._finish)
-        return self._lsp
-
-    def _hand_to_lsp(self, method: str, message: JsonObject, request: _Request) -> None:
-        lsp, own_id = self._lsp_side(), next(self._ids)
+        lsp, own_id = self._lsp, next(self._ids)
         if not lsp.knows(method):
             raise _no_such_method(method)
         self._in_flight[own_id] = _InFlight(request, partial(lsp.cancel, own_id))

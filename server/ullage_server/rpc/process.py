@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+import anyio
 from filelock import FileLock, Timeout
 
 from ullage_protocol import VERSION, methods
@@ -32,7 +33,7 @@ class Process:
         self._runs = runs
         self._workspace = workspace
         self._config_path = config_path
-        self._started = self._idle_since = time.monotonic()
+        self._started = time.monotonic()
         self._build = build_id()
         self._connections: set[Connection] = set()
         self._is_stopping = False
@@ -80,14 +81,12 @@ class Process:
 
         self._stop_listening = stop_listening
         self._stop_on_signals()
-        self._idle_since = time.monotonic()
         while self._connections or not self._is_stopping:
             self._changed.clear()
-            left = self._idle_since + idle_seconds - time.monotonic()
-            if not self._connections and left <= 0:
+            with anyio.move_on_after(None if self._connections else idle_seconds):
+                await self._changed.wait()
+            if not self._connections and not self._changed.is_set():
                 self._stop()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), None if self._connections else max(0, left))
         await self._runs.backend.close()
         return 0
 
@@ -100,7 +99,6 @@ class Process:
             return await connection.run()
         finally:
             self._connections.remove(connection)
-            self._idle_since = time.monotonic()
             self._changed.set()
 
     def _stop_on_signals(self) -> None:
@@ -147,5 +145,5 @@ async def _win(lock: FileLock, path: str) -> bool:
         with socket.socket(socket.AF_UNIX) as probe:
             if probe.connect_ex(path) == 0:
                 return False
-        await asyncio.sleep(0.02)
+        await anyio.sleep(0.02)
     raise Conflict(f"Another daemon holds {lock.lock_file} but does not answer. Stop it, or use --no-daemon.")

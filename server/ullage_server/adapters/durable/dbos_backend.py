@@ -9,14 +9,17 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+import anyio
 from dbos import DBOS, Serializer, SetWorkflowID
 from sqlalchemy.exc import SQLAlchemyError
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import NotFound, UllageError, Unavailable
 from ullage_server.adapters.private_files import make_folder
-from ullage_server.runtime.core.ports import WAKE, Workflow
+from ullage_server.runtime.core.ports import Workflow
+from ullage_server.runtime.core.tasks import Task
 
 # DBOS would hash the source, and leave every run pending after an upgrade. Change it only if the steps' order changes.
 _APPLICATION_VERSION = "ullage-1"
@@ -51,11 +54,14 @@ class _Context:
             while True:
                 with suppress(Unavailable):
                     return await work()
-                await asyncio.sleep(0.5)
+                await anyio.sleep(0.5)
+
+        async def in_a_task() -> Any:
+            return await Task(patiently).result()
 
         async def on_our_loop() -> JsonObject:
-            # DBOS runs workflows on a loop of its own.
-            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(patiently(), self._loop))
+            # DBOS runs workflows on a loop of its own, and cancels them in asyncio's way when it stops.
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(in_a_task(), self._loop))
 
         self._steps += 1
         return await DBOS.run_step_async({"name": name}, on_our_loop)
@@ -63,9 +69,6 @@ class _Context:
     async def wait_for_signal(self, name: str, seconds: float) -> JsonObject | None:
         value: JsonObject | None = await DBOS.recv_async(name, seconds)
         return value
-
-    async def sleep(self, seconds: float) -> None:
-        await self.wait_for_signal(WAKE, seconds)
 
     async def now(self) -> float:
         async def read_clock() -> float:
@@ -101,7 +104,7 @@ class DbosBackend:
         self._loop = asyncio.get_running_loop()
         if self._launched is None or (self._launched.done() and self._launched.exception()):
             self._launched = asyncio.ensure_future(asyncio.to_thread(self._launch))
-        await asyncio.shield(self._launched)
+        await asyncio.shield(self._launched)  # a cancelled request leaves at once, and the launch goes on
 
     def _launch(self) -> None:
         if self._url.startswith(_SQLITE):

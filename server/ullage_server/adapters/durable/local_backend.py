@@ -6,9 +6,11 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+import anyio
+
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams, NotFound, Unavailable
-from ullage_server.runtime.core.ports import WAKE, Workflow
+from ullage_server.runtime.core.ports import Workflow
 
 _SECONDS_TO_WAIT_OUT_AN_OUTAGE = 30
 _REMEDY = "Set `url` under [durable] in the config."
@@ -23,17 +25,13 @@ class _Context:
         while time.monotonic() < give_up:
             with suppress(Unavailable):
                 return await work()
-            await asyncio.sleep(0.5)
+            await anyio.sleep(0.5)
         return await work()
 
     async def wait_for_signal(self, name: str, seconds: float) -> JsonObject | None:
-        try:
-            return await asyncio.wait_for(self.signals[name].get(), seconds)
-        except TimeoutError:
-            return None
-
-    async def sleep(self, seconds: float) -> None:
-        await self.wait_for_signal(WAKE, seconds)
+        with anyio.move_on_after(seconds):
+            return await self.signals[name].get()
+        return None
 
     async def now(self) -> float:
         return time.time()

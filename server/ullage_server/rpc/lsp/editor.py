@@ -4,15 +4,18 @@ import asyncio
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+import anyio
 from lsprotocol import types
 
 from ullage_protocol.errors import UllageError
 from ullage_server.rpc.dispatch import internal_error
 from ullage_server.rpc.lsp.language_server import Server
 from ullage_server.rpc.lsp.positions import Positions
+from ullage_server.runtime.core.tasks import Task
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases import documents
 from ullage_server.runtime.usecases.documents import Action, Analysis, Remark
@@ -35,8 +38,8 @@ class _Buffer:
 class Editor:
     def __init__(self, server: Server, workspace: Workspace) -> None:
         self._server, self._workspace = server, workspace
-        self._buffers: dict[str, asyncio.Task[_Buffer]] = {}
-        self._config_watch = asyncio.create_task(self._follow_config())
+        self._buffers: dict[str, Task[_Buffer]] = {}
+        self._config_watch = Task(self._follow_config)
         features: list[tuple[str, Callable[[Any], Any], Any]] = [
             (types.TEXT_DOCUMENT_DID_OPEN, self._changed, None),
             (types.TEXT_DOCUMENT_DID_CHANGE, self._changed, None),
@@ -50,7 +53,8 @@ class Editor:
             server.feature(name, options)(_as_function(method))
 
     def close(self) -> None:
-        for task in (self._config_watch, *self._buffers.values()):
+        self._config_watch.cancel()
+        for task in self._buffers.values():
             task.cancel()
 
     async def _follow_config(self) -> None:
@@ -62,7 +66,7 @@ class Editor:
 
         last = state()
         while True:
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_AT_THE_CONFIG)
+            await anyio.sleep(_SECONDS_BETWEEN_LOOKS_AT_THE_CONFIG)
             if (now := state()) != last:
                 last = now
                 for uri in list(self._buffers):
@@ -77,9 +81,7 @@ class Editor:
         if earlier:
             earlier.cancel()
         document = self._server.workspace.get_text_document(uri)
-        self._buffers[uri] = asyncio.create_task(
-            self._analyse(uri, document.version or 0, document.source, bool(earlier))
-        )
+        self._buffers[uri] = Task(partial(self._analyse, uri, document.version or 0, document.source, bool(earlier)))
 
     def _closed(self, params: types.DidCloseTextDocumentParams) -> None:
         if task := self._buffers.pop(params.text_document.uri, None):
@@ -99,7 +101,7 @@ class Editor:
                 buffer.remarks = [Remark(0, None, False, "not-checked", failure.message)]
             return buffer
 
-        await asyncio.sleep(_SECONDS_OF_QUIET if is_edit else 0)
+        await anyio.sleep(_SECONDS_OF_QUIET if is_edit else 0)
         buffer = await self._workspace.run(work)
         diagnostics = [_diagnostic(remark, buffer.positions) for remark in buffer.remarks]
         self._server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, diagnostics, version))
@@ -108,9 +110,9 @@ class Editor:
     async def _current(self, uri: str) -> _Buffer | None:
         """Waits for the analysis of the latest text."""
         while task := self._buffers.get(uri):
-            await asyncio.wait([task])
+            buffer = await asyncio.shield(task.future)
             if self._buffers.get(uri) is task:
-                return None if task.cancelled() else task.result()
+                return buffer
         return None
 
     async def _lenses(self, params: types.CodeLensParams) -> list[types.CodeLens]:
@@ -186,7 +188,7 @@ def _as_function(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """pygls sets attributes on a handler, which a bound method does not allow."""
 
     async def awaiting(params: Any) -> Any:
-        return await method(params)
+        return await Task(partial(method, params)).result()  # pygls cancels in asyncio's way
 
     return awaiting if inspect.iscoroutinefunction(method) else lambda params: method(params)
 

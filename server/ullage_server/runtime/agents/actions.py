@@ -1,11 +1,11 @@
 """What a run does to the world. A crash may repeat any of these, so each first looks at what the session has."""
 
-import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import anyio
 from pydantic import ValidationError
 
 from ullage_protocol import methods
@@ -26,7 +26,6 @@ from ullage_server.engine.session.state import Session
 from ullage_server.runtime.agents.spec import SPAWN, RunSpec
 from ullage_server.runtime.core.peer import Peer
 from ullage_server.runtime.core.ports import Model, Overflow
-from ullage_server.runtime.core.work import is_cancel_pending
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases import fitting, sessions
 from ullage_server.runtime.usecases.guards import append_mode
@@ -71,10 +70,10 @@ class Actions:
     async def is_cancelled(self) -> bool:
         return await self._read(self._spec.run_id, lambda session: bool(session.run.get("cancelled")))
 
-    async def _is_known_to_be_cancelled(self) -> bool:
+    async def _stop_if_cancelled(self) -> None:
         with suppress(Unavailable):  # an outage of the store is no reason to drop a call
-            return await self.is_cancelled()
-        return False
+            if await self.is_cancelled():
+                raise Cancelled("cancelled")
 
     async def _ask(self, peer: Peer, method: str, params: JsonObject) -> Any:
         """A durable run outlives its client, and waits for the next."""
@@ -90,17 +89,22 @@ class Actions:
 
     async def unless_cancelled(self, work: Callable[[], Awaitable[T]], seconds: float) -> T:
         """The request to cancel is in the store, so that it reaches a run in any process."""
-        task: asyncio.Future[T] | None = None
-        try:
-            async with asyncio.timeout(seconds):
-                while not await self._is_known_to_be_cancelled():
-                    task = task or asyncio.ensure_future(work())
-                    if (await asyncio.wait([task], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
-                        return task.result()
-            raise Cancelled("cancelled")
-        finally:
-            if task and task.cancel():
-                await asyncio.wait([task])
+
+        async def watch() -> None:
+            while True:
+                await anyio.sleep(_SECONDS_BETWEEN_LOOKS)
+                await self._stop_if_cancelled()
+
+        with anyio.fail_after(seconds):
+            await self._stop_if_cancelled()
+            try:
+                async with anyio.create_task_group() as group:
+                    group.start_soon(watch)
+                    result = await work()
+                    group.cancel_scope.cancel()
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from None
+        return result
 
     def check_config(self) -> None:
         """A config that is being edited is an outage, to be waited out."""
@@ -166,7 +170,7 @@ class Actions:
                 continue
             call = {"name": name, "event": event, "runId": self._spec.run_id, "payload": payload}
             try:
-                async with asyncio.timeout(self.agent.tool_options.timeout_seconds):
+                with anyio.fail_after(self.agent.tool_options.timeout_seconds):
                     answer = HookAnswer.model_validate(
                         await self._ask(self._peer, methods.CLIENT_HOOK.name, call) or {}
                     )
@@ -218,8 +222,7 @@ class Actions:
             fitted = await fitting.fit(
                 self._workspace, FitParams(session_id=self.session_id, budget=budget and int(budget * share))
             )
-            if is_cancel_pending():
-                raise asyncio.CancelledError
+            await anyio.lowlevel.checkpoint_if_cancelled()  # a fit that has stored something ends in spite of it
             budget = budget or fitted.tokens_after
             if fitted.tokens_after < fitted.tokens_before:
                 await self.hook("ContextCompaction", oldTokens=fitted.tokens_before, newTokens=fitted.tokens_after)

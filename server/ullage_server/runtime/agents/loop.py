@@ -21,7 +21,7 @@ from ullage_protocol.errors import (
 from ullage_server.runtime.agents.actions import Actions
 from ullage_server.runtime.agents.spec import SPAWN, RunSpec, Tally
 from ullage_server.runtime.core.peer import Peer
-from ullage_server.runtime.core.ports import DurableContext
+from ullage_server.runtime.core.ports import WAKE, DurableContext
 from ullage_server.runtime.core.workspace import Workspace
 
 _ENDS_THE_RUN = (Cancelled, Terminated, Tripwire)
@@ -136,7 +136,7 @@ class Loop:
                     or cause in (*policy.non_retryable_errors, "refused")
                 ):
                     raise
-            await self._context.sleep(min(pause, policy.maximum_interval))
+            await self._context.wait_for_signal(WAKE, min(pause, policy.maximum_interval))
             pause *= policy.backoff_coefficient
         raise AssertionError("there is at least one attempt")
 

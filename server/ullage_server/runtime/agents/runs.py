@@ -7,6 +7,8 @@ from collections.abc import Awaitable
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, replace
 
+import anyio
+
 from ullage_protocol import errors, methods
 from ullage_protocol.agents import (
     AgentInfo,
@@ -32,7 +34,7 @@ from ullage_server.runtime.agents.loop import Loop, check_depth
 from ullage_server.runtime.agents.spec import SPAWN, RunSpec, Tally
 from ullage_server.runtime.core.peer import Peer, current_peer
 from ullage_server.runtime.core.ports import WAKE, DurableContext, RunBackend
-from ullage_server.runtime.core.work import is_cancel_pending, reporter
+from ullage_server.runtime.core.work import reporter
 from ullage_server.runtime.core.workspace import Workspace
 
 _MOST_AT_ONCE = 8
@@ -153,20 +155,25 @@ class Runs:
         return spec
 
     async def run_many(self, params: RunManyParams) -> Outcomes:
-        room = asyncio.Semaphore(_MOST_AT_ONCE)
+        room, faults = anyio.Semaphore(_MOST_AT_ONCE, fast_acquire=True), list[Exception]()
+        outcomes = [Outcome(result=None, error=Cancelled("cancelled").to_wire())] * len(params.runs)
 
-        async def outcome(run: Run) -> Outcome:
+        async def run_one(position: int, run: Run) -> None:
             try:
                 async with room:
-                    return Outcome(result=await self.run(run), error=None)
+                    outcomes[position] = Outcome(result=await self.run(run), error=None)
             except UllageError as error:
-                return Outcome(result=None, error=error.to_wire())
+                outcomes[position] = Outcome(result=None, error=error.to_wire())
+            except Exception as error:  # raised here, it would cancel the other runs
+                faults.append(error)
 
-        tasks = [asyncio.ensure_future(outcome(run)) for run in params.runs]
         with suppress(asyncio.CancelledError):  # each run is cancelled, and those that finished keep their results
-            await asyncio.gather(*tasks, return_exceptions=True)
-        unstarted = Outcome(result=None, error=Cancelled("cancelled").to_wire())
-        return Outcomes(outcomes=[unstarted if task.cancelled() else task.result() for task in tasks])
+            async with anyio.create_task_group() as group:
+                for position, run in enumerate(params.runs):
+                    group.start_soon(run_one, position, run)
+        if faults:
+            raise faults[0]
+        return Outcomes(outcomes=outcomes)
 
     async def resume(self, params: ResumeParams) -> RunResult:
         run_id, peer = params.run_id, current_peer.get()
@@ -201,43 +208,46 @@ class Runs:
 
     async def _attend(self, run_id: str, work: Awaitable[JsonObject], is_elsewhere: bool) -> RunResult:
         peer = replace(current_peer.get(), report=reporter.get())
+        # In no task group or scope, because a run outlives its request and its connection.
         live = self._live[run_id] = _Live(peer, asyncio.ensure_future(work), is_elsewhere)
         live.task.add_done_callback(lambda task: self._live.get(run_id) is live and self._live.pop(run_id))
         return await self._wait(run_id, live)
 
     async def _wait(self, run_id: str, live: _Live) -> RunResult:
         """Cancelling the request cancels the run, and waits for it, so that its calls are answered and it is billed."""
-        live.is_attended, last_seen, must_cancel = True, time.monotonic(), is_cancel_pending()
+        live.is_attended = True
         try:
-            while not live.task.done():
-                try:
-                    if must_cancel:
-                        await self.cancel(RunIdParams(run_id=run_id))
-                        must_cancel = False
-                    state, last_seen = await self._state(run_id), time.monotonic()
-                except asyncio.CancelledError:
-                    must_cancel = True
-                    continue
-                except NotFound:
-                    await self._wake(run_id)  # so that it finds its session gone, and ends
-                    if live.is_elsewhere:
-                        raise NotFound("The run's session has been deleted, which ends the run.") from None
-                except UllageError as error:
-                    if self.backend.is_durable and time.monotonic() - last_seen > _SECONDS_TO_WAIT_OUT_AN_OUTAGE:
-                        raise _left_pending(run_id, live, error.message) from None
-                else:
-                    if live.is_elsewhere and "outcome" in state:
-                        return _result(state["outcome"])
-                    if _is_abandoned(live, state):
-                        if self.backend.is_durable:
-                            raise _left_pending(run_id, live, "The connection is closing.")
-                        must_cancel = True
-                try:
-                    await asyncio.wait([live.task], timeout=_SECONDS_BETWEEN_LOOKS)
-                except asyncio.CancelledError:
-                    must_cancel = True
+            return await self._follow(run_id, live, must_cancel=False)
+        except asyncio.CancelledError:
+            with anyio.CancelScope(shield=True):
+                result = await self._follow(run_id, live, must_cancel=True)
+            return result
         finally:
             live.is_attended = False
+
+    async def _follow(self, run_id: str, live: _Live, *, must_cancel: bool) -> RunResult:
+        last_seen = time.monotonic()
+        while not live.task.done():
+            try:
+                if must_cancel:
+                    await self.cancel(RunIdParams(run_id=run_id))
+                    must_cancel = False
+                state, last_seen = await self._state(run_id), time.monotonic()
+            except NotFound:
+                await self._wake(run_id)  # so that it finds its session gone, and ends
+                if live.is_elsewhere:
+                    raise NotFound("The run's session has been deleted, which ends the run.") from None
+            except UllageError as error:
+                if self.backend.is_durable and time.monotonic() - last_seen > _SECONDS_TO_WAIT_OUT_AN_OUTAGE:
+                    raise _left_pending(run_id, live, error.message) from None
+            else:
+                if live.is_elsewhere and "outcome" in state:
+                    return _result(state["outcome"])
+                if _is_abandoned(live, state):
+                    if self.backend.is_durable:
+                        raise _left_pending(run_id, live, "The connection is closing.")
+                    must_cancel = True
+            await asyncio.wait([live.task], timeout=_SECONDS_BETWEEN_LOOKS)
         return _result(live.task.result())
 
     async def _wake(self, run_id: str) -> None:
@@ -258,15 +268,18 @@ class Runs:
     async def cancel(self, params: RunIdParams) -> RunStatus:
         run_id = params.run_id
         async with self._in_order(run_id):
-            if "outcome" not in await self._state(run_id):
+            state = await self._state(run_id)
+            if "outcome" not in state:
                 await note_run(self._workspace, run_id, cancelled=True)
-                await self._wake(run_id)
-                state = await self._state(run_id)
-                if state.get("queue") and not state.get("started"):  # there may be no worker to end it
-                    usage = {"inputTokens": 0, "outputTokens": 0}
-                    error = Cancelled("cancelled", runId=run_id, sessionId=run_id, usage=usage, turns=0)
-                    await note_run(self._workspace, run_id, outcome={"error": error.to_wire()})
-            return _status(run_id, await self._state(run_id))
+                with anyio.CancelScope(shield=True):  # something is stored, so the rest must follow
+                    await self._wake(run_id)
+                    state = await self._state(run_id)
+                    if state.get("queue") and not state.get("started"):  # there may be no worker to end it
+                        usage = {"inputTokens": 0, "outputTokens": 0}
+                        error = Cancelled("cancelled", runId=run_id, sessionId=run_id, usage=usage, turns=0)
+                        await note_run(self._workspace, run_id, outcome={"error": error.to_wire()})
+                        state = await self._state(run_id)
+            return _status(run_id, state)
 
     async def signal(self, params: SignalParams) -> RunStatus:
         run_id, answer = params.run_id, {"callId": params.call_id, "approved": params.approved}
@@ -277,7 +290,8 @@ class Runs:
             if state.get("answer") == answer | {"approved": not params.approved}:
                 raise Conflict("That call has had the opposite answer, which stands. agent/cancel ends the run.")
             await self.backend.signal(run_id, "approval", answer | {"reason": params.reason})
-            await note_run(self._workspace, run_id, answer=answer)
+            with anyio.CancelScope(shield=True):  # the run has its answer
+                await note_run(self._workspace, run_id, answer=answer)
             return _status(run_id, state)
 
 

@@ -112,6 +112,7 @@ class Sandbox(Protocol):
     async def run(self, command: Sequence[str], call: ToolCall) -> ToolOutput: ...
 
 
+# The signal that ends a pause between attempts early.
 WAKE = "wake"
 
 
@@ -120,9 +121,6 @@ class DurableContext(Protocol):
 
     async def step(self, name: str, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject: ...
     async def wait_for_signal(self, name: str, seconds: float) -> JsonObject | None: ...
-    async def sleep(self, seconds: float) -> None:
-        """The signal `WAKE` ends it early."""
-
     async def now(self) -> float: ...
     def should_continue_as_new(self) -> bool: ...
 

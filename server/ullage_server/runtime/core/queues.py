@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 
 
 class RequestQueues:
+    """Not anyio's locks: a request cannot join the queues of several of those without waiting in between."""
+
     def __init__(self) -> None:
         self._last: dict[Hashable, asyncio.Future[None]] = {}
 

@@ -1,8 +1,8 @@
 """Has a model summarise a record, in chunks that fit its window."""
 
-import asyncio
 from collections import deque
 
+import anyio
 from pydantic import ValidationError
 
 from ullage_protocol.base import explain
@@ -41,7 +41,7 @@ class _ClientModel:
     async def complete(self, system: str, prompt: str, max_tokens: int) -> Completion:
         params = {"system": system, "messages": [{"role": "user", "content": prompt}], "maxTokens": max_tokens}
         try:
-            async with asyncio.timeout(_CLIENT_SECONDS):
+            with anyio.fail_after(_CLIENT_SECONDS):
                 return Completion.model_validate(await current_peer.get().ask(CLIENT_COMPLETE.name, params))
         except TimeoutError:
             raise ModelError(f"The client did not answer {CLIENT_COMPLETE.name} in {_CLIENT_SECONDS} s.") from None
