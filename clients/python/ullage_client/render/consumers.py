@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ullage_client.render.figures import counted, share, tokens
 from ullage_client.render.layout import DIM, Line, heading
 from ullage_client.render.page import Page, Row, total
-from ullage_client.render.table import Column, Shorten, asides, figures, table
+from ullage_client.render.table import Column, Shorten, asides, figures
 from ullage_client.render.text import cut, cut_path
 
 _PREVIEW_ROWS = 5
@@ -36,8 +36,6 @@ def kind_of(item: Row) -> str:
 
 def largest(page: Page) -> list[Line]:
     items, more = page.preview(page.report["largest"], _PREVIEW_ROWS)
-    if not items:
-        return []
     kinds = [kind_of(item) for item in items]
     names_file = [item["label"] == item["file"] for item in items]
     labels = [
@@ -50,7 +48,7 @@ def largest(page: Page) -> list[Line]:
         asides([f"#{item['index']}" if page.full else "" for item in items]),
         Column(labels, shorten=[cut_path if is_file else cut for is_file in names_file]),
     ]
-    return [*heading("Largest items", ["share of used tokens"], page.width), *table(columns, page.width), *more]
+    return page.section("Largest items", ["share of used tokens"], columns) + more
 
 
 def without_cwd(page: Page, command: str) -> str:
@@ -58,41 +56,30 @@ def without_cwd(page: Page, command: str) -> str:
     return command.removeprefix(f"cd {page.report['source']['cwd']} && ")
 
 
-def _ranking(page: Page, title: str, key: str, shorten: Shorten) -> list[Line]:
-    rows, more = page.preview(page.report[key], _PREVIEW_ROWS)
-    if not rows:
-        return []
-    columns = [
+def _ranking(page: Page, rows: Sequence[Row], name_key: str, noun: str, shorten: Shorten) -> list[Column]:
+    """Each row counts its `noun` under the plural."""
+    counts = [row[f"{noun}s"] for row in rows]
+    return [
         *_sizes(page, rows),
-        asides([_aligned(row["calls"], "call") for row in rows]),
-        Column([page.path(row["name"]) for row in rows], shorten=shorten),
+        asides([counted(count, noun) + (" " if count == 1 else "") for count in counts]),
+        Column([page.path(row[name_key]) for row in rows], shorten=shorten),
     ]
-    return [*heading(title, [], page.width), *table(columns, page.width), *more]
-
-
-def _aligned(count: int, noun: str) -> str:
-    return counted(count, noun) + " " * (count == 1)
 
 
 def by_tool(page: Page) -> list[Line]:
-    return _ranking(page, "By tool", "byTool", cut)
+    rows, more = page.preview(page.report["byTool"], _PREVIEW_ROWS)
+    return page.section("By tool", [], _ranking(page, rows, "name", "call", cut)) + more
 
 
 def by_file(page: Page) -> list[Line]:
-    return _ranking(page, "By file", "byFile", cut_path)
+    rows, more = page.preview(page.report["byFile"], _PREVIEW_ROWS)
+    return page.section("By file", [], _ranking(page, rows, "name", "call", cut_path)) + more
 
 
 def repeated_reads(page: Page) -> list[Line]:
     rows, more = page.preview(page.report["repeatedReads"], _PREVIEW_REPEATS)
-    if not rows:
-        return []
-    columns = [
-        *_sizes(page, rows),
-        asides([_aligned(row["reads"], "read") for row in rows]),
-        Column([page.path(row["file"]) for row in rows], shorten=cut_path),
-    ]
     detail = f"{tokens(total(page.report['repeatedReads']))} tokens in older copies"
-    return [*heading("Repeated reads", [detail], page.width), *table(columns, page.width), *more]
+    return page.section("Repeated reads", [detail], _ranking(page, rows, "file", "read", cut_path)) + more
 
 
 def sub_agents(page: Page) -> list[Line]:

@@ -33,10 +33,6 @@ _SPARKS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_CELLS = 60
 
 
-def title(page: Page) -> list[Line]:
-    return [[("◆ Context Usage", BOLD)]]
-
-
 def summary(page: Page) -> list[Line]:
     report = page.report
     usage = [[(f"{tokens(report['usedTokens'])} tokens", BOLD)]]
@@ -81,15 +77,15 @@ def _apportion(weights: list[int], cells: int) -> list[int]:
     shares = [divmod(weight * cells, sum(weights) or 1) for weight in weights]
     by_remainder = sorted(range(len(shares)), key=lambda index: -shares[index][1])
     rounded_up = by_remainder[: cells - sum(whole for whole, _ in shares)]
-    return [whole + (index in rounded_up) for index, (whole, _) in enumerate(shares)]
+    return [whole + 1 if index in rounded_up else whole for index, (whole, _) in enumerate(shares)]
 
 
-def breakdown(page: Page, labels: list[str], counts: list[int], shares: list[str]) -> list[Line]:
+def breakdown(page: Page, rows: list[tuple[str, int, str]]) -> list[Line]:
     """Rows of label, tokens and share, with room for a mark in the indent."""
     columns = [
-        Column(labels, pad_to=max(18, min(page.width - 22, 22)), shorten=cut),
-        figures([tokens(count) for count in counts], pad_to=7),
-        asides(shares, pad_to=6),
+        Column([label for label, _, _ in rows], pad_to=max(18, min(page.width - 22, 22)), shorten=cut),
+        figures([tokens(count) for _, count, _ in rows], pad_to=7),
+        asides([part for _, _, part in rows], pad_to=6),
     ]
     return table(columns, page.width, indent=4)
 
@@ -100,8 +96,7 @@ def categories(page: Page) -> list[Line]:
     if not counts:
         return []
     whole = report["contextWindow"] or report["usedTokens"]
-    labels = [CATEGORIES[key].label for key in counts]
-    rows = breakdown(page, labels, list(counts.values()), [share(count, whole) for count in counts.values()])
+    rows = breakdown(page, [(CATEGORIES[key].label, count, share(count, whole)) for key, count in counts.items()])
     lines = [[("  ● ", CATEGORIES[key].style), *row[1:]] for key, row in zip(counts, rows, strict=True)]
     if "unattributed" in counts:
         likely = " and ".join(name for key, name in _OFTEN_UNLOGGED.items() if key not in counts)
@@ -136,7 +131,8 @@ def growth(page: Page) -> list[Line]:
 def outlook(report: Row) -> list[str]:
     details = []
     if report["growthPerCall"] is not None:
-        details.append(f"averaging {'+' * (report['growthPerCall'] > 0)}{tokens(report['growthPerCall'])} tokens")
+        sign = "+" if report["growthPerCall"] > 0 else ""
+        details.append(f"averaging {sign}{tokens(report['growthPerCall'])} tokens")
     if report["callsLeft"] is not None:
         left = f"about {counted(report['callsLeft'], 'call')}" if report["callsLeft"] else "no calls"
         details.append(f"{left} left at this rate")

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ullage_client.render.layout import DIM, Line
+from ullage_client.render.layout import DIM, Line, heading
+from ullage_client.render.table import Column, table
 from ullage_client.render.text import cut, relative_path
 
 T = TypeVar("T")
@@ -24,6 +25,11 @@ class Page(NamedTuple):
         more = f"  … and {len(items) - limit} more"
         hint = f" — {self.hint}"
         return items[:limit], [[(more + hint if len(more + hint) <= self.width else more, DIM)]]
+
+    def section(self, title: str, details: Iterable[str], columns: Sequence[Column]) -> list[Line]:
+        """A table under its heading, or nothing if it has no rows."""
+        rows = table(columns, self.width)
+        return heading(title, details, self.width) + rows if rows else []
 
     def excerpt(self, text: str, limit: int) -> str:
         """In a preview, the first `limit` cells and an ellipsis."""

@@ -6,7 +6,7 @@ from ullage_client.render.figures import counted, share, tokens
 from ullage_client.render.layout import DIM, PLAIN, Line, flow, heading, wrap
 from ullage_client.render.overview import breakdown
 from ullage_client.render.page import Page, Row, largest_first, total
-from ullage_client.render.table import Column, asides, figures, table
+from ullage_client.render.table import Column, asides, figures
 from ullage_client.render.text import cut, cut_path
 
 _PREVIEW_BULLETS = 6
@@ -46,17 +46,11 @@ def composition(page: Page) -> list[Line]:
     for label, count in parts.items():
         if count > 0:
             rows += [(label, count, share(count, whole)), *sub_rows.get(label, [])]
-    labels, counts, shares = map(list, zip(*rows, strict=True))
-    return [
-        *heading("System prompt composition", [f"{tokens(whole)} tokens"], page.width),
-        *breakdown(page, labels, counts, shares),
-    ]
+    return heading("System prompt composition", [f"{tokens(whole)} tokens"], page.width) + breakdown(page, rows)
 
 
 def _files(page: Page, title: str, files: Sequence[Row], whole: int, whole_name: str) -> list[Line]:
     """Each file has `path`, `lines`, `tokens` and a `remark`."""
-    if not files:
-        return []
     files = largest_first(files)
     details = [f"{counted(len(files), 'file')}, {tokens(total(files))} tokens", f"share of {whole_name}"]
     columns = [
@@ -66,7 +60,7 @@ def _files(page: Page, title: str, files: Sequence[Row], whole: int, whole_name:
         Column([file["remark"] for file in files], style=DIM, optional=True),
         asides([share(file["tokens"], whole) for file in files], pad_to=6),
     ]
-    return [*heading(title, details, page.width), *table(columns, page.width)]
+    return page.section(title, details, columns)
 
 
 def instruction_files(page: Page) -> list[Line]:
@@ -88,14 +82,11 @@ def injected_files(page: Page) -> list[Line]:
 
 def skills(page: Page) -> list[Line]:
     rows = page.report["skills"]
-    if not rows:
-        return []
     columns = [
         Column([skill["name"] for skill in rows], pad_to=16, shorten=cut),
         figures([tokens(skill["tokens"]) for skill in rows]),
     ]
-    title = heading(f"Skills ({len(rows)})", [f"{tokens(total(rows))} tokens"], page.width)
-    return [*title, *table(columns, page.width)]
+    return page.section(f"Skills ({len(rows)})", [f"{tokens(total(rows))} tokens"], columns)
 
 
 def guidelines(page: Page) -> list[Line]:
@@ -133,9 +124,7 @@ def tool_definitions(page: Page) -> list[Line]:
         figures([tokens(tool["tokens"]) for tool in tools]),
         asides([f"+{tokens(snippets[tool['name']])}snip" if tool["name"] in snippets else "" for tool in tools]),
     ]
-    return [
-        *heading(f"Tool Definitions ({definitions['count']} active)", [detail], page.width),
-        *table(columns, page.width),
-        *more,
-        *([[(f"  → total tool snippet tokens: {snippet_total}", DIM)]] if snippets else []),
-    ]
+    lines = page.section(f"Tool Definitions ({definitions['count']} active)", [detail], columns) + more
+    if snippets:
+        lines.append([(f"  → total tool snippet tokens: {snippet_total}", DIM)])
+    return lines

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ullage_client.render import consumers, overview, prompt, remarks
-from ullage_client.render.layout import Line, paint
+from ullage_client.render.layout import BOLD, Line, paint
 from ullage_client.render.page import FULL_HINT, Page
 from ullage_client.render.text import DEFAULT_WIDTH, clean_json
 
 _SECTIONS = (
-    overview.title,
     overview.summary,
     overview.bar,
     overview.categories,
@@ -42,8 +41,8 @@ def render_report(
 ) -> str:
     """The result of `context/report` as text, without a final newline."""
     page = Page(clean_json(dict(report)), width, full, hint)
-    lines: list[Line] = []
+    lines: list[Line] = [[("◆ Context Usage", BOLD)]]
     for section in _SECTIONS:
         if drawn := section(page):
             lines += [[], *drawn]
-    return paint(lines[1:], width, colour)
+    return paint(lines, width, colour)

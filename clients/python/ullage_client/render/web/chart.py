@@ -20,7 +20,7 @@ def growth_chart(report: Row) -> Element:
     limit = (report["contextWindow"] or 0) - report["reserveTokens"]
     # A distant limit would flatten the curve.
     shows_limit = 0 < limit <= 2 * max(sizes)
-    highest = max(*sizes, limit * shows_limit, 1)
+    highest = max(*sizes, limit if shows_limit else 0, 1)
     step = _grid_step(highest)
     top, pitch = (highest // step + 1) * step, 100 / len(calls)
 
@@ -48,7 +48,7 @@ def growth_chart(report: Row) -> Element:
         yield tag("text", f"now, after {counted(len(calls), 'call')}", x="100%", y="100%", dy=18, text_anchor="end")
         for index, (name, size) in enumerate(zip(names, sizes, strict=True)):
             left, right = max((index - 0.5) * pitch, 0), min((index + 0.5) * pitch, 100)
-            tip = tag("title", f"{name}: {size:,} tokens" + ", after a compaction" * (index in marked))
+            tip = tag("title", f"{name}: {size:,} tokens" + (", after a compaction" if index in marked else ""))
             yield tag("rect", tip, x=f"{left:.2f}%", width=f"{right - left:.2f}%", height="100%")
 
     summary = f"From {tokens(sizes[0])} to {tokens(sizes[-1])} tokens, with {counted(len(marked), 'compaction')}"

@@ -70,7 +70,8 @@ def _usage(report: Row) -> Element:
     if report["contextWindow"] is not None:
         parts.append(("headroom", "Headroom", report["headroomTokens"]))
         left = min(report["reserveTokens"], report["contextWindow"] - report["usedTokens"])
-        parts.append(("reserve", "Compaction reserve" + " left" * (left < report["reserveTokens"]), left))
+        label = "Compaction reserve left" if left < report["reserveTokens"] else "Compaction reserve"
+        parts.append(("reserve", label, left))
     parts = [part for part in parts if part[2] > 0]
     whole = report["contextWindow"] or report["usedTokens"]
     bar = (tag("span", class_=key, style=f"flex-grow:{count:d}", title=label) for key, label, count in parts)
