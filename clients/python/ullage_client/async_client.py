@@ -2,37 +2,23 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
+from ullage_client.base_client import BaseClient, failure_to_send
 from ullage_client.connection import CANCEL, Connection, Event, Json, OnProgress, Progress
-from ullage_client.handlers import failure_to_send
-from ullage_client.server_choice import open_transport
 from ullage_client.tools import Tool, answer
 from ullage_client.transport import Disconnected
-from ullage_client.typed_methods import TypedMethods
 from ullage_protocol.errors import CANCELLED, UllageError
 from ullage_protocol.methods import Method, R
 
 
-class AsyncClient(TypedMethods):
+class AsyncClient(BaseClient):
     """`Client` for `async with`. Calls may overlap. Callbacks run on the event loop, and may be coroutine functions."""
 
-    def __init__(
-        self,
-        *,
-        daemon: bool = False,
-        memory: bool = False,
-        command: Sequence[str] | None = None,
-        on_progress: OnProgress | None = None,
-        handlers: Mapping[str, Callable[[Any], object]] | None = None,
-    ) -> None:
-        self._open_transport = partial(open_transport, daemon=daemon, memory=memory, command=command)
-        self._on_progress = on_progress
-        self._handlers = dict(handlers or {})
-        self._tools: dict[str, Tool] = {}
+    def _set_up(self) -> None:
         self._handling: dict[asyncio.Task[object], Json] = {}
         self._connection: Connection | None = None
 

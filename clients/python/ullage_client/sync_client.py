@@ -2,42 +2,29 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
+from ullage_client.base_client import BaseClient, failure_to_send
 from ullage_client.connection import Connection, Json, OnProgress
-from ullage_client.handlers import failure_to_send
-from ullage_client.server_choice import open_transport
 from ullage_client.tools import Tool, answer
-from ullage_client.typed_methods import TypedMethods
 from ullage_protocol.methods import Method, R
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Client(TypedMethods):
+class Client(BaseClient):
     """Starts a private server, or with `daemon=True` attaches to the shared one. Threads may share a client.
 
     `memory` keeps sessions off the disk, and `command` replaces the server's command line. `on_progress` hears of long
     calls. `handlers` take the params of the server's own requests and notifications, by method.
     """
 
-    def __init__(
-        self,
-        *,
-        daemon: bool = False,
-        memory: bool = False,
-        command: Sequence[str] | None = None,
-        on_progress: OnProgress | None = None,
-        handlers: Mapping[str, Callable[[Any], object]] | None = None,
-    ) -> None:
-        self._on_progress = on_progress
-        self._handlers = dict(handlers or {})
-        self._tools: dict[str, Tool] = {}
+    def _set_up(self) -> None:
         self._notifications = ThreadPoolExecutor(1, "ullage-notifications")
         self._connected = threading.Event()
-        self._connection = Connection(open_transport(daemon=daemon, memory=memory, command=command), self._accept)
+        self._connection = Connection(self._open_transport(), self._accept)
         self._connected.set()
 
     def __enter__(self) -> Self:

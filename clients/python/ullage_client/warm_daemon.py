@@ -81,9 +81,9 @@ def ask_if_running(method: str) -> dict[str, Any] | None:
         daemon.release()
 
 
-def attach_or_spawn() -> Transport:
+def attach_or_spawn(*, no_daemon: bool = False) -> Transport:
     """The warm daemon, or a private server where there can be none or the user wants none."""
-    if SUPPORTED and os.environ.get("ULLAGE_NO_DAEMON", "") in ("", "0"):
+    if SUPPORTED and not no_daemon and os.environ.get("ULLAGE_NO_DAEMON", "") in ("", "0"):
         return _attach()
     from ullage_client.private_server import PrivateServer
 

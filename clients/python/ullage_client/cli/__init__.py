@@ -97,7 +97,7 @@ def _choose_command(argv: list[str]) -> tuple[str, list[str]]:
     args = parser.parse_args(argv)
     if args.command is None:
         parser.exit(FAILURE, parser.format_help())
-    return args.command, ["--no-daemon"] * args.no_daemon + args.arguments
+    return args.command, ["--no-daemon", *args.arguments] if args.no_daemon else args.arguments
 
 
 def _help_formatter(prog: str) -> argparse.HelpFormatter:

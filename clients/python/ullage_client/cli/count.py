@@ -14,9 +14,7 @@ from ullage_protocol.errors import Unreadable
 def configure(parser: ArgumentParser) -> None:
     options.add_source(parser, default="stdin")
     parser.add_argument("--text", action="store_true", help="count FILE as plain text, even if it is a conversation")
-    options.add_json(parser)
-    options.add_no_daemon(parser)
-    options.add_settings(parser)
+    options.add_common(parser)
 
 
 def run(args: Namespace) -> int:

@@ -14,9 +14,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--budget", metavar="N", type=options.token_figure, help="default: the window less the reserve")
     parser.add_argument("--summarizer", metavar="NAME", help="a model in the config, to summarise what is dropped")
     parser.add_argument("--dry-run", action="store_true", help="list the edits in place of the request")
-    options.add_json(parser)
-    options.add_no_daemon(parser)
-    options.add_settings(parser)
+    options.add_common(parser)
 
 
 def run(args: Namespace) -> int:

@@ -40,6 +40,12 @@ def add_no_daemon(parser: ArgumentParser) -> None:
     parser.add_argument("--no-daemon", action="store_true", help="use a private server, not the warm daemon")
 
 
+def add_common(parser: ArgumentParser) -> None:
+    add_json(parser)
+    add_no_daemon(parser)
+    add_settings(parser)
+
+
 def add_source(parser: ArgumentParser, default: str) -> None:
     parser.add_argument(
         "file", metavar="FILE", nargs="?", help=f"a transcript or saved request, or - for stdin (default: {default})"

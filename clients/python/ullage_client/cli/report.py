@@ -16,9 +16,7 @@ def configure(parser: ArgumentParser) -> None:
     options.add_display(parser, full="list everything, not a preview")
     parser.add_argument("--watch", action="store_true", help="draw it again whenever the conversation changes")
     parser.add_argument("--html", action="store_true", help="print one self-contained web page")
-    options.add_json(parser)
-    options.add_no_daemon(parser)
-    options.add_settings(parser)
+    options.add_common(parser)
 
 
 def run(args: Namespace) -> int:

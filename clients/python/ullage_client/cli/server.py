@@ -13,7 +13,7 @@ class Server:
     """Connects on the first call, so that bad input fails without starting anything."""
 
     def __init__(self, args: Namespace) -> None:
-        self._private = args.no_daemon
+        self._no_daemon = args.no_daemon
         self._connection: Connection | None = None
         self._progress = ProgressLine()
         self._changes: SimpleQueue[Json] = SimpleQueue()
@@ -26,7 +26,7 @@ class Server:
             self._connection.close()
 
     def call(self, method: str, params: Json | None = None) -> Json:
-        self._connection = self._connection or self._connect()
+        self._connection = self._connection or Connection(attach_or_spawn(no_daemon=self._no_daemon), self._accept)
         try:
             return self._connection.call(method, params, self._progress.show if self._progress.enabled else None)
         finally:
@@ -49,10 +49,3 @@ class Server:
             return False
         self._changes.put(message["params"])
         return True
-
-    def _connect(self) -> Connection:
-        if not self._private:
-            return Connection(attach_or_spawn(), self._accept)
-        from ullage_client.private_server import PrivateServer
-
-        return Connection(PrivateServer(), self._accept)

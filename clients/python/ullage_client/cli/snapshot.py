@@ -13,9 +13,7 @@ from ullage_client.status import SUCCESS
 def configure(parser: ArgumentParser) -> None:
     options.add_source(parser, default="this folder's newest transcript")
     options.add_display(parser, full="one row for each figure")
-    options.add_json(parser)
-    options.add_no_daemon(parser)
-    options.add_settings(parser)
+    options.add_common(parser)
 
 
 def run(args: Namespace) -> int:

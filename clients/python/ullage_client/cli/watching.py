@@ -22,12 +22,12 @@ _TICK_SECONDS = 0.25
 def watch(server: Server, source: Source, args: Namespace) -> None:
     """Until interrupted. A terminal is redrawn in place. A pipe gets one report after another."""
     in_place = terminal.takes_escapes(sys.stdout) and not args.json
-    shown = None
+    show, shown = _redraw if in_place else _append, None
     for state in _states(server, source, options.settings(args)):
         now = state, os.get_terminal_size(sys.stdout.fileno()) if in_place else None
         if now != shown:
             shown = now
-            (_redraw if in_place else _append)(state, args)
+            show(state, args)
 
 
 def _states(server: Server, source: Source, settings: Json) -> Iterator[Json | str]:
