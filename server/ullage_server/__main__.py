@@ -33,25 +33,25 @@ def main() -> int:
     gc.set_threshold(2000, 1, 2000)
     sys.setswitchinterval(0.0002)  # so that a thread at work holds up other requests only briefly
     try:
-        config_file, config = ConfigFile(config_path()), Config()
-        with suppress(*(() if arguments.worker else (Unreadable,))):  # each request reports it
+        config_file = ConfigFile(config_path())
+        try:
             config = config_file.config()
+        except Unreadable:
+            if arguments.worker:
+                raise
+            config = Config()  # each request reports it
         config_file.hold_stores(config)
         stores = stores_for(config)
-        store = stores[
-            "memory" if arguments.memory else config.store.kind or ("postgres" if config.store.url else "files")
-        ]
+        kind = config.store.kind or ("postgres" if config.store.url else "files")
+        store = stores["memory" if arguments.memory else kind]
         workspace = Workspace(store, stores, TranscriptFiles(), config_file.preferences)
-        process = Process(
-            workspace, Runs(workspace, backend_for(config, is_worker=arguments.worker)), str(config_file.path)
-        )
+        runs = Runs(workspace, backend_for(config, is_worker=arguments.worker))
+        process = Process(workspace, runs, str(config_file.path))
         if arguments.worker:
             return anyio.run(process.work)
-        return (
-            anyio.run(process.listen, config.daemon.idle_seconds)
-            if arguments.listen
-            else anyio.run(process.serve_stdio, output)
-        )
+        if arguments.listen:
+            return anyio.run(process.listen, config.daemon.idle_seconds)
+        return anyio.run(process.serve_stdio, output)
     except UllageError as error:
         print(f"ullage: {error.message}", file=sys.stderr)
         return 2

@@ -4,8 +4,9 @@ import asyncio
 import itertools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ullage_protocol import errors, jsontext
 from ullage_protocol.base import JsonObject
@@ -36,14 +37,16 @@ _NO_ID = object()
 _CANCEL_REQUEST = "$/cancelRequest"
 
 
-class _Request(NamedTuple):
+@dataclass
+class _Request:
+    """A client's message, from its arrival to its answer."""
+
     client_id: Any
     sink: Sink
+    cancel: Callable[[], None] = lambda: None
 
-
-class _InFlight(NamedTuple):
-    request: _Request
-    cancel: Callable[[], object]
+    def answer(self, outcome: JsonObject) -> None:
+        self.sink(None if self.client_id is _NO_ID else {"jsonrpc": "2.0", "id": self.client_id, **outcome})
 
 
 class Connection:
@@ -61,7 +64,7 @@ class Connection:
         self._framer = Framer()
         # Ids of our own, so that a request with any id, a repeated one or none at all can be tracked.
         self._ids = itertools.count(1)
-        self._in_flight: dict[int, _InFlight] = {}
+        self._in_flight: dict[int, _Request] = {}
         self._runs: set[int] = set()  # of those in flight
         self._asked: dict[str, asyncio.Future[Any]] = {}
         self._shutdowns: list[_Request] = []
@@ -178,7 +181,7 @@ class Connection:
             try:
                 self._route(method, fields, request)
             except UllageError as error:
-                self._answer(request, {"error": error.to_wire()})
+                request.answer({"error": error.to_wire()})
 
     def _route(self, method: str, message: JsonObject, request: _Request) -> None:
         params = message.get("params")
@@ -186,13 +189,13 @@ class Connection:
             self._status = 0 if self._is_shut_down or not self._framer.headers else 1
             self._is_shut_down = True
             self.stop()
-            self._answer(request, {"result": None})
+            request.answer({"result": None})
         elif method == _CANCEL_REQUEST:
-            wanted = params.get("id", _NO_ID) if isinstance(params, dict) else _NO_ID
-            for other in list(self._in_flight.values()):
-                if wanted is not _NO_ID and other.request.client_id == wanted:
-                    other.cancel()
-            self._answer(request, {"result": None})
+            if isinstance(params, dict) and "id" in params:
+                for other in list(self._in_flight.values()):
+                    if other.client_id == params["id"]:
+                        other.cancel()
+            request.answer({"result": None})
         else:
             self._check_lifecycle(method)
             if method == "shutdown":
@@ -225,7 +228,8 @@ class Connection:
                 raise errors.LimitReached(f"A connection waits for at most {MAX_RUNS_IN_FLIGHT} runs. Let one finish.")
             self._runs.add(own_id)
         task = Task(partial(outcome_of, METHODS[method], self._handlers[method], params, self.notify))
-        self._in_flight[own_id] = _InFlight(request, task.cancel)
+        request.cancel = task.cancel
+        self._in_flight[own_id] = request
         task.future.add_done_callback(lambda _: self._finish(own_id, task.outcome() or CANCELLED))
 
     def _hand_to_lsp(self, method: str, message: JsonObject, request: _Request) -> None:
@@ -237,7 +241,8 @@ class Connection:
         lsp, own_id = self._lsp, next(self._ids)
         if not lsp.knows(method):
             raise _no_such_method(method)
-        self._in_flight[own_id] = _InFlight(request, partial(lsp.cancel, own_id))
+        request.cancel = partial(lsp.cancel, own_id)
+        self._in_flight[own_id] = request
         try:
             lsp.handle(message, own_id)
         except UllageError as error:
@@ -253,16 +258,13 @@ class Connection:
 
     def _finish(self, own_id: int, outcome: JsonObject) -> None:
         self._runs.discard(own_id)
-        self._answer(self._in_flight.pop(own_id).request, outcome)
+        self._in_flight.pop(own_id).answer(outcome)
         self._after_reply()
 
     def _after_reply(self) -> None:
         self._reply_sent.set()
         while self._shutdowns and not self._in_flight:
-            self._answer(self._shutdowns.pop(), {"result": None})
-
-    def _answer(self, request: _Request, outcome: JsonObject) -> None:
-        request.sink(None if request.client_id is _NO_ID else {"jsonrpc": "2.0", "id": request.client_id, **outcome})
+            self._shutdowns.pop().answer({"result": None})
 
     def _write(self, message: JsonObject | list[JsonObject] | None) -> None:
         if message is None or self._writer.is_closing():

@@ -45,12 +45,8 @@ def _validated(method: Method[..., Any], raw: Any) -> Params:
         return method.params_model.model_validate(raw, by_name=False)
     except ValidationError as error:
         known = [field.alias or name for name, field in method.params_model.model_fields.items()]
-        close = [
-            match
-            for key in list(raw)[:20]
-            if key not in known
-            for match in difflib.get_close_matches(key[:60], known, 1)
-        ]
+        unknown = [key[:60] for key in list(raw)[:20] if key not in known]
+        close = [match for key in unknown for match in difflib.get_close_matches(key, known, 1)]
         hint = f" Did you mean {close[0]}?" if close else ""
         raise InvalidParams(f"Invalid parameters for {method.name}: {explain(error)}.{hint}") from None
 

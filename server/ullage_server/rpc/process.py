@@ -37,6 +37,7 @@ class Process:
         self._build = build_id()
         self._connections: set[Connection] = set()
         self._is_stopping = False
+        self._exit_status = 0
         self._changed = asyncio.Event()
         self._stop_listening: Callable[[], None] = lambda: None
         self._handlers: dict[str, Handler] = {name: partial(use, workspace) for name, use in USE_CASES.items()}
@@ -46,9 +47,9 @@ class Process:
     async def serve_stdio(self, output: int) -> int:
         self._stop_on_signals()
         async with stdio_streams(output) as (reader, writer):
-            status = await self._serve(reader, writer)
+            await self._serve(reader, writer)
         await self._runs.backend.close()
-        return status
+        return self._exit_status
 
     async def work(self) -> int:
         """A run that is under way at the end stays pending, for `agent/resume`."""
@@ -65,11 +66,7 @@ class Process:
             return 0
         with suppress(FileNotFoundError):
             os.unlink(path)
-
-        async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            await self._serve(reader, writer)
-
-        server = await asyncio.start_unix_server(accept, path, limit=CHUNK_BYTES)
+        server = await asyncio.start_unix_server(self._serve, path, limit=CHUNK_BYTES)
         os.chmod(path, 0o600)
 
         def stop_listening() -> None:
@@ -90,13 +87,13 @@ class Process:
         await self._runs.backend.close()
         return 0
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> int:
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         connection = Connection(reader, writer, self._handlers, self._workspace)
         self._connections.add(connection)
         if self._is_stopping:
             connection.stop()
         try:
-            return await connection.run()
+            self._exit_status = await connection.run()
         finally:
             self._connections.remove(connection)
             self._changed.set()

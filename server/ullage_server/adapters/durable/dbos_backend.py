@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import math
 import os
 import secrets
 import time
@@ -11,12 +12,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import anyio
 from dbos import DBOS, Serializer, SetWorkflowID
 from sqlalchemy.exc import SQLAlchemyError
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import NotFound, UllageError, Unavailable
+from ullage_server.adapters.durable.local_backend import despite_outages
 from ullage_server.adapters.private_files import make_folder
 from ullage_server.runtime.core.ports import Workflow
 from ullage_server.runtime.core.tasks import Task
@@ -49,19 +50,13 @@ class _Context:
         self._loop, self._steps = loop, 0
 
     async def step(self, name: str, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
-        async def patiently() -> JsonObject:
+        async def patiently() -> Any:
             # DBOS would record an exception as the step's outcome, for good.
-            while True:
-                with suppress(Unavailable):
-                    return await work()
-                await anyio.sleep(0.5)
-
-        async def in_a_task() -> Any:
-            return await Task(patiently).result()
+            return await Task(lambda: despite_outages(work, math.inf)).result()
 
         async def on_our_loop() -> JsonObject:
             # DBOS runs workflows on a loop of its own, and cancels them in asyncio's way when it stops.
-            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(in_a_task(), self._loop))
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(patiently(), self._loop))
 
         self._steps += 1
         return await DBOS.run_step_async({"name": name}, on_our_loop)
@@ -71,10 +66,7 @@ class _Context:
         return value
 
     async def now(self) -> float:
-        async def read_clock() -> float:
-            return time.time()
-
-        return await DBOS.run_step_async({"name": "now"}, read_clock)
+        return await DBOS.run_step_async({"name": "now"}, time.time)
 
     def should_continue_as_new(self) -> bool:
         return self._steps >= _STEPS_BEFORE_STARTING_ANEW

@@ -16,17 +16,21 @@ _SECONDS_TO_WAIT_OUT_AN_OUTAGE = 30
 _REMEDY = "Set `url` under [durable] in the config."
 
 
+async def despite_outages(work: Callable[[], Awaitable[JsonObject]], seconds: float) -> JsonObject:
+    give_up = time.monotonic() + seconds
+    while time.monotonic() < give_up:
+        with suppress(Unavailable):
+            return await work()
+        await anyio.sleep(0.5)
+    return await work()
+
+
 class _Context:
     def __init__(self) -> None:
         self.signals: dict[str, asyncio.Queue[JsonObject]] = defaultdict(asyncio.Queue)
 
     async def step(self, name: str, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
-        give_up = time.monotonic() + _SECONDS_TO_WAIT_OUT_AN_OUTAGE
-        while time.monotonic() < give_up:
-            with suppress(Unavailable):
-                return await work()
-            await anyio.sleep(0.5)
-        return await work()
+        return await despite_outages(work, _SECONDS_TO_WAIT_OUT_AN_OUTAGE)
 
     async def wait_for_signal(self, name: str, seconds: float) -> JsonObject | None:
         with anyio.move_on_after(seconds):

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import threading
+import time
 from importlib.metadata import entry_points
 
 from ullage_server.engine.guards.spans import Span
@@ -45,13 +46,7 @@ class Plugin:
 
     def _exchange(self, process: subprocess.Popen[bytes], line: bytes, seconds: float) -> bytes:
         assert process.stdin and process.stdout
-        expired = threading.Event()
-
-        def expire() -> None:
-            expired.set()
-            process.kill()
-
-        timer = threading.Timer(seconds, expire)
+        deadline, timer = time.monotonic() + seconds, threading.Timer(seconds, process.kill)
         timer.start()
         try:
             process.stdin.write(line)
@@ -61,11 +56,12 @@ class Plugin:
             answer = b""
         finally:
             timer.cancel()
-        if expired.is_set() or not answer:
+        is_late = time.monotonic() >= deadline
+        if is_late or not answer:
             self._process = None
             process.kill()
             process.wait()
-            raise TimeoutError if expired.is_set() else ChildProcessError
+            raise TimeoutError if is_late else ChildProcessError
         return answer
 
 

@@ -74,10 +74,12 @@ class FileStore:
         lock = os.path.join(self._locks, str(zlib.crc32(session_id.encode()) % _LOCK_FILES))
         try:
             with ExitStack() as held:
-                # A store that cannot be written has no writers to wait for.
-                with suppress(*(() if writing else (OSError,))):
+                try:
                     make_folder(self._locks)
                     held.enter_context(locked(lock, _LOCK_SECONDS))
+                except OSError:
+                    if writing:  # A store that cannot be written has no writers for a reader to wait for.
+                        raise
                 yield
         except TimeoutError:
             raise Conflict(f"Another process has held {lock} for {_LOCK_SECONDS} s. Stop it, then try again.") from None
@@ -167,7 +169,7 @@ class FileStore:
         problems = self._kept_damage(session_id)
         if not saved and (snapshot := self._path(session_id, ".json")).exists():
             message = "The snapshot is damaged, so the journal was used. session/save writes a new one."
-            problems.append(Problem(message=message, path=str(snapshot), session_id=session_id))
+            problems.append(_problem(message, snapshot, session_id))
         with suppress(FileNotFoundError), path.open("rb") as file:
             if zlib.crc32(file.read(cursor.end)) == crc:
                 found = journal.scan(file, cursor, path.stat().st_size)
@@ -178,7 +180,7 @@ class FileStore:
                 if found.is_whole and records and not was_cut:
                     if found.tail:
                         message = "The journal ends in an unfinished write, which was left out."
-                        problems.append(Problem(message=message, path=str(path), session_id=session_id))
+                        problems.append(_problem(message, path, session_id))
                     return Stored(records, found.cursor, found.cursor.end, True, problems)
         if not saved and not path.exists():
             raise Unreadable(
@@ -204,29 +206,25 @@ class FileStore:
             found = journal.scan(file, Cursor(), path.stat().st_size)
         by_sequence = {record.sequence: record for record in [*found.records, *saved]}
         last = max(1, found.cursor.sequence + found.lost_at_end, *by_sequence)
-        missing = [number for number in range(1, last + 1) if number not in by_sequence]
         losses = [
-            Problem(
-                message=f"Line {number} of the journal is damaged or missing.",
-                path=str(path),
-                line=number,
-                session_id=session_id,
-            )
-            for number in missing
+            _problem(f"Line {number} of the journal is damaged or missing.", path, session_id, line=number)
+            for number in range(1, last + 1)
+            if number not in by_sequence
         ]
         return [by_sequence[number] for number in sorted(by_sequence)], losses
 
     def _repair(self, session_id: str, records: list[Record], *, must_repair: bool) -> Stored:
         """Nothing was lost, so the journal is written anew. The damaged one is kept beside it."""
         path, (lines, cursor) = self._path(session_id), journal.encode_all(records)
-        with suppress(*(() if must_repair else (OSError,))):
+        try:
             damaged = path.read_bytes() if path.exists() else b""
             self._set_aside(session_id, "damaged", damaged)
             write_atomically(path, lines)
             self._set_mark(session_id, cursor.sequence)
-        unrepaired = Problem(
-            message="The journal is damaged, and could not be repaired.", path=str(path), session_id=session_id
-        )
+        except OSError:
+            if must_repair:
+                raise
+        unrepaired = _problem("The journal is damaged, and could not be repaired.", path, session_id)
         return Stored(records, cursor, cursor.end, True, self._kept_damage(session_id) or [unrepaired])
 
     def _set_aside(self, session_id: str, kind: str, data: bytes) -> None:
@@ -239,7 +237,7 @@ class FileStore:
             "Its bytes are kept here until you delete them."
         )
         kept = self._kept.glob(self._path(session_id, "~damaged-*").name)
-        return [Problem(message=message, path=str(path), session_id=session_id) for path in sorted(kept)]
+        return [_problem(message, path, session_id) for path in sorted(kept)]
 
     def save(self, session_id: str) -> str:
         path = self._path(session_id, ".json")
@@ -275,6 +273,10 @@ class FileStore:
             for file in [*leftovers, self._mark(session_id), *files]:
                 file.unlink(missing_ok=True)
             sync_folder(self._folder)
+
+
+def _problem(message: str, path: Path, session_id: str, line: int | None = None) -> Problem:
+    return Problem(message=message, path=str(path), line=line, session_id=session_id)
 
 
 def _is_at(file: BinaryIO, cursor: Cursor) -> bool:

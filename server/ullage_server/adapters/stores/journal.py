@@ -93,9 +93,9 @@ def scan(lines: Iterable[bytes], cursor: Cursor, size: int) -> Scan:
         report_and_check_cancel("Reading the session", found.cursor.end, size)
         is_ended = line.endswith(b"\n")
         # A record that has lost only its line end is still a record.
-        fields = unseal(line) or (None if is_ended else unseal(line[:-1]))
-        if fields is not None:
-            found.records.append(_record(fields))
+        record = decode(line) or (None if is_ended else decode(line[:-1]))
+        if record:
+            found.records.append(record)
             found.lost_at_end = 0
         elif is_ended:
             # Two seals on one line: the line end between them was damaged. One line that became two has one seal.
@@ -103,8 +103,8 @@ def scan(lines: Iterable[bytes], cursor: Cursor, size: int) -> Scan:
         else:
             found.tail = line
             break
-        found.is_whole &= is_ended and fields is not None and fields["sequence"] == found.cursor.sequence + 1
-        found.cursor = found.cursor.past(line, fields["sequence"] if fields else found.cursor.sequence)
+        found.is_whole &= is_ended and record is not None and record.sequence == found.cursor.sequence + 1
+        found.cursor = found.cursor.past(line, record.sequence if record else found.cursor.sequence)
     return found
 
 
@@ -120,8 +120,5 @@ def decode_snapshot(data: bytes) -> tuple[list[Record], Cursor, int] | None:
     if fields is None:
         return None
     records, journal = list(map(_record, fields["records"])), fields["journal"]
-    return (
-        records,
-        Cursor(records[-1].sequence, journal["bytes"], journal["lastStart"], journal["lastSeal"].encode()),
-        journal["crc"],
-    )
+    cursor = Cursor(records[-1].sequence, journal["bytes"], journal["lastStart"], journal["lastSeal"].encode())
+    return records, cursor, journal["crc"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ullage_server.engine.session.state import Record
-from ullage_server.runtime.core.ports import Stale, Stored, id_is_taken, no_such_session
+from ullage_server.runtime.core.ports import Stale, Store, Stored, id_is_taken, no_such_session
 
 
 class _Cursor(NamedTuple):
@@ -13,7 +13,7 @@ class _Cursor(NamedTuple):
     length: int
 
 
-class MemoryStore:
+class MemoryStore(Store):
     location = "memory"
 
     def __init__(self) -> None:
@@ -48,9 +48,6 @@ class MemoryStore:
 
     def is_at_end(self, session_id: str, cursor: _Cursor) -> bool:
         return self._sessions.get(session_id) is cursor.records and len(cursor.records) == cursor.length
-
-    def mend(self, session_id: str, known: Sequence[Record]) -> Stored:
-        return self.read(session_id)
 
     def salvage(self, session_id: str) -> Stored:
         return self.read(session_id)

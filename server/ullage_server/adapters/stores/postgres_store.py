@@ -12,7 +12,7 @@ from ullage_protocol.base import Problem
 from ullage_protocol.errors import LimitReached, Unavailable, Unreadable, Unwritable
 from ullage_server.adapters.stores import journal
 from ullage_server.engine.session.state import Record
-from ullage_server.runtime.core.ports import Stale, Stored, id_is_taken, no_such_session
+from ullage_server.runtime.core.ports import Stale, Store, Stored, id_is_taken, no_such_session
 
 T = TypeVar("T")
 _Connection = psycopg.Connection[tuple[Any, ...]]
@@ -45,7 +45,7 @@ class _Cursor(NamedTuple):
     size: int
 
 
-class PostgresStore:
+class PostgresStore(Store):
     def __init__(self, url: str) -> None:
         try:
             self._options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
@@ -68,10 +68,9 @@ class PostgresStore:
     def _use(self, work: Callable[[_Connection], T]) -> T:
         """An idle connection may have died with a restart, so `work` must be safe to try again."""
         while True:
-            idle = None
+            idle = connection = None
             with suppress(Empty):
                 idle = self._idle.get_nowait()
-            connection = None
             try:
                 connection = idle or self._connect()
                 return work(connection)
@@ -91,6 +90,9 @@ class PostgresStore:
                     self._idle.put(connection)
                 elif connection:
                     connection.close()
+
+    def _rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
+        return self._use(lambda connection: connection.execute(query, values, binary=True).fetchall())
 
     def create(self, session_id: str, records: Sequence[Record]) -> Stored:
         lines, end = journal.encode_all(records)
@@ -138,9 +140,7 @@ class PostgresStore:
 
     def _read(self, session_id: str, cursor: _Cursor | None) -> Stored:
         after = cursor or _Cursor(0, 0, 0)
-        rows = self._use(
-            lambda each: each.execute(_READ, [after.key, after.sequence, session_id], binary=True).fetchall()
-        )
+        rows = self._rows(_READ, after.key, after.sequence, session_id)
         if not rows:
             raise no_such_session(session_id)
         from_start = rows[0][0] != after.key
@@ -159,9 +159,6 @@ class PostgresStore:
     def is_at_end(self, session_id: str, cursor: _Cursor) -> bool:
         return False
 
-    def mend(self, session_id: str, known: Sequence[Record]) -> Stored:
-        return self.read(session_id)
-
     def salvage(self, session_id: str) -> Stored:
         return self._read(session_id, None)
 
@@ -169,11 +166,8 @@ class PostgresStore:
         """The database keeps its own copies."""
 
     def ids(self) -> list[str]:
-        return [
-            row[0]
-            for row in self._use(lambda each: each.execute("SELECT id FROM ullage_sessions ORDER BY id").fetchall())
-        ]
+        return [session_id for (session_id,) in self._rows("SELECT id FROM ullage_sessions ORDER BY id")]
 
     def delete(self, session_id: str) -> None:
-        if not self._use(lambda each: each.execute("DELETE FROM ullage_sessions WHERE id = %s", [session_id]).rowcount):
+        if not self._rows("DELETE FROM ullage_sessions WHERE id = %s RETURNING key", session_id):
             raise no_such_session(session_id)

@@ -166,7 +166,8 @@ def _unpack(file: BinaryIO) -> BinaryIO:
         stream = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
         while chunk := stream.read(_CHUNK_BYTES):
             report_and_check_cancel("Unpacking the file")
-            if unpacked.write(chunk) and unpacked.tell() > _MAX_UNPACKED_BYTES:
+            unpacked.write(chunk)
+            if unpacked.tell() > _MAX_UNPACKED_BYTES:
                 raise TooLarge(f"It unpacks to more than {_MAX_UNPACKED_BYTES:,} bytes. Unpack it first.")
     except zstandard.ZstdError:
         raise Unreadable("This is a damaged Zstandard file.") from None

@@ -10,10 +10,10 @@ from urllib.parse import unquote
 
 import anyio
 from lsprotocol import types
+from pygls.lsp.server import LanguageServer
 
 from ullage_protocol.errors import UllageError
 from ullage_server.rpc.dispatch import internal_error
-from ullage_server.rpc.lsp.language_server import Server
 from ullage_server.rpc.lsp.positions import Positions
 from ullage_server.runtime.core.tasks import Task
 from ullage_server.runtime.core.workspace import Workspace
@@ -36,7 +36,7 @@ class _Buffer:
 
 
 class Editor:
-    def __init__(self, server: Server, workspace: Workspace) -> None:
+    def __init__(self, server: LanguageServer, workspace: Workspace) -> None:
         self._server, self._workspace = server, workspace
         self._buffers: dict[str, Task[_Buffer]] = {}
         self._config_watch = Task(self._follow_config)
@@ -135,11 +135,8 @@ class Editor:
     async def _actions(self, params: types.CodeActionParams) -> list[types.CodeAction]:
         uri, capabilities = params.text_document.uri, self._server.client_capabilities
         buffer, kinds = await self._current(uri), params.context.only
-        if (
-            buffer is None
-            or (analysis := buffer.analysis) is None
-            or (kinds and types.CodeActionKind.QuickFix not in kinds)
-        ):
+        wants_fixes = not kinds or types.CodeActionKind.QuickFix in kinds
+        if buffer is None or (analysis := buffer.analysis) is None or not wants_fixes:
             return []
         start, end = map(buffer.positions.offset, (params.range.start, params.range.end))
         stem = unquote(uri).rpartition("/")[2].rpartition(".")[0]
@@ -150,7 +147,8 @@ class Editor:
             action = types.CodeAction(title, kind=types.CodeActionKind.QuickFix, data={"uri": uri, **wanted._asdict()})
             if not resolves_edits:
                 action.edit = await self._edit(uri, buffer, wanted)
-            offered += [action] if resolves_edits or action.edit else []
+            if resolves_edits or action.edit:
+                offered.append(action)
         return offered
 
     async def _resolve(self, action: types.CodeAction) -> types.CodeAction:

@@ -37,13 +37,9 @@ class Positions:
     def edit_to(self, new: str) -> types.TextEdit:
         """One edit over the lines that differ, so that the cursor and marks elsewhere stay."""
         old, starts = self._text, self._starts
-        first = (
-            next(
-                (n for n in range(1, len(starts)) if not new.startswith(old[starts[n - 1] : starts[n]], starts[n - 1])),
-                len(starts),
-            )
-            - 1
-        )
+        first = 0
+        while first + 1 < len(starts) and new.startswith(old[starts[first] : starts[first + 1]], starts[first]):
+            first += 1
         start, end = starts[first], len(old)
         for line_start in reversed(starts[first + 1 :]):
             at = len(new) - len(old) + line_start

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from ullage_protocol import methods
 from ullage_protocol.agents import AgentParams, HookAnswer, HookEvent, ToolCall, ToolOutput, ToolParams
 from ullage_protocol.base import JsonObject
-from ullage_protocol.errors import AlreadyExists, Cancelled, ModelError, Terminated, UllageError, Unavailable
+from ullage_protocol.errors import Cancelled, ModelError, Terminated, UllageError, Unavailable
 from ullage_protocol.fitting import FitParams
 from ullage_protocol.sessions import AppendParams, CreateParams
 from ullage_server.engine.counting.tokenizer import count_tokens
@@ -125,7 +125,7 @@ class Actions:
         known = {**self._spec.client_tools, **commands, SPAWN: spawn}
         return {name: known[name] for name in self.agent.tools if name in known}
 
-    async def start(self, message: str, parent_id: str | None, state: JsonObject, *, may_exist: bool = False) -> None:
+    async def start(self, message: str, parent_id: str | None, state: JsonObject) -> None:
         """The guards see the message before it is stored or sent."""
         model = await self._workspace.run(lambda: find_model(self._workspace, self.agent))
         sections, guarding, cwd = dict[str, Section](), dict[str, Any](), None
@@ -159,21 +159,21 @@ class Actions:
             {"type": "sectionSet", "label": label, "content": each.content, "priority": each.priority}
             for label, each in sections.items()
         ]
-        with suppress(*([AlreadyExists] if may_exist else [])):
-            await sessions.create(self._workspace, params, [*more, {"type": "runNoted", "state": state}])
+        await sessions.create(self._workspace, params, [*more, {"type": "runNoted", "state": state}])
 
     async def hook(self, event: HookEvent, **payload: object) -> str | None:
         """The reason, if a hook skips a tool. The first answer that has an effect ends the round."""
-        for name in self._spec.hooks if self._peer else ():
-            hook = self._peer.hooks.get(name) if self._peer else None
-            if self._peer is None or hook is None or event not in hook.events:
+        if self._peer is None:
+            return None
+        for name in self._spec.hooks:
+            hook = self._peer.hooks.get(name)
+            if hook is None or event not in hook.events:
                 continue
             call = {"name": name, "event": event, "runId": self._spec.run_id, "payload": payload}
             try:
                 with anyio.fail_after(self.agent.tool_options.timeout_seconds):
-                    answer = HookAnswer.model_validate(
-                        await self._ask(self._peer, methods.CLIENT_HOOK.name, call) or {}
-                    )
+                    given = await self._ask(self._peer, methods.CLIENT_HOOK.name, call)
+                answer = HookAnswer.model_validate(given or {})
             except (Cancelled, Unavailable):
                 raise
             except (UllageError, ValidationError, TimeoutError) as error:
@@ -193,13 +193,11 @@ class Actions:
         await self.hook("LoopIteration", turn=turn)
         (messages, usage, is_finished), sent = await self._call_model()
         # Some servers report nothing, and the limits must hold all the same.
-        counted = read_usage(usage)
-        written = (
-            counted.output
-            if counted
-            else await self._workspace.run(lambda: count_tokens(compact(messages), "o200k_base"))
-        )
-        spent.update(input_tokens=counted.prompt if counted else sent, output_tokens=written, model_calls=1)
+        if counted := read_usage(usage):
+            sent, written = counted.prompt, counted.output
+        else:
+            written = await self._workspace.run(lambda: count_tokens(compact(messages), "o200k_base"))
+        spent.update(input_tokens=sent, output_tokens=written, model_calls=1)
         return {"messages": await self._screened(messages), "usage": usage, "cutOff": not is_finished}
 
     async def accept(self, turn: int, reply: JsonObject) -> JsonObject:

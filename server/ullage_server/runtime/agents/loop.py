@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from ullage_protocol import errors
-from ullage_protocol.agents import StepOptions, ToolCall, ToolOutput
+from ullage_protocol.agents import RunResult, StepOptions, ToolCall, ToolOutput
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import (
+    AlreadyExists,
     Cancelled,
     LimitReached,
     ModelError,
@@ -26,10 +27,6 @@ from ullage_server.runtime.core.workspace import Workspace
 
 _ENDS_THE_RUN = (Cancelled, Terminated, Tripwire)
 _CUT_OFF = "\n[This answer was cut off before its end.]"
-
-
-class _ContinueAsNew(Exception):
-    pass
 
 
 class Loop:
@@ -76,8 +73,8 @@ class Loop:
                 await self._step("started", partial(actions.note, started=True))
                 await self._step("start", partial(actions.hook, "SessionStart", sessionId=actions.session_id))
             answer = await self._turns()
-        except _ContinueAsNew:
-            return {"continue": tally.model_dump()}
+            if not answer:
+                return {"continue": tally.model_dump()}
         except Unavailable:
             raise
         except UllageError as error:
@@ -88,10 +85,10 @@ class Loop:
         with suppress(NotFound):  # a parent that has been deleted
             if parent is not None:
                 await self._step("charge", partial(actions.charge, parent, tally.model_dump()))
-        facts = self._facts()
         if failure:
-            failure.data = {**failure.data, **facts}
-        return {"error": failure.to_wire()} if failure else {"result": {**facts, **answer}}
+            failure.data = {**failure.data, **self._facts()}
+            return {"error": failure.to_wire()}
+        return {"result": {**self._facts(), **answer}}
 
     async def _step(self, name: str, work: Callable[[], Awaitable[Any]], spent: JsonObject | None = None) -> Any:
         """Failures are recorded as data, and raised again here, so that a replay takes the same path."""
@@ -141,10 +138,9 @@ class Loop:
         raise AssertionError("there is at least one attempt")
 
     async def _turns(self) -> JsonObject:
+        """The answer, or nothing if the run is to start again from its tally."""
         tally = self._tally
-        while True:
-            if self._above is None and self._context.should_continue_as_new():
-                raise _ContinueAsNew
+        while self._above or not self._context.should_continue_as_new():
             if tally.turns >= self._agent.max_turns:
                 raise LimitReached(f"max turns reached ({self._agent.max_turns})")
             if await self._context.now() > self._deadline:
@@ -157,6 +153,7 @@ class Loop:
             await self._run_calls(turn, said["calls"])
             if not said["calls"]:
                 return {"response": said["text"], "cutOff": reply["cutOff"]}
+        return {}
 
     def _check_limits(self, new_calls: int) -> None:
         for loop in self._chain:
@@ -194,7 +191,7 @@ class Loop:
         if failure:
             raise failure
 
-    async def _run_call(self, call: JsonObject, turn: int, position: int) -> JsonObject:
+    async def _run_call(self, call: JsonObject, turn: int, position: int) -> Any:
         actions = self._actions
 
         async def vet() -> str | None:
@@ -203,10 +200,8 @@ class Loop:
             skipped = await actions.hook("PreToolExecution", toolName=call["name"], input=call["arguments"])
             return None if skipped is None else f"Tool call skipped: {skipped}"
 
-        async def result_of(text: str, *, is_error: bool) -> JsonObject:
-            return dict(
-                await self._step("result", partial(actions.result_of, ToolOutput(content=text, is_error=is_error)))
-            )
+        async def result_of(text: str, *, is_error: bool) -> Any:
+            return await self._step("result", partial(actions.result_of, ToolOutput(content=text, is_error=is_error)))
 
         tool_call = actions.tool_call(call, turn, position)
         refusal = await self._step("vet", vet)
@@ -245,19 +240,21 @@ class Loop:
     async def _spawn(self, call: ToolCall) -> str:
         child = self._make(Tally(), self, (call.arguments["name"], f"run-{call.call_id}"))
         check_depth(self._depth, child._agent.max_depth)
-        start = partial(
-            child._actions.start,
-            call.arguments["message"],
-            self._actions.session_id,
-            {"depth": child._depth},
-            may_exist=True,
-        )
+
+        async def start() -> None:
+            with suppress(AlreadyExists):  # a crash came before the step was recorded
+                await child._actions.start(call.arguments["message"], self._actions.session_id, {"depth": child._depth})
+
         await self._step("spawn", start)
         child._deadline = min(self._deadline, await self._context.now() + child._agent.max_seconds)
-        outcome = await child.run()
-        if "error" in outcome:
-            raise errors.from_wire(outcome["error"])
-        return str(outcome["result"]["response"]) + (_CUT_OFF if outcome["result"]["cutOff"] else "")
+        result = result_in(await child.run())
+        return result.response + (_CUT_OFF if result.cut_off else "")
+
+
+def result_in(outcome: JsonObject) -> RunResult:
+    if "error" in outcome:
+        raise errors.from_wire(outcome["error"])
+    return RunResult.model_validate(outcome["result"])
 
 
 def check_depth(spawner_depth: int, max_depth: int) -> None:

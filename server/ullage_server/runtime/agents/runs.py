@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import anyio
 
-from ullage_protocol import errors, methods
+from ullage_protocol import methods
 from ullage_protocol.agents import (
     AgentInfo,
     AgentList,
@@ -30,7 +30,7 @@ from ullage_protocol.agents import (
 from ullage_protocol.base import JsonObject, Params
 from ullage_protocol.errors import Cancelled, Conflict, InvalidParams, NotFound, UllageError, Unavailable
 from ullage_server.runtime.agents.actions import Actions, find_model, note_run
-from ullage_server.runtime.agents.loop import Loop, check_depth
+from ullage_server.runtime.agents.loop import Loop, check_depth, result_in
 from ullage_server.runtime.agents.spec import SPAWN, RunSpec, Tally
 from ullage_server.runtime.core.peer import Peer, current_peer
 from ullage_server.runtime.core.ports import WAKE, DurableContext, RunBackend
@@ -180,7 +180,7 @@ class Runs:
         async with self._in_order(run_id):
             state = await self._state(run_id)
         if "outcome" in state:
-            return _result(state["outcome"])
+            return result_in(state["outcome"])
         queue = bool(state.get("queue"))
         if not params.wait_only:
             await self._check_needs(state["needs"])
@@ -189,7 +189,7 @@ class Runs:
         if (live := self._live.get(run_id)) and not live.task.done() and not live.is_elsewhere:
             if live.is_attended and not live.peer.has_left():
                 if params.wait_only:
-                    return _result(await asyncio.shield(live.task))
+                    return result_in(await asyncio.shield(live.task))
                 raise Conflict("This server is still running it. Cancel it, or wait for it with waitOnly.")
             if params.wait_only:  # its client has gone, so this one has to serve it after all
                 await self._check_needs(state["needs"])
@@ -201,7 +201,8 @@ class Runs:
     async def _check_needs(self, needs: JsonObject) -> None:
         peer = current_peer.get()
         absent = [name for name in needs.get("tools", ()) if name not in peer.tools]
-        if absent := absent + [name for name in needs.get("hooks", ()) if name not in peer.hooks]:
+        absent += [name for name in needs.get("hooks", ()) if name not in peer.hooks]
+        if absent:
             raise NotFound(f"The run uses tools or hooks that this client has not registered: {', '.join(absent)}.")
         if needs.get("sandbox"):
             await self._workspace.preferences().sandbox.check()
@@ -217,15 +218,15 @@ class Runs:
         """Cancelling the request cancels the run, and waits for it, so that its calls are answered and it is billed."""
         live.is_attended = True
         try:
-            return await self._follow(run_id, live, must_cancel=False)
+            outcome = await self._follow(run_id, live, must_cancel=False)
         except asyncio.CancelledError:
             with anyio.CancelScope(shield=True):
-                result = await self._follow(run_id, live, must_cancel=True)
-            return result
+                outcome = await self._follow(run_id, live, must_cancel=True)
         finally:
             live.is_attended = False
+        return result_in(outcome)
 
-    async def _follow(self, run_id: str, live: _Live, *, must_cancel: bool) -> RunResult:
+    async def _follow(self, run_id: str, live: _Live, *, must_cancel: bool) -> JsonObject:
         last_seen = time.monotonic()
         while not live.task.done():
             try:
@@ -242,13 +243,13 @@ class Runs:
                     raise _left_pending(run_id, live, error.message) from None
             else:
                 if live.is_elsewhere and "outcome" in state:
-                    return _result(state["outcome"])
+                    return dict(state["outcome"])
                 if _is_abandoned(live, state):
                     if self.backend.is_durable:
                         raise _left_pending(run_id, live, "The connection is closing.")
                     must_cancel = True
             await asyncio.wait([live.task], timeout=_SECONDS_BETWEEN_LOOKS)
-        return _result(live.task.result())
+        return live.task.result()
 
     async def _wake(self, run_id: str) -> None:
         with suppress(NotFound):
@@ -321,9 +322,3 @@ def _left_pending(run_id: str, live: _Live, cause: str) -> Unavailable:
         else "is kept; agent/resume takes it up again"
     )
     return Unavailable(f"{cause} The run {advice}.", runId=run_id)
-
-
-def _result(outcome: JsonObject) -> RunResult:
-    if "error" in outcome:
-        raise errors.from_wire(outcome["error"])
-    return RunResult.model_validate(outcome["result"])

@@ -58,6 +58,7 @@ class Store(Protocol):
 
     def mend(self, session_id: str, known: Sequence[Record]) -> Stored:
         """Reads everything, and repairs any damage that `known`, an earlier reading, can make good."""
+        return self.read(session_id)
 
     def salvage(self, session_id: str) -> Stored:
         """Whatever is readable, with a problem for each loss."""
