@@ -21,6 +21,8 @@ _PATH = "/usr/local/bin:/usr/bin:/bin"
 
 @dataclass(frozen=True)
 class NoSandbox:
+    """Runs commands unconfined, in the work folder."""
+
     work_folder: Path
     max_output_bytes: int
 

@@ -50,6 +50,8 @@ class _Request:
 
 
 class Connection:
+    """Serves one client, and answers each of its requests once."""
+
     def __init__(
         self,
         reader: asyncio.StreamReader,

@@ -29,6 +29,8 @@ _SECONDS_TO_WAIT_FOR_A_RIVAL = 30
 
 
 class Process:
+    """Holds the connections, and decides when the server stops."""
+
     def __init__(self, workspace: Workspace, runs: Runs, config_path: str) -> None:
         self._runs = runs
         self._workspace = workspace

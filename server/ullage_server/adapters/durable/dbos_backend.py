@@ -46,6 +46,8 @@ class _Json(Serializer):
 
 
 class _Context:
+    """Records each step of a run, so that a replay skips it."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop, self._steps = loop, 0
 

@@ -26,6 +26,8 @@ async def despite_outages(work: Callable[[], Awaitable[JsonObject]], seconds: fl
 
 
 class _Context:
+    """Calls each step of a run, and records nothing."""
+
     def __init__(self) -> None:
         self.signals: dict[str, asyncio.Queue[JsonObject]] = defaultdict(asyncio.Queue)
 

@@ -17,6 +17,8 @@ _RULE = re.compile(r"[\w.-]{1,60}")
 
 
 class Plugin:
+    """One user's guard, and the process that runs it."""
+
     def __init__(self, name: str, timeout_seconds: float) -> None:
         """Raises ValueError if no installed package provides `name`."""
         if not entry_points(group=GROUP, name=name):

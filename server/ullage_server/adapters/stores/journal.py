@@ -79,6 +79,8 @@ def encode_all(records: Sequence[Record]) -> tuple[list[bytes], Cursor]:
 
 @dataclass
 class Scan:
+    """What a pass over a journal's lines found."""
+
     cursor: Cursor
     records: list[Record] = field(default_factory=list)
     # The records that damaged lines after the last good one held, at the least.

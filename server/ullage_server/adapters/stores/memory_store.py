@@ -9,6 +9,8 @@ from ullage_server.runtime.core.ports import Stale, Store, Stored, id_is_taken, 
 
 
 class _Cursor(NamedTuple):
+    """How many records a reader has seen."""
+
     records: list[Record]  # by identity: a session made again under the same id has another list
     length: int
 

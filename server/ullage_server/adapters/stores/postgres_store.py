@@ -40,6 +40,8 @@ _DEFAULTS: dict[str, Any] = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_u
 
 
 class _Cursor(NamedTuple):
+    """The last record that a reader has seen."""
+
     key: int  # differs for a session made again under the same id
     sequence: int
     size: int

@@ -94,6 +94,8 @@ class FollowedFile:
 
 
 class _Lines:
+    """Feeds a growing file to a reader, one UTF-8 line at a time."""
+
     def __init__(self, encoding: str, format_name: str | None) -> None:
         self.reader = LineReader(format_name)
         # Bytes that are not UTF-8 pass through, so that their line is reported as damaged.

@@ -29,6 +29,8 @@ _WHOLE_FILE = types.Range(types.Position(0, 0), types.Position(2**31 - 2, 0))
 
 @dataclass
 class _Buffer:
+    """One version of an open document, analysed."""
+
     version: int
     positions: Positions
     analysis: Analysis | None
@@ -36,6 +38,8 @@ class _Buffer:
 
 
 class Editor:
+    """Keeps an analysis of each open document, and answers an editor from it."""
+
     def __init__(self, server: LanguageServer, workspace: Workspace) -> None:
         self._server, self._workspace = server, workspace
         self._buffers: dict[str, Task[_Buffer]] = {}

@@ -30,6 +30,8 @@ _CUT_OFF = "\n[This answer was cut off before its end.]"
 
 
 class Loop:
+    """Takes one agent through its turns. An agent that it spawns has a loop of its own."""
+
     def __init__(
         self,
         workspace: Workspace,

@@ -44,6 +44,8 @@ _SECONDS_TO_WAIT_OUT_AN_OUTAGE = 15
 
 @dataclass
 class _Live:
+    """A run that this process executes or waits for, and the client that serves it."""
+
     peer: Peer
     task: asyncio.Future[JsonObject]
     is_elsewhere: bool  # another process is running it, or will
@@ -51,6 +53,8 @@ class _Live:
 
 
 class Runs:
+    """Answers the methods about agents, tools and hooks, for all connections."""
+
     def __init__(self, workspace: Workspace, backend: RunBackend) -> None:
         self._workspace, self.backend = workspace, backend
         self._agents: dict[str, AgentParams] = {}

@@ -72,6 +72,8 @@ class Store(Protocol):
 
 
 class Transcripts(Protocol):
+    """Reads conversations from agents' own files."""
+
     def key(self, path: str) -> str:
         """Equal for paths that share a count cache, which only one thread may use at a time."""
 
@@ -89,6 +91,8 @@ class Overflow(Exception):
 
 
 class Model(Protocol):
+    """A language model that the config names."""
+
     @property
     def api(self) -> Literal["anthropic", "openai-chat", "openai-responses"]: ...
     @property
@@ -131,6 +135,8 @@ Workflow = Callable[[DurableContext, JsonObject, JsonObject], Awaitable[JsonObje
 
 
 class RunBackend(Protocol):
+    """Executes runs: in this process alone, or durably."""
+
     is_durable: bool
 
     def serve(self, workflow: Workflow) -> None: ...
@@ -152,6 +158,8 @@ Action = Literal["warn", "tripwire", "off"]
 
 @dataclass(frozen=True)
 class Guard:
+    """A scanner, and what its findings lead to in each direction."""
+
     name: str
     scan: Scan
     actions: Mapping[Direction, Action]
@@ -163,6 +171,8 @@ class Guard:
 
 @dataclass(frozen=True)
 class Preset:
+    """The sections and reminders that a new session can start with."""
+
     sections: Mapping[str, str]
     reminders: Sequence[Rule]
 

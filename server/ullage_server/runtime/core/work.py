@@ -19,6 +19,8 @@ _SECONDS_BETWEEN_REPORTS = 0.1
 
 @dataclass
 class _ThreadWork:
+    """What one call of `in_thread` has done so far."""
+
     next_report: float
     committed: bool = False
 
