@@ -1,11 +1,11 @@
 """How well a prompt's size is predicted before its usage is known: `python -m tests.benchmarks.counting`."""
 
+from ullage_server.engine.formats import format_of
 import json
-import os
-from pathlib import Path
 from statistics import median, quantiles
 from typing import NamedTuple
 
+from tests.corpus import corpus_files
 from ullage_server.adapters.transcripts.transcript_files import TranscriptFiles
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats.requests import read_request
@@ -52,7 +52,7 @@ def recorded(path):
         if line and not (call := json.loads(line))["has_media"] and not call["has_reasoning"]:
             conversation, actual = read_request(call["request"], None, None), call["input_tokens"]
             characters = sum(len(part.text) for entry in conversation.entries for part in entry.view.parts)
-            characters += len(conversation.frame.system_text) + len(json.dumps(call["request"].get("tools", "")))
+            characters += len(format_of(conversation).system_text(conversation.frame)) + len(json.dumps(call["request"].get("tools", "")))
             yield (
                 abs(running_count_of(CountCache(conversation)).used - actual) / actual,
                 abs(characters / 4 - actual) / actual,
@@ -61,12 +61,12 @@ def recorded(path):
 
 def measure(corpus):
     for agent in ("pi", "claude-code", "codex"):
-        yield row(agent, [pair for path in sorted((corpus / agent).glob("*.jsonl")) for pair in replay(path)])
-    for path in sorted((corpus / "cassettes").glob("*.jsonl")):
+        yield row(agent, [pair for path in corpus(f"{agent}/*.jsonl") for pair in replay(path)])
+    for path in corpus("cassettes/*.jsonl"):
         yield row(path.stem, list(recorded(path)))
 
 
 if __name__ == "__main__":
     print("| Data | Cases | Median error | 90th percentile | Median of characters / 4 |\n|---|---|---|---|---|")
-    for name, cases, *errors in measure(Path(os.environ["ULLAGE_CORPUS"])):
+    for name, cases, *errors in measure(corpus_files):
         print(f"| {name} | {cases} | {' | '.join(f'{error:.1%}' for error in errors)} |")

@@ -4,19 +4,20 @@ import asyncio
 import itertools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ullage_protocol import errors, jsontext
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import UllageError
 from ullage_protocol.framing import Framer, frame
-from ullage_protocol.methods import AGENT_RESUME, AGENT_RUN, AGENT_RUN_MANY, CONTEXT_CHANGED, METHODS
+from ullage_protocol.methods import AGENT_RESUME, AGENT_RUN, AGENT_RUN_MANY, METHODS
 from ullage_server.rpc.dispatch import CANCELLED, Handler, internal_error, outcome_of
 from ullage_server.rpc.stdio import CHUNK_BYTES
 from ullage_server.runtime.core.peer import Peer, current_peer
+from ullage_server.runtime.core.tasks import Task
 from ullage_server.runtime.core.workspace import Workspace
-from ullage_server.runtime.usecases import subscriptions
 
 if TYPE_CHECKING:
     from ullage_server.rpc.lsp.bridge import Lsp
@@ -36,17 +37,21 @@ _NO_ID = object()
 _CANCEL_REQUEST = "$/cancelRequest"
 
 
-class _Request(NamedTuple):
+@dataclass
+class _Request:
+    """A client's message, from its arrival to its answer."""
+
     client_id: Any
     sink: Sink
+    cancel: Callable[[], None] = lambda: None
 
-
-class _InFlight(NamedTuple):
-    request: _Request
-    cancel: Callable[[], object]
+    def answer(self, outcome: JsonObject) -> None:
+        self.sink(None if self.client_id is _NO_ID else {"jsonrpc": "2.0", "id": self.client_id, **outcome})
 
 
 class Connection:
+    """Serves one client, and answers each of its requests once."""
+
     def __init__(
         self,
         reader: asyncio.StreamReader,
@@ -61,7 +66,7 @@ class Connection:
         self._framer = Framer()
         # Ids of our own, so that a request with any id, a repeated one or none at all can be tracked.
         self._ids = itertools.count(1)
-        self._in_flight: dict[int, _InFlight] = {}
+        self._in_flight: dict[int, _Request] = {}
         self._runs: set[int] = set()  # of those in flight
         self._asked: dict[str, asyncio.Future[Any]] = {}
         self._shutdowns: list[_Request] = []
@@ -71,26 +76,25 @@ class Connection:
 
     async def run(self) -> int:
         """Serves until the input ends, `exit` or `stop`; then answers all that is in flight. Gives the exit status."""
-        current_peer.set(
-            Peer(
-                self.ask,
-                self.notify,
-                has_left=lambda: self._is_stopping or self._is_shut_down,
-                is_dismissed=lambda: self._is_dismissed or self._is_shut_down,
-            )
+        peer = Peer(
+            self.ask,
+            self.notify,
+            has_left=lambda: self._is_stopping or self._is_shut_down,
+            is_dismissed=lambda: self._is_dismissed or self._is_shut_down,
         )
-        watched = subscriptions.Subscriptions(lambda changed: self.notify(CONTEXT_CHANGED.name, changed.to_wire()))
-        subscriptions.current.set(watched)
-        data = b"?"
-        while data and not self._is_stopping:
-            data = await self._read()
-            for body in self._framer.feed(data) if data or not self._is_stopping else ():
+        current_peer.set(peer)
+        while not self._is_stopping and (data := await self._read()):
+            for body in self._framer.feed(data):
+                await self._receive(body)
+        if not self._is_stopping:
+            for body in self._framer.feed(b""):  # a last message may lack its end
                 await self._receive(body)
         self._is_stopping = True
         for request_id in list(self._asked):
             self._pass_on_response({"id": request_id, "error": {"message": "The client has gone."}})
         await self._until(lambda: not self._in_flight)
-        watched.close()
+        for watch in peer.subscriptions.values():
+            watch.cancel()
         if self._lsp:
             self._lsp.close()
         self._writer.close()
@@ -179,7 +183,7 @@ class Connection:
             try:
                 self._route(method, fields, request)
             except UllageError as error:
-                self._answer(request, {"error": error.to_wire()})
+                request.answer({"error": error.to_wire()})
 
     def _route(self, method: str, message: JsonObject, request: _Request) -> None:
         params = message.get("params")
@@ -187,13 +191,13 @@ class Connection:
             self._status = 0 if self._is_shut_down or not self._framer.headers else 1
             self._is_shut_down = True
             self.stop()
-            self._answer(request, {"result": None})
+            request.answer({"result": None})
         elif method == _CANCEL_REQUEST:
-            wanted = params.get("id", _NO_ID) if isinstance(params, dict) else _NO_ID
-            for other in list(self._in_flight.values()):
-                if wanted is not _NO_ID and other.request.client_id == wanted:
-                    other.cancel()
-            self._answer(request, {"result": None})
+            if isinstance(params, dict) and "id" in params:
+                for other in list(self._in_flight.values()):
+                    if other.client_id == params["id"]:
+                        other.cancel()
+            request.answer({"result": None})
         else:
             self._check_lifecycle(method)
             if method == "shutdown":
@@ -225,23 +229,22 @@ class Connection:
             if len(self._runs) >= MAX_RUNS_IN_FLIGHT:
                 raise errors.LimitReached(f"A connection waits for at most {MAX_RUNS_IN_FLIGHT} runs. Let one finish.")
             self._runs.add(own_id)
-        task = asyncio.create_task(outcome_of(METHODS[method], self._handlers[method], params, self.notify))
-        self._in_flight[own_id] = _InFlight(request, task.cancel)
-        task.add_done_callback(lambda _: self._finish(own_id, CANCELLED if task.cancelled() else task.result()))
+        task = Task(partial(outcome_of, METHODS[method], self._handlers[method], params, self.notify))
+        request.cancel = task.cancel
+        self._in_flight[own_id] = request
+        task.future.add_done_callback(lambda _: self._finish(own_id, task.outcome() or CANCELLED))
 
-    def _lsp_side(self) -> "Lsp":
+    def _hand_to_lsp(self, method: str, message: JsonObject, request: _Request) -> None:
         if self._lsp is None:
             # On first need: lsprotocol takes half of the server's start, and only editors use it.
             from ullage_server.rpc.lsp.bridge import Lsp
 
             self._lsp = Lsp(self._workspace, self._write, self._finish)
-        return self._lsp
-
-    def _hand_to_lsp(self, method: str, message: JsonObject, request: _Request) -> None:
-        lsp, own_id = self._lsp_side(), next(self._ids)
+        lsp, own_id = self._lsp, next(self._ids)
         if not lsp.knows(method):
             raise _no_such_method(method)
-        self._in_flight[own_id] = _InFlight(request, partial(lsp.cancel, own_id))
+        request.cancel = partial(lsp.cancel, own_id)
+        self._in_flight[own_id] = request
         try:
             lsp.handle(message, own_id)
         except UllageError as error:
@@ -257,16 +260,13 @@ class Connection:
 
     def _finish(self, own_id: int, outcome: JsonObject) -> None:
         self._runs.discard(own_id)
-        self._answer(self._in_flight.pop(own_id).request, outcome)
+        self._in_flight.pop(own_id).answer(outcome)
         self._after_reply()
 
     def _after_reply(self) -> None:
         self._reply_sent.set()
         while self._shutdowns and not self._in_flight:
-            self._answer(self._shutdowns.pop(), {"result": None})
-
-    def _answer(self, request: _Request, outcome: JsonObject) -> None:
-        request.sink(None if request.client_id is _NO_ID else {"jsonrpc": "2.0", "id": request.client_id, **outcome})
+            self._shutdowns.pop().answer({"result": None})
 
     def _write(self, message: JsonObject | list[JsonObject] | None) -> None:
         if message is None or self._writer.is_closing():

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+import anyio
 from filelock import FileLock, Timeout
 
 from ullage_protocol import VERSION, methods
@@ -28,14 +29,17 @@ _SECONDS_TO_WAIT_FOR_A_RIVAL = 30
 
 
 class Process:
+    """Holds the connections, and decides when the server stops."""
+
     def __init__(self, workspace: Workspace, runs: Runs, config_path: str) -> None:
         self._runs = runs
         self._workspace = workspace
         self._config_path = config_path
-        self._started = self._idle_since = time.monotonic()
+        self._started = time.monotonic()
         self._build = build_id()
         self._connections: set[Connection] = set()
         self._is_stopping = False
+        self._exit_status = 0
         self._changed = asyncio.Event()
         self._stop_listening: Callable[[], None] = lambda: None
         self._handlers: dict[str, Handler] = {name: partial(use, workspace) for name, use in USE_CASES.items()}
@@ -45,9 +49,9 @@ class Process:
     async def serve_stdio(self, output: int) -> int:
         self._stop_on_signals()
         async with stdio_streams(output) as (reader, writer):
-            status = await self._serve(reader, writer)
+            await self._serve(reader, writer)
         await self._runs.backend.close()
-        return status
+        return self._exit_status
 
     async def work(self) -> int:
         """A run that is under way at the end stays pending, for `agent/resume`."""
@@ -64,11 +68,7 @@ class Process:
             return 0
         with suppress(FileNotFoundError):
             os.unlink(path)
-
-        async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            await self._serve(reader, writer)
-
-        server = await asyncio.start_unix_server(accept, path, limit=CHUNK_BYTES)
+        server = await asyncio.start_unix_server(self._serve, path, limit=CHUNK_BYTES)
         os.chmod(path, 0o600)
 
         def stop_listening() -> None:
@@ -80,27 +80,24 @@ class Process:
 
         self._stop_listening = stop_listening
         self._stop_on_signals()
-        self._idle_since = time.monotonic()
         while self._connections or not self._is_stopping:
             self._changed.clear()
-            left = self._idle_since + idle_seconds - time.monotonic()
-            if not self._connections and left <= 0:
+            with anyio.move_on_after(None if self._connections else idle_seconds):
+                await self._changed.wait()
+            if not self._connections and not self._changed.is_set():
                 self._stop()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), None if self._connections else max(0, left))
         await self._runs.backend.close()
         return 0
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> int:
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         connection = Connection(reader, writer, self._handlers, self._workspace)
         self._connections.add(connection)
         if self._is_stopping:
             connection.stop()
         try:
-            return await connection.run()
+            self._exit_status = await connection.run()
         finally:
             self._connections.remove(connection)
-            self._idle_since = time.monotonic()
             self._changed.set()
 
     def _stop_on_signals(self) -> None:
@@ -147,5 +144,5 @@ async def _win(lock: FileLock, path: str) -> bool:
         with socket.socket(socket.AF_UNIX) as probe:
             if probe.connect_ex(path) == 0:
                 return False
-        await asyncio.sleep(0.02)
+        await anyio.sleep(0.02)
     raise Conflict(f"Another daemon holds {lock.lock_file} but does not answer. Stop it, or use --no-daemon.")

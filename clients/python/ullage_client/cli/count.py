@@ -5,18 +5,16 @@ from argparse import ArgumentParser, Namespace
 from ullage_client.cli import options
 from ullage_client.cli.inputs import STDIN, decode, open_source, read_bytes
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import SUCCESS, UsageError
 from ullage_client.cli.terminal import print_json
 from ullage_client.connection import Json
+from ullage_client.status import SUCCESS, UsageError
 from ullage_protocol.errors import Unreadable
 
 
 def configure(parser: ArgumentParser) -> None:
     options.add_source(parser, default="stdin")
     parser.add_argument("--text", action="store_true", help="count FILE as plain text, even if it is a conversation")
-    options.add_json(parser)
-    options.add_no_daemon(parser)
-    options.add_settings(parser)
+    options.add_common(parser)
 
 
 def run(args: Namespace) -> int:

@@ -5,10 +5,10 @@ from argparse import ArgumentParser, Namespace
 from ullage_client.cli import options
 from ullage_client.cli.inputs import open_source
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import SUCCESS, UsageError
 from ullage_client.cli.terminal import print_json
 from ullage_client.cli.watching import watch
 from ullage_client.render.report import render_report
+from ullage_client.status import SUCCESS, UsageError
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -16,9 +16,7 @@ def configure(parser: ArgumentParser) -> None:
     options.add_display(parser, full="list everything, not a preview")
     parser.add_argument("--watch", action="store_true", help="draw it again whenever the conversation changes")
     parser.add_argument("--html", action="store_true", help="print one self-contained web page")
-    options.add_json(parser)
-    options.add_no_daemon(parser)
-    options.add_settings(parser)
+    options.add_common(parser)
 
 
 def run(args: Namespace) -> int:

@@ -5,17 +5,15 @@ from argparse import ArgumentParser, Namespace
 from ullage_client.cli import options
 from ullage_client.cli.inputs import open_source
 from ullage_client.cli.server import Server
-from ullage_client.cli.status import SUCCESS
 from ullage_client.cli.terminal import print_json
 from ullage_client.render.snapshot import render_snapshot
+from ullage_client.status import SUCCESS
 
 
 def configure(parser: ArgumentParser) -> None:
     options.add_source(parser, default="this folder's newest transcript")
     options.add_display(parser, full="one row for each figure")
-    options.add_json(parser)
-    options.add_no_daemon(parser)
-    options.add_settings(parser)
+    options.add_common(parser)
 
 
 def run(args: Namespace) -> int:

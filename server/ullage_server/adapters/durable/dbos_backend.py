@@ -3,20 +3,24 @@
 import asyncio
 import json
 import logging
+import math
 import os
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from dbos import DBOS, Serializer, SetWorkflowID
 from sqlalchemy.exc import SQLAlchemyError
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import NotFound, UllageError, Unavailable
+from ullage_server.adapters.durable.local_backend import despite_outages
 from ullage_server.adapters.private_files import make_folder
-from ullage_server.runtime.core.ports import WAKE, Workflow
+from ullage_server.runtime.core.ports import Workflow
+from ullage_server.runtime.core.tasks import Task
 
 # DBOS would hash the source, and leave every run pending after an upgrade. Change it only if the steps' order changes.
 _APPLICATION_VERSION = "ullage-1"
@@ -42,19 +46,18 @@ class _Json(Serializer):
 
 
 class _Context:
+    """Records each step of a run, so that a replay skips it."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop, self._steps = loop, 0
 
     async def step(self, name: str, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
-        async def patiently() -> JsonObject:
+        async def patiently() -> Any:
             # DBOS would record an exception as the step's outcome, for good.
-            while True:
-                with suppress(Unavailable):
-                    return await work()
-                await asyncio.sleep(0.5)
+            return await Task(lambda: despite_outages(work, math.inf)).result()
 
         async def on_our_loop() -> JsonObject:
-            # DBOS runs workflows on a loop of its own.
+            # DBOS runs workflows on a loop of its own, and cancels them in asyncio's way when it stops.
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(patiently(), self._loop))
 
         self._steps += 1
@@ -64,14 +67,8 @@ class _Context:
         value: JsonObject | None = await DBOS.recv_async(name, seconds)
         return value
 
-    async def sleep(self, seconds: float) -> None:
-        await self.wait_for_signal(WAKE, seconds)
-
     async def now(self) -> float:
-        async def read_clock() -> float:
-            return time.time()
-
-        return await DBOS.run_step_async({"name": "now"}, read_clock)
+        return await DBOS.run_step_async({"name": "now"}, time.time)
 
     def should_continue_as_new(self) -> bool:
         return self._steps >= _STEPS_BEFORE_STARTING_ANEW
@@ -101,7 +98,7 @@ class DbosBackend:
         self._loop = asyncio.get_running_loop()
         if self._launched is None or (self._launched.done() and self._launched.exception()):
             self._launched = asyncio.ensure_future(asyncio.to_thread(self._launch))
-        await asyncio.shield(self._launched)
+        await asyncio.shield(self._launched)  # a cancelled request leaves at once, and the launch goes on
 
     def _launch(self) -> None:
         if self._url.startswith(_SQLITE):

@@ -1,18 +1,18 @@
 """What a run does to the world. A crash may repeat any of these, so each first looks at what the session has."""
 
-import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+import anyio
 from pydantic import ValidationError
 
 from ullage_protocol import methods
 from ullage_protocol.agents import AgentParams, HookAnswer, HookEvent, ToolCall, ToolOutput, ToolParams
 from ullage_protocol.base import JsonObject
-from ullage_protocol.errors import AlreadyExists, Cancelled, ModelError, Terminated, UllageError, Unavailable
+from ullage_protocol.errors import Cancelled, ModelError, Terminated, UllageError, Unavailable
 from ullage_protocol.fitting import FitParams
 from ullage_protocol.guards import Direction
 from ullage_protocol.sessions import AppendParams, CreateParams
@@ -29,7 +29,6 @@ from ullage_server.engine.session.state import Session
 from ullage_server.runtime.agents.spec import SPAWN, RunSpec, Tally
 from ullage_server.runtime.core.peer import Peer
 from ullage_server.runtime.core.ports import Model, Overflow
-from ullage_server.runtime.core.work import is_cancel_pending
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases import fitting, sessions
 from ullage_server.runtime.usecases.guards import append_mode, screen
@@ -74,10 +73,10 @@ class Actions:
     async def is_cancelled(self) -> bool:
         return await self._read(self._spec.run_id, lambda session: bool(session.run.get("cancelled")))
 
-    async def _is_known_to_be_cancelled(self) -> bool:
+    async def _stop_if_cancelled(self) -> None:
         with suppress(Unavailable):  # an outage of the store is no reason to drop a call
-            return await self.is_cancelled()
-        return False
+            if await self.is_cancelled():
+                raise Cancelled("cancelled")
 
     async def _ask(self, peer: Peer, method: str, params: JsonObject) -> Any:
         """A durable run outlives its client, and waits for the next."""
@@ -93,17 +92,22 @@ class Actions:
 
     async def unless_cancelled(self, work: Callable[[], Awaitable[T]], seconds: float) -> T:
         """The request to cancel is in the store, so that it reaches a run in any process."""
-        task: asyncio.Future[T] | None = None
-        try:
-            async with asyncio.timeout(seconds):
-                while not await self._is_known_to_be_cancelled():
-                    task = task or asyncio.ensure_future(work())
-                    if (await asyncio.wait([task], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
-                        return task.result()
-            raise Cancelled("cancelled")
-        finally:
-            if task and task.cancel():
-                await asyncio.wait([task])
+
+        async def watch() -> None:
+            while True:
+                await anyio.sleep(_SECONDS_BETWEEN_LOOKS)
+                await self._stop_if_cancelled()
+
+        with anyio.fail_after(seconds):
+            await self._stop_if_cancelled()
+            try:
+                async with anyio.create_task_group() as group:
+                    group.start_soon(watch)
+                    result = await work()
+                    group.cancel_scope.cancel()
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from None
+        return result
 
     def check_config(self) -> None:
         """A config that is being edited is an outage, to be waited out."""
@@ -124,7 +128,7 @@ class Actions:
         known = {**self._spec.client_tools, **commands, SPAWN: spawn}
         return {name: known[name] for name in self.agent.tools if name in known}
 
-    async def start(self, message: str, parent_id: str | None, state: JsonObject, *, may_exist: bool = False) -> None:
+    async def start(self, message: str, parent_id: str | None, state: JsonObject) -> None:
         """The guards see the message before it is stored or sent."""
         model = await self._workspace.run(lambda: find_model(self._workspace, self.agent))
         sections, guarding, cwd = dict[str, Section](), dict[str, Any](), None
@@ -158,21 +162,21 @@ class Actions:
             {"type": "sectionSet", "label": label, "content": each.content, "priority": each.priority}
             for label, each in sections.items()
         ]
-        with suppress(*([AlreadyExists] if may_exist else [])):
-            await sessions.create(self._workspace, params, [*more, {"type": "runNoted", "state": state}])
+        await sessions.create(self._workspace, params, [*more, {"type": "runNoted", "state": state}])
 
     async def hook(self, event: HookEvent, **payload: object) -> str | None:
         """The reason, if a hook skips a tool. The first answer that has an effect ends the round."""
-        for name in self._spec.hooks if self._peer else ():
-            hook = self._peer.hooks.get(name) if self._peer else None
-            if self._peer is None or hook is None or event not in hook.events:
+        if self._peer is None:
+            return None
+        for name in self._spec.hooks:
+            hook = self._peer.hooks.get(name)
+            if hook is None or event not in hook.events:
                 continue
             call = {"name": name, "event": event, "runId": self._spec.run_id, "payload": payload}
             try:
-                async with asyncio.timeout(self.agent.tool_options.timeout_seconds):
-                    answer = HookAnswer.model_validate(
-                        await self._ask(self._peer, methods.CLIENT_HOOK.name, call) or {}
-                    )
+                with anyio.fail_after(self.agent.tool_options.timeout_seconds):
+                    given = await self._ask(self._peer, methods.CLIENT_HOOK.name, call)
+                answer = HookAnswer.model_validate(given or {})
             except (Cancelled, Unavailable):
                 raise
             except (UllageError, ValidationError, TimeoutError) as error:
@@ -192,18 +196,13 @@ class Actions:
         await self.hook("LoopIteration", turn=turn)
         (messages, usage, is_finished), sent = await self._call_model()
         # Some servers report nothing, and the limits must hold all the same.
-        counted = read_usage(usage)
-        written = (
-            counted.output
-            if counted
-            else await self._workspace.run(lambda: count_tokens(compact(messages), "o200k_base"))
-        )
-        spent.update(input_tokens=counted.prompt if counted else sent, output_tokens=written, model_calls=1)
-        return {
-            "messages": await self._screened(messages, "messages", "input"),
-            "usage": usage,
-            "cutOff": not is_finished,
-        }
+        if counted := read_usage(usage):
+            sent, written = counted.prompt, counted.output
+        else:
+            written = await self._workspace.run(lambda: count_tokens(compact(messages), "o200k_base"))
+        spent.update(input_tokens=sent, output_tokens=written, model_calls=1)
+        screened = await self._screened(messages, "messages", "input")
+        return {"messages": screened, "usage": usage, "cutOff": not is_finished}
 
     async def accept(self, turn: int, reply: JsonObject) -> JsonObject:
         """Stores a reply that the hooks allow, and gives its text and calls."""
@@ -225,8 +224,7 @@ class Actions:
             fitted = await fitting.fit(
                 self._workspace, FitParams(session_id=self.session_id, budget=budget and int(budget * share))
             )
-            if is_cancel_pending():
-                raise asyncio.CancelledError
+            await anyio.lowlevel.checkpoint_if_cancelled()  # a fit that has stored something ends in spite of it
             budget = budget or fitted.tokens_after
             if fitted.tokens_after < fitted.tokens_before:
                 await self.hook("ContextCompaction", oldTokens=fitted.tokens_before, newTokens=fitted.tokens_after)

@@ -59,6 +59,7 @@ class Store(Protocol):
 
     def mend(self, session_id: str, known: Sequence[Record]) -> Stored:
         """Reads everything, and repairs any damage that `known`, an earlier reading, can make good."""
+        return self.read(session_id)
 
     def salvage(self, session_id: str) -> Stored:
         """Whatever is readable, with a problem for each loss."""
@@ -72,6 +73,8 @@ class Store(Protocol):
 
 
 class Transcripts(Protocol):
+    """Reads conversations from agents' own files."""
+
     def key(self, path: str) -> str:
         """Equal for paths that share a count cache, which only one thread may use at a time."""
 
@@ -89,6 +92,8 @@ class Overflow(Exception):
 
 
 class Model(Protocol):
+    """A language model that the config names."""
+
     @property
     def api(self) -> Literal["anthropic", "openai-chat", "openai-responses"]: ...
     @property
@@ -113,6 +118,7 @@ class Sandbox(Protocol):
     async def run(self, command: Sequence[str], call: ToolCall) -> ToolOutput: ...
 
 
+# The signal that ends a pause between attempts early.
 WAKE = "wake"
 
 
@@ -121,9 +127,6 @@ class DurableContext(Protocol):
 
     async def step(self, name: str, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject: ...
     async def wait_for_signal(self, name: str, seconds: float) -> JsonObject | None: ...
-    async def sleep(self, seconds: float) -> None:
-        """The signal `WAKE` ends it early."""
-
     async def now(self) -> float: ...
     def should_continue_as_new(self) -> bool: ...
 
@@ -133,6 +136,8 @@ Workflow = Callable[[DurableContext, JsonObject, JsonObject], Awaitable[JsonObje
 
 
 class RunBackend(Protocol):
+    """Executes runs: in this process alone, or durably."""
+
     is_durable: bool
 
     def serve(self, workflow: Workflow) -> None: ...
@@ -154,6 +159,8 @@ Action = Literal["warn", "tripwire", "off"]
 
 @dataclass(frozen=True)
 class Guard:
+    """A scanner, and what its findings lead to in each direction."""
+
     name: str
     scan: Scan
     actions: Mapping[Direction, Action]
@@ -165,6 +172,8 @@ class Guard:
 
 @dataclass(frozen=True)
 class Preset:
+    """The sections and reminders that a new session can start with."""
+
     sections: Mapping[str, str]
     reminders: Sequence[Rule]
 
