@@ -1,6 +1,5 @@
 """How well a prompt's size is predicted before its usage is known: `python -m tests.benchmarks.counting`."""
 
-from ullage_server.engine.formats import format_of
 import json
 from statistics import median, quantiles
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 from tests.corpus import corpus_files
 from ullage_server.adapters.transcripts.transcript_files import TranscriptFiles
 from ullage_server.engine.counting.count_cache import CountCache
+from ullage_server.engine.formats import format_of
 from ullage_server.engine.formats.requests import read_request
 from ullage_server.engine.messages.conversation import Answered, Entry
 
@@ -52,7 +52,9 @@ def recorded(path):
         if line and not (call := json.loads(line))["has_media"] and not call["has_reasoning"]:
             conversation, actual = read_request(call["request"], None, None), call["input_tokens"]
             characters = sum(len(part.text) for entry in conversation.entries for part in entry.view.parts)
-            characters += len(format_of(conversation).system_text(conversation.frame)) + len(json.dumps(call["request"].get("tools", "")))
+            characters += len(format_of(conversation).system_text(conversation.frame)) + len(
+                json.dumps(call["request"].get("tools", ""))
+            )
             yield (
                 abs(running_count_of(CountCache(conversation)).used - actual) / actual,
                 abs(characters / 4 - actual) / actual,
