@@ -2,8 +2,9 @@
 
 from tests.support import ROOT
 from ullage_server.engine.formats import FORMATS
+from ullage_server.engine.formats.rules import FOR_EVERY_FORMAT
 
-BY_FORMAT = {name: each.rules for name, each in FORMATS.items()}
+BY_FORMAT = {name: (*each.rules, *FOR_EVERY_FORMAT) for name, each in FORMATS.items()}
 
 OPENING = """# Lint
 

@@ -28,6 +28,7 @@ from ullage_server.adapters.models import Api, SdkModel
 from ullage_server.adapters.sandboxes import Bubblewrap, NoSandbox
 from ullage_server.adapters.stores.file_store import FileStore
 from ullage_server.adapters.stores.memory_store import MemoryStore
+from ullage_server.engine.counting.windows import model_window
 from ullage_server.runtime.core.ports import CommandTool, Preferences, Preset, RunBackend, Sandbox, Store
 
 Positive = Annotated[int, Field(gt=0)]
@@ -197,7 +198,9 @@ class ConfigFile:
 
         models = {
             name: SdkModel(
-                name, window=each.context_window or window_of(each.model), **each.model_dump(exclude={"context_window"})
+                name,
+                window=each.context_window or model_window(each.model, window_of).tokens,
+                **each.model_dump(exclude={"context_window"}),
             )
             for name, each in config.models.items()
         }

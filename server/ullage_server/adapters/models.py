@@ -13,11 +13,10 @@ import anyio
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import ModelError
 from ullage_protocol.fitting import Completion
-from ullage_server.engine.counting.tokenizer import well_formed
 from ullage_server.engine.formats import FORMATS
 from ullage_server.engine.formats.base import Reply
 from ullage_server.engine.messages.conversation import Frame
-from ullage_server.engine.messages.loose_json import compact
+from ullage_server.engine.messages.loose_json import compact, well_formed
 from ullage_server.runtime.core.ports import Overflow
 
 Api = Literal["anthropic", "openai-chat", "openai-responses"]
@@ -47,6 +46,8 @@ class SdkModel:
         api = FORMATS[self.api]
         request = api.compose(Frame(self.fields(max_tokens), system), [api.user_message(prompt)])
         reply = await self._exchange(request | api.one_off_fields(), {"temperature": 0})
+        if reply.is_refusal:
+            raise ModelError(f"{self.name} refused to answer.", cause="refused")
         text = "\n".join(api.read(message).text for message in reply.messages)
         return Completion(text=text, cut_off=not reply.is_finished, usage=reply.usage)
 

@@ -2,7 +2,7 @@
 import { createRequire } from "node:module";
 import { createInterface } from "node:readline";
 
-const { chromium } = createRequire(new URL("../../clients/vscode/", import.meta.url))("playwright-core");
+const { chromium } = createRequire(new URL("../../../clients/vscode/", import.meta.url))("playwright-core");
 
 const browser = await chromium.launch({ executablePath: process.argv[2], args: ["--disable-gpu", "--disable-quic"] });
 const page = await browser.newPage({ viewport: { width: 1500, height: 900 } });

@@ -1,5 +1,6 @@
 """What fitting and the strategies share: their inputs, what must stay, and what stands in for what goes."""
 
+from bisect import bisect_left
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 
@@ -9,6 +10,7 @@ from ullage_server.engine.compaction.shorten import head_and_tail
 from ullage_server.engine.editing import lint, thinking
 from ullage_server.engine.editing.draft import Draft
 from ullage_server.engine.editing.groups import MessageGroup, groups_of, user_requests
+from ullage_server.engine.editing.order import keep_cache_marks, settle_order
 from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.conversation import Conversation, Entry
@@ -78,12 +80,16 @@ class Attempt:
         if self.fit_input.sections not in (None, self.draft.frame.sections):
             self.draft.reframe(replace(self.draft.frame, sections=self.fit_input.sections or ""), "sections")
 
-    def settle_thinking(self) -> None:
+    def settle(self) -> None:
+        """After the last edit: mends what the edits did to the thinking, the order of the roles and the cache marks."""
         thinking.strip_voided(self.draft)
         if any(drafted.is_gone or not drafted.entry.view.of_kind("thinking") for drafted in self._signed):
             self._signed = []
             thinking.carry_open_round(self.draft)
+        if self.draft.edits:
+            settle_order(self.draft, "note")
             thinking.strip_voided(self.draft)
+            keep_cache_marks(self.draft)
 
     def next_summary(self) -> Summary | None:
         self._summaries_used += 1
@@ -119,14 +125,25 @@ class Attempt:
         ]
         shortened = (n for n, drafted in enumerate(messages) if any(edit.kind in _REMOVALS for edit in drafted.edits))
         position = gone[-1] + 1 if gone else next(shortened, len(messages))
-        positions = {drafted: n for n, drafted in enumerate(messages)}
-        for group in groups_of(self.draft):
-            first, last = positions[group.messages[0]], positions[group.messages[-1]]
-            if first < position <= last:
-                position = last + 1 if group.is_held else first
+        position = self._outside_a_group(position)
         while position < len(messages) and messages[position].edits and messages[position].edits[0].kind == "summary":
             position += 1
         return messages[position - 1] if position else None
+
+    def _outside_a_group(self, position: int) -> int:
+        messages = self.draft.messages
+        group_of = {drafted: group for group in groups_of(self.draft) for drafted in group.messages}
+        live = [n for n, drafted in enumerate(messages) if drafted in group_of and drafted.entry.view.sent]
+        groups = [group_of[messages[n]] for n in live]
+        cut = start = bisect_left(live, position)
+        while 0 < cut < len(live) and groups[cut - 1] is groups[cut]:
+            cut += 1 if groups[cut].is_held else -1
+        # Before the system notes of a user's message, which must stay next to the reply that follows.
+        while (
+            0 < cut <= start and groups[cut - 1].kind == "user" and messages[live[cut - 1]].entry.view.role == "system"
+        ):
+            cut -= 1
+        return position if cut == start else live[cut] if cut < len(live) else len(messages)
 
 
 def digest_of_everything(fit_input: FitInput, room: int) -> str:

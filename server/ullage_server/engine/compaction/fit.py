@@ -39,7 +39,7 @@ def fit(fit_input: FitInput, goal: Goal) -> Attempt:
         limit = goal.budget - goal.note_room.after_compaction
         if not attempt.draft.edits or attempt.draft.excess_over(limit - slack) > 0:
             Stages(attempt, limit - slack, goal.low_water, goal.summarizer).run()
-        attempt.settle_thinking()
+        attempt.settle()
         if (excess := attempt.draft.excess_over(limit)) <= 0:
             return attempt
         # Carrying a tool round as text can add a little, so aim lower. The last attempt gives up all that it may.

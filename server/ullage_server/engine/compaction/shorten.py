@@ -75,6 +75,8 @@ def clip_results(draft: Draft, drafted: DraftMessage, caps: Mapping[int, float])
 
 def clip_message(draft: Draft, drafted: DraftMessage, tokens: float) -> None:
     """For a message without calls or results."""
+    if any(part.is_unclear for part in drafted.entry.view.parts):
+        return
     whole = join_parts(drafted.entry.view.parts)
     text, _ = _clipped(
         draft, Part("text", whole.text), tokens, marks.handles_of_a_step(whole.text) or handle_of(drafted.entry)
@@ -100,7 +102,7 @@ def clear_results(draft: Draft, drafted: DraftMessage, most: int | None = None, 
     results = [(index, part) for index, part in enumerate(drafted.entry.view.parts) if part.kind == "result"]
     for index, part in results[:most]:
         text = placeholder or marks.cut("this result", handle_of(drafted.entry, part.call_id))
-        if part.media or len(part.text) > len(text):
+        if not part.loaded_tools and (part.media or len(part.text) > len(text)):
             message = draft.format.with_result(message, index, text) or message
             cleared.append(part)
     _apply(draft, drafted, message, "clear", cleared)

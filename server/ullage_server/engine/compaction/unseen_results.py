@@ -58,6 +58,9 @@ class UnseenResults:
             shorten.clear_arguments(draft, drafted)
         for drafted in too_large():
             shorten.clip_reply_text(draft, drafted, tokens / 2)
+        parts = [part for group in self.groups for part in group.parts]
+        if any(part.is_unclear or (part.kind == "call" and part.links) for part in parts):
+            return  # they may need what would go
         reply = too_large()
         # All of it or none, because an item that keeps its id needs its reasoning.
         rest = {drafted: draft.format.without_working(drafted.entry.message) for drafted in reply}

@@ -6,11 +6,10 @@ import re
 from dataclasses import dataclass
 
 from ullage_server.engine.counting.token_rules import Cost, TokenRules, shrink
+from ullage_server.engine.formats.vendors import version_of
 from ullage_server.engine.messages.loose_json import compact
-from ullage_server.engine.messages.view import Image, Media, Part, RequestOptions, ToolSpec, View
+from ullage_server.engine.messages.view import Document, Image, Media, Part, RequestOptions, ToolSpec, View
 
-MODEL_NAME = re.compile(r"claude|opus|sonnet|haiku")
-_VERSION = re.compile(r"(?<!\d)(\d)(?:[-.](\d))?(?!\d)")
 _UNKNOWN_VERSION = (4, 5)
 # From each version on: the system prompt that tools bring, when a call is optional and when it is forced.
 _TOOL_PROMPTS = (((4, 8), 290, 410), ((4, 7), 675, 804), ((4, 5), 496, 588), ((0, 0), 313, 315))
@@ -22,6 +21,19 @@ _JOIN_COST = 0.7
 _THINKING_PROMPT = 29
 _OUTPUT_SCHEMA_PROMPT = 128
 _PAGE = 1800  # a picture of the page, and its text
+_RATIO = 1.08
+# The provider describes its own tools to the model. Measured from recordings, or from its price list.
+_BUILT_IN = {
+    "web_search": 1700,
+    "web_fetch": 520,
+    "memory": 1060,
+    "code_execution_2025052": 1290,
+    "code_execution": 4130,
+    "tool_search": 200,
+    "text_editor": 700,
+    "bash": 245,
+    "computer": 1200,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +59,8 @@ class ClaudeRules(TokenRules):
         return 8
 
     def tool(self, tool: ToolSpec) -> Cost:
+        if built_in := next((tokens for kind, tokens in _BUILT_IN.items() if tool.built_in.startswith(kind)), 0):
+            return Cost(0, round(built_in * self.ratio / _RATIO))
         definition = {"description": tool.description, "name": tool.name, "parameters": tool.schema}
         return Cost(self.text(json.dumps(definition, ensure_ascii=False)), 3)
 
@@ -62,7 +76,7 @@ class ClaudeRules(TokenRules):
 
     def media(self, item: Media) -> int:
         if not isinstance(item, Image):
-            return item.pages * _PAGE
+            return (item.pages if isinstance(item, Document) else 1) * _PAGE
         longest_side, most = (2576, 4784) if self.version >= (4, 7) else (1568, 1600)
         if not item.width:
             return 1600
@@ -71,11 +85,10 @@ class ClaudeRules(TokenRules):
 
 
 def claude_rules(model: str) -> ClaudeRules:
-    found = _VERSION.search(model)
-    version = (int(found[1]), int(found[2] or 0)) if found else _UNKNOWN_VERSION
+    version = version_of(model) or _UNKNOWN_VERSION
     return ClaudeRules(
         version=version,
-        ratio=1.42 if version >= (4, 7) else 1.08,  # 4.7 brought a finer tokenizer
+        ratio=1.42 if version >= (4, 7) else _RATIO,  # 4.7 brought a finer tokenizer
         margin=0.1,
         learns_ratio=True,
         keeps_old_thinking=version >= ((4, 5) if "opus" in model else (4, 6)),

@@ -7,11 +7,14 @@ from typing import Any
 from ullage_protocol.context import Snapshot
 from ullage_server.engine.counting.running_count import RunningCount
 from ullage_server.engine.counting.shares import percent
+from ullage_server.engine.counting.windows import kept_for_output, model_window
+from ullage_server.engine.formats import format_of
 from ullage_server.engine.messages.conversation import Conversation
 
 DEFAULT_RESERVE = 16384
 NO_USAGE_NOTE = "Approximate (no usage data available)"
 PENDING_NOTE = "Token count pending — send a message to refresh"
+AT_PROVIDER_NOTE = "The earlier history is at the provider, where ullage can neither count nor shrink it"
 
 
 @dataclass(frozen=True)
@@ -30,14 +33,15 @@ class Reading:
         return self.running_count.used + self.upcoming
 
     def window(self) -> tuple[int | None, str | None]:
-        """The window, and a warning if the provider has measured a prompt that would not fit in it."""
+        """The window, and a note if it is inferred, or if the provider has measured a larger prompt."""
         stated = self.settings.get("contextWindow", self.conversation.window)
-        window = self.catalogue(self.model) if stated is None and self.model else stated
+        window, family = model_window(self.model, self.catalogue) if stated is None and self.model else (stated, None)
         count = self.running_count
         latest = count.calls[-1].prompt if count.anchored else 0
         largest = max(count.largest_prompts.get(None, 0), count.largest_prompts.get(self.model, 0), latest)
         if not window or largest <= window:
-            return window or None, None
+            inferred = f"The window is inferred from the model's family ({family}). Set contextWindow if it is wrong"
+            return window or None, inferred if family else None
         measured = f"the provider measured a prompt of {largest:,} tokens"
         if stated is not None:
             return window, f"The model's window is larger than {window:,}: {measured}"
@@ -48,17 +52,42 @@ class Reading:
         if not self.settings.get("compactionEnabled", True):
             return 0
         default = min(DEFAULT_RESERVE, window // 4) if window else DEFAULT_RESERVE
-        return max(0, int(self.settings.get("reserveTokens", default)))
+        return max(0, int(self.settings.get("reserveTokens", max(default, self._room_for_reply(window)))))
+
+    def _room_for_reply(self, window: int | None) -> int:
+        """What the provider keeps from the input: the request's own output cap, or the model's."""
+        if window is None:
+            return 0
+        asked = format_of(self.conversation).output_cap(self.conversation.frame.fields)
+        return max(asked if asked < window else 0, kept_for_output(self.model or "", window))
 
     def limit(self) -> int | None:
         window, _ = self.window()
         return window - self.reserve(window) if window else None
+
+    def budget(self, given: int | None) -> int | None:
+        """`given`, or the limit, within what the provider takes. One above the window is taken to know better."""
+        window, _ = self.window()
+        wanted = self.limit() if given is None else given
+        if wanted is None or window is None or (wanted > window and not kept_for_output(self.model or "", window)):
+            return wanted
+        return min(wanted, window - self._room_for_reply(window))
+
+    @property
+    def lacks_history(self) -> bool:
+        return format_of(self.conversation).has_history_at_provider(self.conversation.frame)
 
     def snapshot(self) -> Snapshot:
         window, window_note = self.window()
         reserve, used = self.reserve(window), self.used
         limit = window - reserve if window else None
         notes = [self._estimate_note(), window_note]
+        if self.lacks_history and not self.running_count.anchored:
+            notes.append(AT_PROVIDER_NOTE)
+        if ignored := self.running_count.ignored_usage:
+            notes.append(
+                f"The last usage report, of {ignored:,} tokens, is not the size of one prompt, and was passed over"
+            )
         if limit is not None and limit <= 0:
             notes.append(f"The reserve of {reserve:,} leaves no room in the window")
         if damaged := len(self.conversation.problems):

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from ullage_server.engine.counting import anthropic, openai
+from ullage_server.engine.counting import anthropic, gemini, nova, openai
 from ullage_server.engine.counting.ratio import RatioRules
 from ullage_server.engine.counting.token_rules import TokenRules
-from ullage_server.engine.formats.openai_chat import OPENAI_MODEL
+from ullage_server.engine.formats.vendors import CLAUDE_MODEL, GEMINI_MODEL, OPENAI_MODEL
 
 
 def choose_token_rules(settings: Mapping[str, Any], model: str | None, format_name: str) -> TokenRules:
@@ -32,8 +32,12 @@ def _build(counter: str, chars_per_token: float, model: str, format_name: str) -
         return replace(framing, encoding=f"{counter}_base", margin=0, adapts=False, keeps_old_thinking=True)
     if is_openai:
         return framing
-    if anthropic.MODEL_NAME.search(model):
+    if CLAUDE_MODEL.search(model):
         return anthropic.claude_rules(model)
-    if not model and format_name == "anthropic":
+    if GEMINI_MODEL.search(model) or format_name == "gemini":
+        return gemini.gemini_rules(model)
+    if "nova" in model:
+        return nova.NOVA_RULES
+    if not model and format_name in ("anthropic", "bedrock-converse"):
         return anthropic.claude_rules("")
     return replace(framing, margin=0.15, learns_ratio=True, ratio=1.05 if model else 1.0, keeps_old_thinking=True)

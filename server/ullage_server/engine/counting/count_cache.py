@@ -7,6 +7,7 @@ from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.choice import choose_token_rules
 from ullage_server.engine.counting.running_count import RunningCount
 from ullage_server.engine.counting.token_rules import TokenRules
+from ullage_server.engine.counting.windows import model_window
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.messages.conversation import Conversation
 
@@ -18,7 +19,7 @@ class CountCache:
 
     def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
-        self._kept: dict[tuple[TokenRules, str], RunningCount] = {}
+        self._kept: dict[tuple[TokenRules, str, int | None], RunningCount] = {}
 
     def read(
         self,
@@ -30,11 +31,13 @@ class CountCache:
         conversation, name = self.conversation, self.conversation.format_name
         model = settings.get("model") or conversation.model
         rules = choose_token_rules(settings, model, name)
-        count = self._kept.pop((rules, name), None)
+        is_stated = settings.get("contextWindow", conversation.window) is not None
+        window = None if is_stated or not model else model_window(model, catalogue).tokens
+        count = self._kept.pop((rules, name, window), None)
         if not count or not count.continues(conversation) or (count.hidden != conversation.hidden and not count.calls):
-            count = RunningCount(rules, format_of(conversation), conversation.hidden)
+            count = RunningCount(rules, format_of(conversation), conversation.hidden, window)
         count.catch_up(conversation, tick)
-        self._kept[rules, name] = count
+        self._kept[rules, name, window] = count
         if len(self._kept) > _MOST_KEPT:
             del self._kept[next(iter(self._kept))]
         return Reading(conversation, count, settings, model, catalogue)

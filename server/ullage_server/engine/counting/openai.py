@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ullage_server.engine.counting import tool_text
 from ullage_server.engine.counting.token_rules import Cost, TokenRules, shrink, squares
 from ullage_server.engine.messages.loose_json import compact
-from ullage_server.engine.messages.view import Image, Media, Part, RequestOptions, ToolSpec, View
+from ullage_server.engine.messages.view import Document, Image, Media, Part, RequestOptions, ToolSpec, View
 
 _BEFORE_GPT_5 = re.compile(r"gpt-[34]")
 _CL100K = re.compile(r"gpt-(3|4($|-))")
@@ -17,6 +17,7 @@ _ROLE_HEADER = 4
 _MULTI_TOOL_PREAMBLE = 82  # describes the built-in tool through which parallel calls are made
 _MULTI_TOOL_WRAPPER = 16
 _PAGE = 750
+_MOST_PATCHES, _MOST_ORIGINAL_PATCHES = 1536, 30_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,7 @@ class OpenAIRules(TokenRules):
     chat: bool = True
     channels: bool = True  # reasoning models address each message to a channel
     patch_price: float = 0  # 0 where images are priced by tiles
+    defaults_to_original: bool = False  # an image is not scaled down unless the request asks
 
     def priming(self, *, has_system: bool, has_tools: bool) -> int:
         # Older models put the tools inside the system message, and so save one header.
@@ -58,12 +60,14 @@ class OpenAIRules(TokenRules):
 
     def media(self, item: Media) -> int:
         if not isinstance(item, Image):
-            return item.pages * _PAGE
+            return (item.pages if isinstance(item, Document) else 1) * _PAGE
         width, height = float(item.width or 1024), float(item.height or 1024)
         if self.patch_price:
-            width, height = shrink(width, height, math.sqrt(1536 * 32 * 32 / (width * height)))
-            return round(min(1536, squares(width, height, 32)) * self.patch_price)
-        if item.low_detail:
+            is_original = item.detail == "original" or (self.defaults_to_original and item.detail in ("", "auto"))
+            most = _MOST_ORIGINAL_PATCHES if is_original else _MOST_PATCHES
+            width, height = shrink(width, height, math.sqrt(most * 32 * 32 / (width * height)))
+            return round(min(most, squares(width, height, 32)) * self.patch_price)
+        if item.detail == "low":
             return 85
         width, height = shrink(width, height, 2048 / max(width, height))
         width, height = shrink(width, height, 768 / min(width, height))
@@ -79,4 +83,5 @@ def openai_rules(model: str, *, chat: bool) -> OpenAIRules:
         chat=chat,
         channels=bool(model) and not _BEFORE_GPT_5.search(model),
         patch_price=patch_price if _PATCHED_IMAGES.search(model) else 0,
+        defaults_to_original=bool(re.search(r"gpt-(5\.[6-9]|[6-9])", model)),
     )

@@ -7,7 +7,7 @@ from ullage_server.engine.counting.calibration import Calibration, total
 from ullage_server.engine.counting.shares import allocate
 from ullage_server.engine.counting.token_rules import TokenRules
 from ullage_server.engine.messages.conversation import Entry
-from ullage_server.engine.messages.view import Part
+from ullage_server.engine.messages.view import Part, ToolSpec
 
 _NO_PARTS = [Part("text")]  # an empty message still costs its framing
 
@@ -28,6 +28,7 @@ class PartCounts:
         self._settled: set[Entry] = set()
         self._unlogged: dict[Entry, int] = {}
         self._tool_names: dict[str, str] = {}  # by call id
+        self.deferred: dict[str, ToolSpec] = {}  # tools that cost nothing until a part loads them
 
     @property
     def has_settled(self) -> bool:
@@ -50,11 +51,16 @@ class PartCounts:
         if tokens is None:
             tokens = [
                 self._calibration.estimate(cost, self._source(entry, part), is_result=part.kind == "result")
+                + self._loaded_tokens(part)
                 for cost, part in zip(self._token_rules.costs(entry), parts, strict=True)
             ]
         if without_thinking:
             return [0 if part.kind == "thinking" else n for part, n in zip(parts, tokens, strict=True)]
         return tokens
+
+    def _loaded_tokens(self, part: Part) -> int:
+        tools = (self.deferred[name] for name in part.loaded_tools if name in self.deferred)
+        return sum(self._calibration.estimate(self._token_rules.tool(tool), None) for tool in tools)
 
     def unlogged(self, entry: Entry) -> int:
         """What was measured with this entry, but is absent from the log."""
@@ -79,7 +85,7 @@ class PartCounts:
 
     def learn(self, entries: Sequence[Entry], measured: int) -> None:
         parts = [(part, self._source(entry, part)) for entry in entries for part in entry.view.parts]
-        if any(part.media or part.kind in ("thinking", "opaque") for part, _ in parts):
+        if any(part.media or part.loaded_tools or part.kind in ("thinking", "opaque") for part, _ in parts):
             return
         sources = {source for _, source in parts}
         results = [source for part, source in parts if part.kind == "result"]

@@ -15,10 +15,12 @@ from ullage_server.engine.formats.base import Format
 from ullage_server.engine.messages.conversation import Answered, Change, Conversation, Entry, Frame, Reframed, Rewritten
 from ullage_server.engine.messages.handles import span_of
 from ullage_server.engine.messages.usage import Usage
+from ullage_server.engine.messages.view import PROVIDER_TOOLS
 
 # A report this far from the estimate is put down to text that the log does not show, not to the estimate.
 _SETTLE_SHARE, _SETTLE_SHARE_OF_A_PRIVATE_TOKENIZER = 0.1, 0.5
 _SETTLE_SLACK = 40
+_LARGEST_WINDOW = 2_100_000
 
 
 class MeasuredCall(NamedTuple):
@@ -31,7 +33,11 @@ class MeasuredCall(NamedTuple):
 class RunningCount:
     """The tokens of one conversation under one set of token rules. It replays only the history that is new."""
 
-    def __init__(self, token_rules: TokenRules, message_format: Format, hidden: int = 0) -> None:
+    def __init__(
+        self, token_rules: TokenRules, message_format: Format, hidden: int = 0, window: int | None = None
+    ) -> None:
+        self.window = window  # the model's, against which a usage report is checked
+        self.ignored_usage: int | None = None  # the latest report's prompt, if it was not the size of one
         self.token_rules, self._format = token_rules, message_format
         self.part_counts = PartCounts(token_rules)
         self.calls: list[MeasuredCall] = []
@@ -48,7 +54,8 @@ class RunningCount:
         self._last_reply: list[Entry] = []
         self._open_turn: list[Entry] = []  # holds thinking that the user's next turn will drop
         self._spent: set[Entry] = set()  # its thinking was dropped
-        self._superseded: set[Entry] = set()  # the provider reads its own summary in place of these
+        self._superseded: set[Entry] = set()  # no longer read: they expired, or the provider summarised them
+        self._expiring: list[Entry] = []
         self._clean = False  # since the last report, nothing but plain additions
         self._compacted_since_call = False
         self._hides_messages = True  # until a compaction, if the conversation starts midway
@@ -129,6 +136,11 @@ class RunningCount:
             self._spent.update(self._open_turn)
             self.shown += sum(map(self.tokens, self._open_turn))
             self._open_turn, self._clean = [], False
+        if view.is_users_side and self._expiring:
+            self.shown -= sum(map(self.tokens, self._expiring))
+            self._superseded.update(self._expiring)
+            self._expiring, self._clean = [], False
+        self._expiring += [entry] if view.expires else []
         self._enter(entry)
         self._entries.append(entry)
         self.shown += self.tokens(entry)
@@ -150,6 +162,7 @@ class RunningCount:
             self._unmeasured.append(entry)
 
     def _reframe(self, change: Reframed) -> None:
+        self.part_counts.deferred = {tool.name: tool for tool in self._format.deferred_tools(change.frame.fields)}
         frame = self.frame_entries(change.frame)
         if frame != self.frame:
             # A prompt or tools that appear for the first time are most likely what was measured but not shown.
@@ -170,7 +183,7 @@ class RunningCount:
             self._compacted_since_call = False
 
     def _recount(self, entries: Sequence[Entry]) -> None:
-        self._entries, self._unmeasured, self._open_turn = [], [], []
+        self._entries, self._unmeasured, self._open_turn, self._expiring = [], [], [], []
         self._spent, self._superseded = set(), set()
         for entry in self.frame:
             self._enter(entry)
@@ -212,6 +225,10 @@ class RunningCount:
         was_compacted_here = conversation.kind == "session" and self.compactions and not conversation.hides_frame
         if answered.in_message and was_compacted_here and abs(usage.prompt - predicted) > 0.1 * predicted + 500:
             return  # its agent sent some other request than this session's
+        self.ignored_usage = None if self._is_one_prompt(usage, predicted, reply, conversation) else usage.prompt
+        if self.ignored_usage:
+            self._last_reply, self._clean = reply, False
+            return
         self.largest_prompts[answered.model] = max(usage.prompt, self.largest_prompts.get(answered.model, 0))
         growth = usage.prompt - self.calls[-1].prompt if self.anchored else None
         self.calls.append(MeasuredCall(usage.prompt, predicted, growth, self._compacted_since_call))
@@ -227,6 +244,16 @@ class RunningCount:
         self._unmeasured, self._last_reply = [] if self._clean else list(reply), reply
         self.anchored = True
 
+    def _is_one_prompt(self, usage: Usage, predicted: int, reply: Sequence[Entry], conversation: Conversation) -> bool:
+        """False for a sum over the provider's inner calls, and for a figure that nothing could explain."""
+        ran_tools = any(part.nature in PROVIDER_TOOLS for entry in reply for part in entry.view.parts)
+        if usage.is_sum or (usage.is_sum is None and ran_tools and usage.prompt > 1.5 * predicted + _SETTLE_SLACK):
+            return False
+        if self.window is None or usage.prompt <= self.window:
+            return True
+        is_partial = conversation.hides_frame or conversation.starts_midway
+        return usage.prompt <= max(2 * predicted, _LARGEST_WINDOW if is_partial else 0)
+
     def _is_reply(self, entry: Entry) -> bool:
         return entry.view.role == "assistant" and entry.view.sent and entry not in self._last_reply
 
@@ -238,7 +265,7 @@ class RunningCount:
         return (theirs.encoding, theirs.ratio) != (self.token_rules.encoding, self.token_rules.ratio)
 
     def _settle_prompt(self, arrived: Sequence[Entry], surprise: int, conversation: Conversation) -> None:
-        arrived = [entry for entry in arrived if entry.view.sent]
+        arrived = [entry for entry in arrived if entry.view.sent and entry not in self._superseded]
         estimate = sum(map(self.tokens, arrived))
         has_system = any(entry.view.role == "system" and entry.view.text for entry in (*self.frame, *self._entries[:1]))
         is_partial = conversation.hides_frame or conversation.starts_midway

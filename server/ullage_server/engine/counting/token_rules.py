@@ -73,6 +73,8 @@ class TokenRules(ABC):
     def part(self, part: Part) -> Cost:
         if part.kind == "call":
             return self.call(part)
+        if part.kind == "mark":
+            return Cost(0)
         if part.kind == "options":
             return self.options(part.options or RequestOptions())
         if part.kind == "tools":

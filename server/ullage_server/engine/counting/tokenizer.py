@@ -2,10 +2,7 @@
 
 import toktok
 
-
-def well_formed(text: str) -> str:
-    """Each lone surrogate becomes U+FFFD, as it does on its way to a provider."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+from ullage_server.engine.messages.loose_json import well_formed
 
 
 def count_tokens(text: str, encoding: str) -> int:

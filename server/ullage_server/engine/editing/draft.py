@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.fitting import Edit, EditKind
@@ -20,15 +21,20 @@ class Draft:
     """A working copy of a conversation. Repairs and compactions edit it, and the conversation stays as it is."""
 
     def __init__(self, conversation: Conversation, sizer: Sizer, pinned: Iterable[Entry] = ()) -> None:
+        self.model = sizer.model
         self.conversation, self.format, self.sizer = conversation, format_of(conversation), sizer
         self.messages: list[DraftMessage] = []  # those that are gone keep their place
         self.padded_tokens: float = 0
         self._other_edits: list[Edit] = []
         entries, offset, kept = conversation.entries, first_index(conversation), set(pinned)
         last_user = max((n for n, entry in enumerate(entries) if entry.view.role == "user"), default=0)
+        last_of_users_side = max((n for n, entry in enumerate(entries) if entry.view.is_users_side), default=0)
+        first_read = max((n for n, entry in enumerate(entries) if entry.view.supersedes_history), default=0)
         for position, entry in enumerate(entries):
-            self.messages.append(DraftMessage(entry, entry, offset + position, position < last_user, entry in kept))
-            self._resize(self.messages[-1])
+            is_past_turn = position < (last_of_users_side if entry.view.expires else last_user)
+            drafted = DraftMessage(entry, entry, offset + position, is_past_turn, entry in kept, position < first_read)
+            self.messages.append(drafted)
+            self._resize(drafted)
         self.frame_parts: dict[str, int] = {}
         self._padded_frame: float = 0
         self._set_frame(conversation.frame)
@@ -130,6 +136,7 @@ class Draft:
         self, after: DraftMessage | None, message: JsonObject, kind: EditKind, rule: str | None = None
     ) -> DraftMessage:
         drafted = DraftMessage(self.format.entry(message), None, None, is_past_turn=False)
+        drafted.is_superseded = bool(after and after.is_superseded)
         self.messages.insert(self.messages.index(after) + 1 if after else 0, drafted)
         self._record(drafted, kind, rule)
         return drafted
@@ -159,8 +166,9 @@ class Draft:
 
     def _resize(self, drafted: DraftMessage) -> None:
         self.padded_tokens -= drafted.padded_tokens
+        is_unread = drafted.is_gone or drafted.is_superseded
         drafted.tokens, drafted.padded_tokens = (
-            (0, 0) if drafted.is_gone else self.sizer.entry(drafted.entry, is_past_turn=drafted.is_past_turn)
+            (0, 0) if is_unread else self.sizer.entry(drafted.entry, is_past_turn=drafted.is_past_turn)
         )
         self.padded_tokens += drafted.padded_tokens
 
@@ -175,6 +183,10 @@ class Draft:
 
 def _was_altered(drafted: DraftMessage) -> bool:
     """Moving a cache breakpoint is no change to what the model reads."""
-    return (
-        drafted.before is not None and drafted.entry is not drafted.before and drafted.entry.view != drafted.before.view
+    if drafted.before is None or drafted.entry is drafted.before:
+        return False
+    old, new = (
+        replace(entry.view, parts=[part for part in entry.view.parts if part.kind != "mark"])
+        for entry in (drafted.before, drafted.entry)
     )
+    return old != new

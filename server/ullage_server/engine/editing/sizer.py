@@ -30,8 +30,8 @@ class NoteRoom(NamedTuple):
 class Sizer:
     """Adds the margin to a running count's figures, so that a request that seems to fit really does."""
 
-    def __init__(self, running_count: RunningCount, conversation: Conversation) -> None:
-        self._conversation = conversation
+    def __init__(self, running_count: RunningCount, conversation: Conversation, model: str | None = None) -> None:
+        self._conversation, self.model = conversation, model or conversation.model
         self.running_count, self.token_rules = running_count, running_count.token_rules
 
     @property
@@ -53,6 +53,8 @@ class Sizer:
         return self.tokens + self.margin
 
     def entry(self, entry: Entry, *, is_past_turn: bool = False) -> Size:
+        if is_past_turn and entry.view.expires:
+            return Size(0, 0)
         counts, rules = self.running_count.part_counts, self.token_rules
         tokens = sum(counts.part_tokens(entry, without_thinking=is_past_turn and not rules.keeps_old_thinking))
         tokens += counts.unlogged(entry)

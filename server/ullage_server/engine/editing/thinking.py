@@ -45,15 +45,18 @@ def signed_in_open_round(draft: Draft) -> list[DraftMessage]:
 
 def carry_open_round(draft: Draft) -> None:
     """Ends the round: each of its steps becomes text in a user message, so no assistant turn is left waiting."""
-    for step in open_round(draft):
-        if step.is_held:
-            continue
+    steps = open_round(draft) if draft.format.joins_user_messages else []
+    for step in steps:
+        if step.is_held or any(part.kind == "opaque" or part.loaded_tools or part.is_open for part in step.parts):
+            continue  # text cannot stand for these
         first, *rest = step.messages
         draft.replace(first, draft.format.user_message(_as_blocks(draft, step)), "carry")
         first.entry.view.role = "other"
         for drafted in rest:
             view = drafted.entry.view
-            if view.role != "assistant" and view.of_kind("text"):
+            if view.role == "system" and step is steps[-1]:
+                continue
+            if view.is_users_side and view.of_kind("text"):
                 draft.remove_parts(drafted, "result", "carry")
             else:
                 draft.drop(drafted, "carry")
@@ -70,7 +73,7 @@ def close_open_round(draft: Draft) -> None:
             return
         closing = draft.insert(step.messages[-1], draft.format.text_reply(_PAUSE, like=reply), "carry")
         if draft.live()[-1] is closing:
-            draft.insert(closing, draft.format.user_message(marks.enclose(marks.NOTE, "Carry on.")), "carry")
+            draft.insert(closing, draft.format.user_message(marks.BRIDGE_NOTE), "carry")
 
 
 def _as_blocks(draft: Draft, step: MessageGroup) -> list[JsonObject]:

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
+from itertools import chain
 from typing import Any, get_args
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams
 from ullage_protocol.settings import FormatName
 from ullage_server.engine.formats.base import Format
+from ullage_server.engine.formats.foreign import foreign_shape
 from ullage_server.engine.formats.keys import UsageKeys, joined, usage_by_keys
 from ullage_server.engine.messages.conversation import Conversation
 from ullage_server.engine.messages.loose_json import as_object
@@ -21,7 +24,7 @@ FORMATS: dict[str, Format] = {
 DEFAULT_FORMAT = FORMATS["openai-chat"]
 
 _USAGE_KEYS: UsageKeys = joined([each.usage_keys for each in FORMATS.values()])
-_SPEAKER = re.compile(r'"role"\s*:\s*"(user|assistant)"')
+_SPEAKER = re.compile(r'"role"\s*:\s*"(user|assistant|model)"')
 
 
 def format_of(conversation: Conversation) -> Format:
@@ -34,9 +37,10 @@ def evident_format(fields: JsonObject, messages: Sequence[JsonObject]) -> Format
     if len(possible) == 1:
         return possible[0]
     by_message = (each for message in messages for each in FORMATS.values() if each.recognises(message))
+    by_own_fields = (each for each in possible if each.recognises_fields(fields))
     by_system_prompt = (each for each in possible if each.system_key in fields)
     by_tools = (each for each in possible or FORMATS.values() if each.recognises_tools(each.tools_in(fields)))
-    return next(by_message, None) or next(by_system_prompt, None) or next(by_tools, None)
+    return next(chain(by_message, by_own_fields, by_system_prompt, by_tools), None)
 
 
 def likely_format(model: str | None, messages: Sequence[JsonObject]) -> Format:
@@ -46,12 +50,23 @@ def likely_format(model: str | None, messages: Sequence[JsonObject]) -> Format:
 def check_messages(expected: Format, messages: Sequence[JsonObject]) -> None:
     """Refuse what would be miscounted in silence."""
     for index, message in enumerate(messages):
+        if shape := foreign_shape(message):
+            raise InvalidParams(
+                f"Message {index} looks like {shape}, which ullage does not read. "
+                f"Send the body that the provider gets, in one of these formats: {', '.join(FORMATS)}."
+            )
         if not expected.recognises(message) and (other := evident_format({}, [message])):
             raise InvalidParams(
                 f"Message {index} is in the {other.name} format, but the conversation is {expected.name}."
             )
         if not expected.accepts(message):
-            raise InvalidParams(f"Message {index} needs a `role`, one of: {', '.join(expected.roles)}.")
+            raise InvalidParams(f"Message {index} needs a `role`, one of: {', '.join(filter(None, expected.roles))}.")
+        if message.get("role") == "user" and expected.content_key not in message and len(message) > 1:
+            keys = ", ".join(f"`{key[:30]}`" for key in list(message)[:6])
+            raise InvalidParams(
+                f"Message {index} is in a shape that ullage does not know: it has {keys}, "
+                f"but no `{expected.content_key}`."
+            )
 
 
 def resembles_a_request(text: str) -> bool:
@@ -62,6 +77,6 @@ def resembles_a_request(text: str) -> bool:
 def read_usage(reported: Any) -> Usage | None:
     """Takes every format's keys, because gateways mix them. None if `reported` has no prompt size."""
     usage = as_object(reported)
-    for each in FORMATS.values():
-        usage = each.usage_of_last_call(usage)
-    return usage_by_keys(_USAGE_KEYS, usage)
+    last_call = next(filter(None, (each.usage_of_last_call(usage) for each in FORMATS.values())), None)
+    found = usage_by_keys(_USAGE_KEYS, last_call or usage)
+    return replace(found, is_sum=False) if found and last_call else found

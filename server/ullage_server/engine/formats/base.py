@@ -8,14 +8,23 @@ from typing import Any, ClassVar, NamedTuple
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams
 from ullage_protocol.settings import FormatName
-from ullage_server.engine.formats.content import extend_text, join_parts, join_text, read_content, read_tools
+from ullage_server.engine.formats.content import (
+    Treatment,
+    extend_text,
+    join_parts,
+    join_text,
+    read_content,
+    read_tools,
+    with_blocks_replaced,
+)
 from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
+from ullage_server.engine.formats.limits import MediaLimits, limits_of_model
 from ullage_server.engine.formats.repairs import Repairs
 from ullage_server.engine.formats.rules import Rule
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.conversation import Change, Entry, Frame, Reframed
-from ullage_server.engine.messages.loose_json import as_list, as_object, as_objects, as_text
-from ullage_server.engine.messages.view import Part, PartKind, RequestOptions, Role, View
+from ullage_server.engine.messages.loose_json import as_count, as_list, as_object, as_objects, as_text
+from ullage_server.engine.messages.view import Media, Part, PartKind, RequestOptions, Role, ToolSpec, View
 
 
 class Reply(NamedTuple):
@@ -24,26 +33,34 @@ class Reply(NamedTuple):
     messages: list[JsonObject]
     usage: JsonObject | None
     is_finished: bool  # false if it was cut off
+    is_refusal: bool = False
 
 
 class Format(ABC):
     """All that ullage knows about one provider's JSON. The defaults suit `content` made of blocks with a `type`."""
 
     name: ClassVar[FormatName]
+    title: ClassVar[str]  # for people
     messages_key: ClassVar[str] = "messages"
     content_key: ClassVar[str] = "content"
     tools_key: ClassVar[str] = "tools"
     system_key: ClassVar[str | None]  # None if the system prompt is the first message
     roles: ClassVar[dict[str, Role]]
+    kinds: ClassVar[dict[str, Treatment]]  # of its blocks and items; any other is opaque
     rules: ClassVar[tuple[Rule, ...]]
     usage_keys: ClassVar[UsageKeys]
     flow_keys: ClassVar[FlowKeys]
+    ties_system_messages: ClassVar[bool] = False  # each must follow a user's message, and so goes with it
+    joins_user_messages: ClassVar[bool] = True  # the provider reads several in a row as one
 
     # Detection
 
     @abstractmethod
     def recognises(self, message: JsonObject) -> bool:
         """Whether only this format could have written `message`."""
+
+    def recognises_fields(self, fields: JsonObject) -> bool:
+        return False
 
     def recognises_tools(self, tools: list[JsonObject]) -> bool:
         return False
@@ -67,18 +84,21 @@ class Format(ABC):
         """The message with its view. It has the role `user` only if it may hold words that a user wrote."""
         view = self.read(message)
         if view.role == "user" and view.parts:
-            texts = [part.text for part in view.parts if part.kind != "result"]
+            texts = [part.text for part in view.parts if part.kind not in ("result", "mark") and not part.is_unclear]
             if not texts or marks.is_ours(texts):
-                view.role = "other" if len(texts) == len(view.parts) else "tool"
+                view.role = "tool" if view.of_kind("result") else "other"
         return Entry(message, view, line)
 
     def with_usage_inside(self, entries: Sequence[Entry]) -> Iterable[Change]:
         """`entries`, and after each reply the usage that the reply itself holds."""
         return entries
 
-    def usage_of_last_call(self, usage: JsonObject) -> JsonObject:
+    def usage_of_last_call(self, usage: JsonObject) -> JsonObject | None:
         """A provider may call its model several times for one reply. Only the last call fills the window."""
-        return usage
+        return None
+
+    def usage_in(self, response: JsonObject) -> JsonObject:
+        return as_object(response.get("usage"))
 
     # The frame
 
@@ -103,8 +123,8 @@ class Format(ABC):
 
     def frame_entries(self, frame: Frame) -> list[Entry]:
         """The frame as stand-in messages, so that it is counted like the rest."""
-        text, tools = self.system_text(frame), read_tools(self.tools_in(frame.fields))
-        tools.options = self.options_in(frame.fields)
+        text = self.system_text(frame)
+        tools = Part("tools", tools=self.tool_specs(frame.fields), options=self.options_in(frame.fields))
         parts = [Part("text", text)] if text else []
         parts += [tools] if tools.tools else []
         return [Entry({}, View("system", [part])) for part in [*parts, Part("options", options=tools.options)]]
@@ -116,13 +136,29 @@ class Format(ABC):
         return as_text(fields.get("model")) or None
 
     def model_fields(self, model: str | None) -> JsonObject:
+        """Empty if the format names its model in the URL."""
         return {"model": model}
 
     def tools_in(self, fields: JsonObject) -> list[JsonObject]:
         return as_objects(fields.get(self.tools_key))
 
-    def tool_fields(self, tools: list[JsonObject] | None) -> JsonObject:
+    def tool_specs(self, fields: JsonObject) -> tuple[ToolSpec, ...]:
+        return read_tools(self.tools_in(fields)).tools
+
+    def deferred_tools(self, fields: JsonObject) -> tuple[ToolSpec, ...]:
+        return read_tools(self.tools_in(fields), deferred=True).tools
+
+    def tool_fields(self, tools: list[JsonObject] | None, present: JsonObject | None = None) -> JsonObject:
+        """The fields to change among those that are `present`, so that a request has these tools."""
         return {self.tools_key: tools}
+
+    def output_cap(self, fields: JsonObject) -> int:
+        """The room that the request claims in the window for its reply."""
+        caps = (as_count(fields.get(key)) for key in ("max_tokens", "max_completion_tokens", "max_output_tokens"))
+        return next(filter(None, caps), 0)
+
+    def media_limits(self, model: str) -> MediaLimits:
+        return limits_of_model(model)
 
     def options_in(self, fields: JsonObject) -> RequestOptions:
         choice = fields.get("tool_choice")
@@ -150,6 +186,20 @@ class Format(ABC):
     def text_reply(self, text: str, like: JsonObject) -> JsonObject:
         """A reply that says `text` and ends its turn, with the bookkeeping of the reply `like`."""
         return {key: value for key, value in like.items() if key != "id"} | {self.content_key: [self.text_block(text)]}
+
+    def reply_message(self, text: str) -> JsonObject:
+        return {"role": "assistant", self.content_key: text}
+
+    def between(self, before: View | None, after: View | None, model: str) -> Role | None:
+        """Whose turn the provider needs between two messages, if anyone's. None stands for an end of the list."""
+        return None
+
+    def bridge(self, before: View | None, after: View | None, model: str | None) -> JsonObject | None:
+        """A short message that makes two others acceptable as neighbours, if they need one."""
+        role = self.between(before, after, (model or "").lower())
+        if role is None:
+            return None
+        return self.user_message(marks.BRIDGE_NOTE) if role == "user" else self.reply_message(marks.BRIDGE_REPLY)
 
     def tool_definition(self, name: str, description: str, schema: JsonObject) -> JsonObject:
         return {"name": name, "description": description, "parameters": schema}
@@ -186,9 +236,14 @@ class Format(ABC):
 
     def without_parts(self, entry: Entry, kind: PartKind) -> JsonObject | None:
         """None if no other part is left."""
-        blocks = zip(entry.message[self.content_key], entry.view.parts, strict=True)
-        kept = [block for block, part in blocks if part.kind != kind]
-        return {**entry.message, self.content_key: kept} if kept else None
+        blocks = zip(as_list(entry.message[self.content_key]), entry.view.parts, strict=False)
+        kept = [(block, part) for block, part in blocks if part.kind != kind]
+        has_content = any(part.kind != "mark" for _, part in kept)
+        return {**entry.message, self.content_key: [block for block, _ in kept]} if has_content else None
+
+    def without_media(self, message: JsonObject, media: Sequence[Media], notice: str) -> JsonObject:
+        """With `notice` in the place of each."""
+        return dict(with_blocks_replaced(message, {id(item.block): self.text_block(notice) for item in media}))
 
     def without_working(self, message: JsonObject) -> JsonObject | None:
         """A reply less its unsigned reasoning and the tools that its provider ran. None if that is all of it."""
@@ -197,6 +252,27 @@ class Format(ABC):
     def media_of_result(self, message: JsonObject, index: int) -> list[JsonObject]:
         """Its images and documents, as blocks that a user message can hold."""
         return [block for block in as_objects(message.get("content")) if block.get("type") in ("image", "document")]
+
+    # Cache marks
+
+    def cache_mark(self, message: JsonObject) -> JsonObject | None:
+        """The message's last one, in the form that `with_cache_mark` takes."""
+        for block in reversed(as_objects(message.get(self._blocks_key(message)))):
+            own = {key: block[key] for key in ("cache_control", "prompt_cache_breakpoint") if block.get(key)}
+            if mark := own or self.cache_mark(block):
+                return mark
+        return None
+
+    def with_cache_mark(self, message: JsonObject, mark: JsonObject) -> JsonObject:
+        """Unchanged if its last block cannot take one."""
+        content = message.get(key := self._blocks_key(message))
+        blocks = [self.text_block(content)] if content and isinstance(content, str) else as_list(content)
+        if not blocks or self.kinds.get(as_text(as_object(blocks[-1]).get("type"))) in (None, "thinking"):
+            return message
+        return {**message, key: [*blocks[:-1], {**blocks[-1], **mark}]}
+
+    def _blocks_key(self, message: JsonObject) -> str:
+        return self.content_key if self.content_key in message else "output"
 
     # Signed thinking
 

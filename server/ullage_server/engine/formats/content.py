@@ -1,18 +1,27 @@
 """Content blocks that all formats have under slightly different names: text, images, documents."""
 
+import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from ullage_protocol import jsontext
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.formats.media import read_document, read_image
+from ullage_server.engine.formats.media import read_file, read_image
 from ullage_server.engine.messages.loose_json import as_list, as_object, as_objects, as_text, compact
-from ullage_server.engine.messages.view import Document, Media, Part, ToolSpec
+from ullage_server.engine.messages.view import Media, Nature, Part, ToolSpec
 
-TEXT_KINDS = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
-_IMAGE_KINDS = ("image", "image_url", "input_image", "computer_screenshot")
-_DOCUMENT_KINDS = ("document", "file", "input_file", "input_audio")
+# How ullage treats a kind of block or item. Each format has a table of them, which a test compares with its SDK.
+Treatment = Literal["text", "image", "file", "thinking", "call", "result", "message", "tools", "mark"] | Nature
+
+CONTENT_KINDS: dict[str, Treatment] = {
+    **dict.fromkeys(("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"), "text"),
+    **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot"), "image"),
+    **dict.fromkeys(("document", "file", "input_file", "input_audio"), "file"),
+    **dict.fromkeys(("search_result", "tool_reference", "browser_state"), "data"),
+    **dict.fromkeys(("encrypted_content", "input_video_reference"), "data"),
+}
 _NOT_READ_BY_THE_MODEL = {"type", "id", "status", "signature", "cache_control", "encrypted_content", "encrypted_index"}
+_LINK_KEY = re.compile(r"(call|use|tool|caller|approval_request)_?id$", re.IGNORECASE)
 
 
 def read_content(content: Any) -> list[Part]:
@@ -25,34 +34,46 @@ def read_block(block: Any) -> Part:
     if isinstance(block, str):
         return Part("text", block)
     fields = as_object(block)
-    kind = fields.get("type")
-    if kind in TEXT_KINDS:
-        return Part("text", as_text(fields.get("text")))
-    if kind == "refusal":
-        return Part("text", as_text(fields.get("refusal")))
-    if kind in _IMAGE_KINDS:
-        return Part("text", media=(_read_image(fields),))
-    if kind in _DOCUMENT_KINDS:
-        return _read_document(fields)
-    return read_unknown(block)
+    match CONTENT_KINDS.get(as_text(fields.get("type"))):
+        case "text":
+            return Part("text", as_text(fields.get("text") or fields.get("refusal")))
+        case "image":
+            return Part("text", media=(_read_image(fields),))
+        case "file":
+            return _read_file(fields)
+        case "data":
+            return read_opaque(block, "data")
+    return read_opaque(block, "unknown")
 
 
 def _read_image(block: JsonObject) -> Media:
     link = as_object(block.get("image_url"))
     data = block.get("data") or as_object(block.get("source")).get("data") or link.get("url") or block.get("image_url")
-    return read_image(as_text(data), low_detail="low" in (block.get("detail"), link.get("detail")))
+    return read_image(as_text(data), block, as_text(block.get("detail") or link.get("detail")))
 
 
-def _read_document(block: JsonObject) -> Part:
-    source = as_object(block.get("source"))
+def _read_file(block: JsonObject) -> Part:
+    source, audio = as_object(block.get("source")), as_object(block.get("input_audio"))
     if source.get("type") in ("text", "content"):
-        return join_parts(read_content(source.get("data") or source.get("content")))
-    data = as_text(source.get("data") or block.get("file_data") or as_object(block.get("file")).get("file_data"))
-    return Part("text", media=(read_document(data) if data else Document(),))
+        parts = read_content(source.get("data") or source.get("content"))
+    else:
+        data = source.get("data") or block.get("file_data") or as_object(block.get("file")).get("file_data")
+        media_type = "audio/" if audio else as_text(source.get("media_type"))
+        parts = [read_file(media_type, as_text(data or audio.get("data")), block)]
+    return join_parts([*(Part("text", as_text(block.get(key))) for key in ("title", "context")), *parts])
 
 
-def read_unknown(block: Any) -> Part:
-    """A kind that ullage has no rule for costs its readable JSON, and its images at any depth."""
+def links_in(block: Any) -> tuple[str, ...]:
+    """The ids by which a block names a call, in its own fields or one level down."""
+    fields = as_object(block)
+    holders = [fields, *(value for key, value in fields.items() if key not in ("input", "arguments", "args"))]
+    pairs = (pair for holder in holders for pair in as_object(holder).items())
+    return tuple(value for key, value in pairs if as_text(value) and _LINK_KEY.search(key))
+
+
+def read_opaque(block: Any, nature: Nature, name: str = "") -> Part:
+    """It costs its readable JSON, and its images at any depth."""
+    loaded: list[str] = []
     media: list[Media] = []
     sealed = 0
 
@@ -65,7 +86,9 @@ def read_unknown(block: Any) -> Part:
             return ""
         if not isinstance(value, dict):
             return value
-        if value.get("type") in _IMAGE_KINDS + _DOCUMENT_KINDS:
+        if value.get("type") == "tool_reference":
+            loaded.append(as_text(value.get("tool_name") or value.get("name")))
+        if CONTENT_KINDS.get(as_text(value.get("type"))) in ("image", "file"):
             part = read_block(value)
             media.extend(part.media)
             return part.text
@@ -75,8 +98,18 @@ def read_unknown(block: Any) -> Part:
         sealed += len(as_text(value.get("encrypted_content")))
         return {key: readable(item) for key, item in value.items() if key not in _NOT_READ_BY_THE_MODEL}
 
-    shown = readable(block)
-    return Part("opaque", compact(shown) if shown else "", tuple(media), sealed_length=sealed)
+    shown, fields = readable(block), as_object(block)
+    return Part(
+        "opaque",
+        compact(shown) if shown else "",
+        tuple(media),
+        call_id=as_text(fields.get("id")),
+        name=name or as_text(fields.get("type")),
+        sealed_length=sealed,
+        nature=nature,
+        links=links_in(block),
+        loaded_tools=tuple(loaded),
+    )
 
 
 def join_parts(parts: list[Part]) -> Part:
@@ -85,9 +118,15 @@ def join_parts(parts: list[Part]) -> Part:
 
 
 def read_result(call_id: Any, content: Any, *, is_error: Any = False) -> Part:
-    parts = read_content(content)
-    joined, pieces = join_parts(parts), tuple(part.text for part in parts)
-    return Part("result", joined.text, joined.media, as_text(call_id), is_error=is_error is True, pieces=pieces)
+    return join_result(call_id, read_content(content), is_error=is_error is True)
+
+
+def join_result(call_id: Any, parts: list[Part], *, is_error: bool) -> Part:
+    result = join_parts(parts)
+    result.kind, result.call_id, result.is_error = "result", as_text(call_id), is_error
+    result.pieces = tuple(part.text for part in parts)
+    result.loaded_tools = tuple(name for part in parts for name in part.loaded_tools)
+    return result
 
 
 def read_call(call_id: Any, name: Any, arguments: Any) -> Part:
@@ -102,16 +141,18 @@ def read_call(call_id: Any, name: Any, arguments: Any) -> Part:
     return Part("call", text, call_id=as_text(call_id), name=as_text(name), arguments=fields)
 
 
-def read_tools(definitions: Any) -> Part:
+def read_tools(definitions: Any, *, deferred: bool = False) -> Part:
+    """Those that the model sees from the start or, with `deferred`, those that it sees only once they are loaded."""
     specs: list[ToolSpec] = []
     for tool in as_objects(definitions):
         if as_list(tool.get("tools")):
-            specs += read_tools(tool["tools"]).tools
-        elif not tool.get("defer_loading"):
-            fields = as_object(tool.get("function") or tool.get("custom")) or tool
+            specs += read_tools(tool["tools"], deferred=deferred).tools
+        elif bool(tool.get("defer_loading")) == deferred:
+            fields, kind = as_object(tool.get("function") or tool.get("custom")) or tool, as_text(tool.get("type"))
             schema = as_object(fields.get("input_schema") or fields.get("parameters") or fields.get("format"))
-            name = as_text(fields.get("name") or tool.get("type"))
-            specs.append(ToolSpec(name, as_text(fields.get("description")), schema))
+            built_in = "" if kind in ("function", "custom") else kind
+            name, description = as_text(fields.get("name")) or kind, as_text(fields.get("description"))
+            specs.append(ToolSpec(name, description, schema, built_in))
     return Part("tools", tools=tuple(specs))
 
 
@@ -136,3 +177,13 @@ def text_and_media(text: str, content: Any, media: int, text_kind: str = "text")
 def result_text(result: Part) -> str:
     """For formats that have no error flag, the text says it."""
     return f"Error: {result.text}" if result.is_error else result.text
+
+
+def with_blocks_replaced(value: Any, replacements: dict[int, JsonObject | None]) -> Any:
+    """A copy in which each object whose `id()` is a key is replaced, at any depth. None removes it from its list."""
+    if isinstance(value, list):
+        kept = (item for item in value if replacements.get(id(item), True))
+        return [with_blocks_replaced(item, replacements) for item in kept]
+    if not isinstance(value, dict):
+        return value
+    return replacements.get(id(value)) or {key: with_blocks_replaced(each, replacements) for key, each in value.items()}

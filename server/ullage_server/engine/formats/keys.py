@@ -31,6 +31,8 @@ class UsageKeys(NamedTuple):
     written_within: Keys = ()
     output: Keys = ()
     reasoning: Keys = ()
+    reasoning_beside: Keys = ()  # not included in the output's figure
+    tool_runs: Keys = ()  # of tools that the provider ran. With any, the report is a sum over its inner calls
 
 
 def usage_by_keys(keys: UsageKeys, usage: JsonObject) -> Usage | None:
@@ -47,12 +49,14 @@ def usage_by_keys(keys: UsageKeys, usage: JsonObject) -> Usage | None:
         if (uncached := first(keys.input)) is None:
             return None
         prompt = uncached + (read or 0) + (written or 0)
+    thought = first(keys.reasoning_beside)
     return Usage(
         prompt=prompt,
-        output=first(keys.output) or 0,
+        output=(first(keys.output) or 0) + (thought or 0),
         cache_read=first(keys.read_within) if read is None else read,
         cache_write=first(keys.written_within) if written is None else written,
-        reasoning=first(keys.reasoning),
+        reasoning=first(keys.reasoning) if thought is None else thought,
+        is_sum=any(first((path,)) for path in keys.tool_runs) or None,
     )
 
 
@@ -74,6 +78,9 @@ class FlowKeys(NamedTuple):
     tool_data: Keys = ()  # in a result, hold the tool's own object
     result_roles: Keys = ()
     result_kinds: Keys = ()  # how the `type` of a result ends
+    result_blocks: Keys = ()  # hold a result with its id, in formats whose blocks have no `type`
+    result_data: Keys = ()  # inside those, hold the tool's own object
+    signed_blocks: Keys = ()
     reply_roles: Keys = ()
     thinking_kinds: Keys = ()
     seals: Keys = ()  # make thinking signed
@@ -89,6 +96,10 @@ class FlowKeys(NamedTuple):
             return None
         if key in self.arguments and ("name" in holder or "call_id" in holder):
             return Flow("toolCall", is_data=True)
+        if key in self.result_blocks or (flow.direction == "toolResult" and key in self.result_data):
+            return Flow("toolResult", is_data=key in self.result_data)
+        if key in self.signed_blocks:
+            return Flow("output", is_signed=True)
         is_result = role in self.result_roles or (isinstance(kind, str) and kind.endswith(self.result_kinds))
         if is_result or key in self.results:
             items = value if isinstance(value, list) else [value]

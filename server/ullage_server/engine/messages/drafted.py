@@ -15,6 +15,7 @@ class DraftMessage:
     index: int | None  # in the request as it was
     is_past_turn: bool
     is_pinned: bool = False
+    is_superseded: bool = False  # the provider reads its own summary instead
     is_gone: bool = False
     tokens: int = 0
     padded_tokens: float = 0

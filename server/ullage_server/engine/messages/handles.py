@@ -6,13 +6,13 @@ from ullage_server.engine.messages.conversation import Entry
 
 
 def handle_of(entry: Entry, call_id: str | None = None) -> str | None:
-    """With `call_id`, the handle of that result alone. None outside a session."""
+    """With `call_id`, the handle of that result alone, if no other has its id. None outside a session."""
     original = entry.original
     if original.serial is None:
         return None
     parts = original.view.parts
     found = [index for index, part in enumerate(parts) if part.kind == "result" and part.call_id == call_id]
-    return f"m{original.serial}.{found[0]}" if found and len(parts) > 1 else f"m{original.serial}"
+    return f"m{original.serial}.{found[0]}" if len(found) == 1 and len(parts) > 1 else f"m{original.serial}"
 
 
 def span_of(entries: Iterable[Entry]) -> str | None:

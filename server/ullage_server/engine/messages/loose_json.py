@@ -28,3 +28,8 @@ def as_objects(value: Any) -> list[JsonObject]:
 def as_count(value: Any) -> int | None:
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     return int(value) if is_number and 0 <= value <= MAX_TOKENS else None
+
+
+def well_formed(text: str) -> str:
+    """Each lone surrogate, such as half an emoji, becomes U+FFFD."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -6,6 +6,9 @@ NOTE, DIGEST, STEP = "system-reminder", "ullage-digest", "ullage-step"
 SUMMARY_OPENING = "[Summary of earlier conversation]\n"
 CLEARED = "[tool result cleared]"
 CUT_OPENING = "[ullage cut "
+# Short turns that stand between two messages which a provider would not accept side by side.
+BRIDGE_REPLY = "(Continuing.)"
+BRIDGE_NOTE = f"<{NOTE}>\nCarry on.\n</{NOTE}>"
 
 _OWN_TAG = re.compile(rf"<(?=\s{{0,9}}/?\s{{0,9}}(?:{NOTE}|{DIGEST}|{STEP}))", re.IGNORECASE)
 

@@ -1,6 +1,8 @@
 """A provider's usage report, whichever API it came from."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+
+from ullage_protocol.base import JsonObject
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,3 +14,7 @@ class Usage:
     cache_read: int | None = None
     cache_write: int | None = None
     reasoning: int | None = None
+    is_sum: bool | None = None  # over the provider's own inner calls; None if the report does not show
+
+    def stored(self) -> JsonObject:
+        return {key: value for key, value in asdict(self).items() if key != "is_sum" or value is not None}

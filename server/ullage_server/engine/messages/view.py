@@ -7,22 +7,53 @@ from ullage_protocol.base import JsonObject
 
 # `tool` holds only results. `other` is text that nobody typed: summaries, shell runs, reminders.
 Role = Literal["system", "user", "assistant", "tool", "other"]
-PartKind = Literal["text", "thinking", "call", "result", "tools", "options", "opaque"]
+# A `mark` is a block that only says where a cache may end.
+PartKind = Literal["text", "thinking", "call", "result", "tools", "options", "mark", "opaque"]
+# What an opaque part is. ullage never edits one, and counts its readable JSON. docs/formats.md says how each is kept.
+Nature = Literal[
+    "data",  # stands by itself, like a search result
+    "providerCall",  # to a tool that the provider runs
+    "providerResult",
+    "providerWork",  # such a call and its result in one
+    "setting",  # changes the tools or the options from here on
+    "summary",  # the provider's own, of what came before
+    "reference",  # to an item that the provider holds
+    "unknown",
+]
+PROVIDER_TOOLS = ("providerCall", "providerResult", "providerWork")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Attachment:
+    size: int = 0  # characters of base64; 0 when the bytes are not at hand
+    block: JsonObject | None = field(default=None, compare=False)  # in its message, so that an edit can find it
 
 
 @dataclass(frozen=True, slots=True)
-class Image:
-    width: int = 0  # 0 when the bytes are not at hand
+class Image(_Attachment):
+    width: int = 0  # 0 when it is not known
     height: int = 0
-    low_detail: bool = False
+    detail: str = ""  # as the request asks, such as `low` or `original`
 
 
 @dataclass(frozen=True, slots=True)
-class Document:
+class Document(_Attachment):
     pages: int = 1
 
 
-Media = Image | Document
+@dataclass(frozen=True, slots=True)
+class Recording(_Attachment):
+    """Audio or video."""
+
+    has_picture: bool = False
+
+    @property
+    def seconds(self) -> int:
+        """A guess from usual bit rates, or a minute if the bytes are not at hand."""
+        return self.size // (170_000 if self.has_picture else 21_000) + 1 if self.size else 60
+
+
+Media = Image | Document | Recording
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +63,7 @@ class ToolSpec:
     name: str
     description: str
     schema: JsonObject
+    built_in: str = ""  # the provider's name for a tool that it describes to the model itself
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,10 +92,19 @@ class Part:
     tools: tuple[ToolSpec, ...] = ()
     removed_tools: tuple[str, ...] = ()
     options: RequestOptions | None = None  # only in the parts of a frame
+    nature: Nature | None = None  # only of an opaque part
+    links: tuple[str, ...] = ()  # the ids of other parts that this one belongs with
+    is_open: bool = False  # a call whose result may come much later, or a result that another will follow
+    loaded_tools: tuple[str, ...] = ()  # deferred tools that it shows to the model
 
     @property
     def is_provider_summary(self) -> bool:
-        return self.kind == "opaque" and self.name == "compaction"
+        return self.nature == "summary"
+
+    @property
+    def is_unclear(self) -> bool:
+        """It could be anything, a call or a result included."""
+        return self.nature in ("unknown", "reference")
 
 
 @dataclass(slots=True)
@@ -74,6 +115,7 @@ class View:
     parts: list[Part] = field(default_factory=list)
     sent: bool = True  # false for what stays in a log but does not reach the model
     is_summary: bool = False  # the format itself marks it as a summary of earlier messages
+    expires: bool = False  # the model stops seeing it once the user's side speaks again
 
     @property
     def text(self) -> str:
@@ -88,6 +130,15 @@ class View:
     def supersedes_history(self) -> bool:
         """Anthropic reads nothing that comes before its own summary. One with no content is a failed attempt."""
         return self.role == "assistant" and any(part.is_provider_summary and part.text for part in self.parts)
+
+    @property
+    def is_users_side(self) -> bool:
+        return self.role not in ("system", "assistant")
+
+    @property
+    def is_unknown(self) -> bool:
+        """Nothing in it shows which side wrote it, or why."""
+        return self.role == "other" and bool(self.parts) and all(part.nature == "unknown" for part in self.parts)
 
     def of_kind(self, kind: PartKind) -> list[Part]:
         return [part for part in self.parts if part.kind == kind]

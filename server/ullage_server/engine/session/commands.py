@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import Conflict, InvalidParams, NotFound
@@ -39,7 +38,7 @@ def imported(source: Conversation, *, format_is_known: bool) -> Iterator[events.
     }
     if state := source.imported:
         created |= {"createdAt": state.created_at, "updatedAt": state.updated_at, "eventCount": state.event_count}
-        created |= {"custom": state.custom, "spend": asdict(state.spend)}
+        created |= {"custom": state.custom, "spend": state.spend.stored()}
     yield created
     serials: dict[Entry, int] = {}
     count = 0
@@ -49,7 +48,7 @@ def imported(source: Conversation, *, format_is_known: bool) -> Iterator[events.
             yield {"type": "appended", "first": count, "messages": [change.message], "others": others, "imported": True}
             serials[change], count = count, count + 1
         elif isinstance(change, Answered):
-            yield {"type": "measured", "usage": asdict(change.usage), "model": change.model}
+            yield {"type": "measured", "usage": change.usage.stored(), "model": change.model}
         elif isinstance(change, Rewritten):
             made: list[events.MadeMessage] = []
             for entry in change.entries:
@@ -62,7 +61,11 @@ def imported(source: Conversation, *, format_is_known: bool) -> Iterator[events.
         else:
             yield {"type": "framed", "fields": change.frame.fields, "system": change.frame.system}
     if source.kind != "request" or source.model != format_of(source).model_in(source.frame.fields):
-        yield {"type": "updated", "cwd": source.cwd, "fields": format_of(source).model_fields(source.model)}
+        fields = format_of(source).model_fields(source.model)
+        as_setting: events.Updated = (
+            {"type": "updated"} if fields else {"type": "updated", "settings": {"model": source.model}}
+        )
+        yield as_setting | {"cwd": source.cwd, "fields": fields}
 
 
 def updated(session: Session, params: SessionFields) -> events.Updated:
@@ -88,7 +91,9 @@ def updated(session: Session, params: SessionFields) -> events.Updated:
     _settle_format(event, session, [], named, params.model, params.tools)
     message_format = FORMATS[event.get("format", session.conversation.format_name)]
     event["fields"] |= message_format.model_fields(params.model) if params.model else {}
-    event["fields"] |= message_format.tool_fields(params.tools) if "tools" in given else {}
+    event["fields"] |= (
+        message_format.tool_fields(params.tools, session.conversation.frame.fields) if "tools" in given else {}
+    )
     if guarding := {key: value for key, value in params.to_wire().items() if key in ("guardAppends", "guards")}:
         event["guarding"] = guarding
     if "policy" in given:
@@ -170,7 +175,9 @@ def appended(session: Session, params: AppendParams, screened: list[JsonObject])
         event["voidedAfter"] = event["first"] + first_changed
     if params.usage is not None:
         if read_usage(params.usage) is None:
-            raise InvalidParams("usage needs a prompt size: input_tokens, prompt_tokens or input.")
+            raise InvalidParams(
+                "usage needs a prompt size: input_tokens, prompt_tokens, promptTokenCount, inputTokens or input."
+            )
         event["usage"] = params.usage
     if params.idempotency_key is not None:
         event |= {"key": params.idempotency_key, "digest": _hash_of(screened, params)}

@@ -48,13 +48,22 @@ def delivery(session: Session, reading: Reading) -> Delivered | None:
         return None  # nothing may come between calls and their results
     fired = _due(session, reading)
     note = _note(session, fired)
-    if (
-        not fired
-        and not note
-        and (session.sections.prompt_is_fixed or session.sections.known == session.sections.current)
-    ):
+    sections_are_known = session.sections.prompt_is_fixed or session.sections.known == session.sections.current
+    if not fired and not note and sections_are_known:
         return None
-    return {"type": "delivered", "note": note, "serial": session.archive.next_serial, "marks": fired}
+    event: Delivered = {"type": "delivered", "note": note, "serial": session.archive.next_serial, "marks": fired}
+    if note:
+        message_format, last = format_of(session.conversation), session.conversation.entries[-1].view
+        view = message_format.entry(note).view
+        if last.role == "assistant" and message_format.bridge(view, view, reading.model):
+            return None  # the user's message comes next, and could not follow the note
+        if bridge := message_format.bridge(last, view, reading.model):
+            event["bridge"] = bridge
+    return event
+
+
+def messages_of(event: Delivered | None) -> list[JsonObject]:
+    return [each for each in (event.get("bridge"), event["note"]) if each] if event else []
 
 
 def room_for_notes(session: Session, reading: Reading) -> NoteRoom:
@@ -65,13 +74,18 @@ def room_for_notes(session: Session, reading: Reading) -> NoteRoom:
     now, then = (_note(session, rule_ids) for rule_ids in (due, later))
 
     def room(note: JsonObject | None) -> int:
-        return math.ceil(sizer.entry(format_of(session.conversation).entry(note)).padded_tokens) if note else 0
+        if note is None:
+            return 0
+        message_format, last = format_of(session.conversation), session.conversation.entries[-1:]
+        entry = message_format.entry(note)
+        bridge = message_format.bridge(last[0].view, entry.view, reading.model) if last else None
+        entries = [entry, *([message_format.entry(bridge)] if bridge else [])]
+        return math.ceil(sum(sizer.entry(each).padded_tokens for each in entries))
 
     return NoteRoom(room(now), room(then))
 
 
 def with_upcoming_note(session: Session, reading: Reading) -> Reading:
-    event = delivery(session, reading)
-    if event is None or event["note"] is None:
-        return reading
-    return replace(reading, upcoming=reading.running_count.tokens(format_of(session.conversation).entry(event["note"])))
+    entries = map(format_of(session.conversation).entry, messages_of(delivery(session, reading)))
+    upcoming = sum(map(reading.running_count.tokens, entries))
+    return replace(reading, upcoming=upcoming) if upcoming else reading

@@ -1,7 +1,7 @@
 """What can happen to a session. Each type is the JSON that the journal stores, so its meaning never changes."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Required, get_args, get_type_hints
+from typing import Annotated, Any, Literal, NotRequired, Required, get_args, get_type_hints
 
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -142,8 +142,9 @@ class Delivered(TypedDict):
 
     type: Literal["delivered"]
     note: JsonObject | None
-    serial: int
+    serial: int  # of the note, or of the bridge if there is one
     marks: dict[str, Mark]
+    bridge: NotRequired[JsonObject]  # a short reply before the note, where the provider needs one
 
 
 class Checked(TypedDict):

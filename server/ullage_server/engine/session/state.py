@@ -99,7 +99,13 @@ class Session:
 
     def _change_format(self, event: events.FormatChange) -> None:
         if "format" in event:
+            is_new = event["format"] != self.conversation.format_name
             self.conversation.format_name, self.format_is_known = FORMATS[event["format"]].name, event["formatIsKnown"]
+            frame = self.conversation.frame
+            if is_new and not format_of(self.conversation).model_fields(""):
+                # While the format was a guess, the model was put where this one has no place for it.
+                fields = merged(frame.fields, DEFAULT_FORMAT.model_fields(None))
+                self._reframe(replace(frame, fields=fields))
 
     def _created(self, event: events.Created) -> None:
         conversation, version = self.conversation, self.version
@@ -241,5 +247,10 @@ class Session:
     def _delivered(self, event: events.Delivered) -> None:
         self.sections.known = dict(self.sections.current)
         self.reminders.in_requests.record(event["marks"])
+        serial = event["serial"]
+        if "bridge" in event:  # not through `_extend`, since it is no turn of the model's
+            self.archive.originals.append(bridge := self._store(serial, event["bridge"], is_other=False))
+            self.conversation.apply(bridge)
+            serial += 1
         if event["note"] is not None:
-            self._extend(self._store(event["serial"], event["note"], is_other=True))
+            self._extend(self._store(serial, event["note"], is_other=True))

@@ -27,9 +27,10 @@ _MAX_LISTED_PROBLEMS = 100
 
 def unknown_format(cause: str = "") -> Unreadable:
     agents = ", ".join(reader.agent for reader in READERS.values())
+    formats = ", ".join(each.title for each in FORMATS.values())
     return Unreadable(
         f"{cause or 'This is not a conversation that ullage knows'}. It reads the files of {agents}, "
-        f"and requests or bare lists of messages in these formats: {', '.join(FORMATS)}.",
+        f"and requests or bare lists of messages in these formats: {formats}.",
         reason="unknownFormat",
     )
 

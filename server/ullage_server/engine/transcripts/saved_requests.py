@@ -6,13 +6,15 @@ from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats import FORMATS, format_of, read_usage
 from ullage_server.engine.formats.requests import Request, read_request
 from ullage_server.engine.messages.conversation import Answered, Conversation
-from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text
+from ullage_server.engine.messages.loose_json import as_object, as_objects
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.transcripts.base import Reader
 
 
 def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and ("role" in value or "call_id" in value or value.get("type") == "reasoning")
+    return isinstance(value, dict) and (
+        "role" in value or "parts" in value or "call_id" in value or value.get("type") == "reasoning"
+    )
 
 
 def _is_message_list(value: Any) -> bool:
@@ -41,14 +43,15 @@ def with_request(holder: JsonObject, request: Request) -> Request:
 def read_saved_request(document: Any, format_name: str | None) -> Conversation:
     request, record = find_request(document) or [], as_object(document)
     response = as_object(record.get("response"))
-    model = as_text(as_object(request).get("model") or response.get("model") or record.get("model")) or None
+    holders = (as_object(request), response, record)
+    model = next(filter(None, (each.model_in(holder) for holder in holders for each in FORMATS.values())), None)
     if request is document and response:
         # A logged call: its own bookkeeping is no part of the request.
         own = {key for each in FORMATS.values() for key in (each.system_key, each.tools_key, each.messages_key)}
         request = {key: value for key, value in record.items() if key in own or key == "model"}
     conversation = read_request(request, format_name, model)
     conversation.model = conversation.model or model
-    usage = read_usage(response.get("usage") or record.get("usage"))
+    usage = read_usage(format_of(conversation).usage_in(response) or record.get("usage"))
     if usage and usage.prompt:
         replies = [as_object(choice.get("message")) for choice in as_objects(response.get("choices"))[:1]]
         conversation.extend(format_of(conversation).entry(reply) for reply in replies)

@@ -194,7 +194,7 @@ class Actions:
             self._peer.report(f"{self.agent.name}: turn {turn + 1}", None)
         await self._read_guarding()
         await self.hook("LoopIteration", turn=turn)
-        (messages, usage, is_finished), sent = await self._call_model()
+        (messages, usage, is_finished, _), sent = await self._call_model()
         # Some servers report nothing, and the limits must hold all the same.
         if counted := read_usage(usage):
             sent, written = counted.prompt, counted.output

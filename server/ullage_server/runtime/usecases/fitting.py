@@ -1,7 +1,7 @@
 """Lint, fit and compact, and what takes a compaction back."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from ullage_protocol.errors import Conflict, InvalidParams, ModelError
 from ullage_protocol.fitting import (
@@ -24,7 +24,7 @@ from ullage_protocol.settings import SessionParams, Settings
 from ullage_server.engine.compaction import fit as fitting
 from ullage_server.engine.compaction import strategies
 from ullage_server.engine.compaction.attempt import Attempt, FitInput, NeedsSummary, Summary, digest_of_everything
-from ullage_server.engine.counting.capacity import Reading
+from ullage_server.engine.counting.capacity import AT_PROVIDER_NOTE, Reading
 from ullage_server.engine.counting.running_count import RunningCount
 from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.formats import format_of
@@ -51,7 +51,7 @@ def input_for(reading: Reading, session: Session | None, pinned: list[int]) -> F
     conversation = reading.conversation
     pins = frozenset(filter(None, (rewrites.entry_at(conversation, index) for index in pinned)))
     if session:
-        sizer = Sizer(reading.running_count, conversation)
+        sizer = Sizer(reading.running_count, conversation, reading.model)
         return FitInput(
             conversation,
             sizer,
@@ -64,14 +64,24 @@ def input_for(reading: Reading, session: Session | None, pinned: list[int]) -> F
     content = conversation.without_usage()
     running_count = RunningCount(reading.running_count.token_rules, format_of(content))
     running_count.catch_up(content, lambda done, total: report_and_check_cancel("Counting", done, total))
-    return FitInput(content, Sizer(running_count, content), pins)
+    return FitInput(content, Sizer(running_count, content, reading.model), pins)
 
 
 def _budget(given: int | None, reading: Reading, name: str) -> int:
-    limit = reading.limit() if given is None else given
+    limit = reading.budget(given)
     if limit is None:
         raise InvalidParams(f"The model's window is not known. Give {name}, or contextWindow.")
     return limit
+
+
+def _notes(reading: Reading, params: ShrinkParams, budget: int) -> list[str]:
+    notes = [problem.message for problem in reading.conversation.problems]
+    given = params.budget if isinstance(params, FitParams) else budget
+    if given is None and (window_note := reading.window()[1]):
+        notes.append(f"{window_note}.")
+    elif given is not None and budget < given:
+        notes.append(f"The budget is {budget:,}, because the model takes no more input beside this request's reply.")
+    return notes + ([f"{AT_PROVIDER_NOTE}."] if reading.lacks_history else [])
 
 
 async def lint(workspace: Workspace, params: LintParams) -> Linted:
@@ -113,7 +123,7 @@ async def compact(workspace: Workspace, params: CompactParams) -> Compacted:
         attempt = Attempt(fit_input, repairs=False)
         if params.force or fit_input.sizer.tokens > limit:
             strategies.run(attempt, strategy, limit, keep_task=False, force=params.force)
-            attempt.settle_thinking()
+            attempt.settle()
         return attempt, limit
 
     result = await _Shrinking(workspace, params, planner, needs_summary=True).run()
@@ -164,7 +174,7 @@ class _Shrinking:
             self._opened, self._window = (input_for(reading, None, self.params.pinned), reading), reading.window()[0]
         fit_input, reading = self._opened
         attempt, budget = self.planner(replace(fit_input, summaries=self.summaries), reading, None)
-        return self._result(attempt, budget)
+        return self._result(attempt, reading, budget)
 
     def _in_session(self) -> Fitted:
         workspace, params, session_id = self.workspace, self.params, self.params.session_id or ""
@@ -185,16 +195,16 @@ class _Shrinking:
                 self._serials, self._window = _serials(session), reading.window()[0]
                 raise
             upcoming = delivery.delivery(session, reading) if params.dry_run and not attempt.draft.edits else None
-            result = self._result(attempt, budget)
-            if upcoming and upcoming["note"]:
-                tokens = fit_input.sizer.entry(attempt.draft.format.entry(upcoming["note"])).tokens
-                _add_note(result, tokens, attempt.draft.request(upcoming["note"]))
+            result = self._result(attempt, reading, budget)
+            if added := delivery.messages_of(upcoming):
+                tokens = sum(fit_input.sizer.entry(attempt.draft.format.entry(each)).tokens for each in added)
+                _add_note(result, tokens, attempt.draft.request(*added))
             if attempt.repairs and not attempt.draft.edits:
                 session.linted.mark_valid(session.conversation)
             if params.dry_run or not attempt.draft.edits:
                 return None
             event = rewrites.from_draft(session, attempt.draft, compaction=attempt.is_compaction)
-            event["spend"] = [asdict(usage) for usage in self.spent]
+            event["spend"] = [usage.stored() for usage in self.spent]
             return event
 
         session = workspace.sessions.commit(session_id, make_event)
@@ -218,7 +228,7 @@ class _Shrinking:
             self.notes.append("No summary was used: earlier messages changed while it was written.")
             self.summaries, self._serials = [Summary(None)] * len(self.summaries), []
 
-    def _result(self, attempt: Attempt, budget: int) -> Fitted:
+    def _result(self, attempt: Attempt, reading: Reading, budget: int) -> Fitted:
         draft, sizer, edits = attempt.draft, attempt.fit_input.sizer, attempt.draft.edits
         return Fitted(
             request=draft.request() if edits or not self.params.if_changed else None,
@@ -231,7 +241,7 @@ class _Shrinking:
             margin=draft.margin if edits else sizer.margin,
             revision=None,
             headers=draft.format.needed_headers(draft.frame),
-            notes=[*(problem.message for problem in attempt.fit_input.conversation.problems), *self.notes],
+            notes=[*_notes(reading, self.params, budget), *self.notes],
         )
 
 
@@ -251,7 +261,7 @@ def _if_known_to_fit(workspace: Workspace, params: FitParams) -> Fitted | None:
 
 def _if_it_plainly_fits(session: Session, reading: Reading, params: FitParams) -> Fitted | None:
     """The usual turn, without a look at the history. None if a whole plan is needed to tell."""
-    conversation, sizer = session.conversation, Sizer(reading.running_count, session.conversation)
+    conversation, sizer = session.conversation, Sizer(reading.running_count, session.conversation, reading.model)
     added, budget = session.linted.added(conversation), _budget(params.budget, reading, "budget")
     trigger = session.options.policy.max_tokens if session.options.policy else None
     if added is None or params.dry_run or params.pinned or (trigger is not None and sizer.tokens > trigger):
@@ -272,7 +282,7 @@ def _if_it_plainly_fits(session: Session, reading: Reading, params: FitParams) -
         margin=sizer.margin,
         revision=None,
         headers=format_of(conversation).needed_headers(conversation.frame),
-        notes=[problem.message for problem in conversation.problems],
+        notes=_notes(reading, params, budget),
     )
 
 

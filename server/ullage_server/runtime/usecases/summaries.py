@@ -10,8 +10,9 @@ from ullage_protocol.errors import ModelError, NotFound, UllageError
 from ullage_protocol.fitting import Completion
 from ullage_protocol.methods import CLIENT_COMPLETE
 from ullage_server.engine.compaction.attempt import NeedsSummary
-from ullage_server.engine.counting.tokenizer import count_tokens, well_formed
+from ullage_server.engine.counting.tokenizer import count_tokens
 from ullage_server.engine.formats import DEFAULT_FORMAT, read_usage
+from ullage_server.engine.messages.loose_json import well_formed
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.runtime.core.peer import current_peer
 from ullage_server.runtime.core.ports import Model, Overflow

@@ -1,31 +1,52 @@
 """Anthropic Messages."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.formats.anthropic import lint
+from ullage_server.engine.formats.anthropic import blocks, lint
 from ullage_server.engine.formats.base import Format, Reply
-from ullage_server.engine.formats.content import read_block, read_call, read_content, read_result, text_and_media
+from ullage_server.engine.formats.content import read_block as read_block
+from ullage_server.engine.formats.content import read_call as read_call
+from ullage_server.engine.formats.content import read_content, text_and_media
+from ullage_server.engine.formats.content import read_result as read_result
 from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
+from ullage_server.engine.formats.limits import MediaLimits, limits_of_model
 from ullage_server.engine.formats.repairs import Repairs
-from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text, compact
-from ullage_server.engine.messages.view import Part, Role, View
+from ullage_server.engine.formats.turns import around_system
+from ullage_server.engine.messages.conversation import Frame
+from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text
+from ullage_server.engine.messages.loose_json import compact as compact
+from ullage_server.engine.messages.view import PROVIDER_TOOLS, Part, Role, View
 
-_OWN_BLOCKS = ("tool_use", "tool_result", "redacted_thinking", "document", "server_tool_use", "compaction")
+_OWN_BLOCKS = (
+    "tool_use",
+    "tool_result",
+    "redacted_thinking",
+    "document",
+    "server_tool_use",
+    "compaction",
+    "mcp_tool_use",
+    "tool_addition",
+    "tool_removal",
+)
 
 
 class Anthropic(Format):
     name = "anthropic"
+    title = "Anthropic Messages"
     system_key = "system"
     roles: ClassVar[dict[str, Role]] = {"user": "user", "assistant": "assistant", "system": "system"}
+    kinds = blocks.KINDS
     rules = lint.RULES
+    ties_system_messages = True
     usage_keys = UsageKeys(
         input=("input_tokens",),
         read_beside=("cache_read_input_tokens",),
         written_beside=("cache_creation_input_tokens",),
         output=("output_tokens",),
         reasoning=("output_tokens_details.thinking_tokens",),
+        tool_runs=("server_tool_use.web_search_requests", "server_tool_use.web_fetch_requests"),
     )
     flow_keys = FlowKeys(
         structure=("tool_use_id", "cache_control", "media_type"),
@@ -37,15 +58,21 @@ class Anthropic(Format):
 
     def read(self, message: JsonObject) -> View:
         content = message.get("content")
-        parts = list(map(_read_block, content)) if isinstance(content, list) else read_content(content)
-        return View(self.role_of(message), parts)
+        parts = list(map(blocks.read_block, content)) if isinstance(content, list) else read_content(content)
+        if message.get("output_config"):
+            parts.append(Part("opaque", nature="setting"))
+        return View(self.role_of(message), parts, expires=message.get("clear_at") == "next_user_message")
 
     def recognises(self, message: JsonObject) -> bool:
-        return any(
-            block.get("type") in _OWN_BLOCKS
-            or (block.get("type") == "thinking" and "signature" in block)
-            or (block.get("type") == "image" and "source" in block)
-            for block in as_objects(message.get("content"))
+        return (
+            "clear_at" in message
+            or "output_config" in message
+            or any(
+                block.get("type") in _OWN_BLOCKS
+                or (block.get("type") == "thinking" and "signature" in block)
+                or (block.get("type") == "image" and "source" in block)
+                for block in as_objects(message.get("content"))
+            )
         )
 
     def recognises_tools(self, tools: list[JsonObject]) -> bool:
@@ -54,9 +81,18 @@ class Anthropic(Format):
     def is_usual_for(self, model: str, messages: Sequence[JsonObject]) -> bool:
         return "claude" in model.lower() and not any(each.get("role") in ("system", "developer") for each in messages)
 
-    def usage_of_last_call(self, usage: JsonObject) -> JsonObject:
-        calls = [each for each in as_objects(usage.get("iterations")) if each.get("type") == "message"]
-        return calls[-1] if calls else usage
+    def usage_of_last_call(self, usage: JsonObject) -> JsonObject | None:
+        iterations = reversed(as_objects(usage.get("iterations")))
+        return next((each for each in iterations if each.get("type") in ("message", "fallback_message")), None)
+
+    def has_history_at_provider(self, frame: Frame) -> bool:
+        return lint.continues_a_thread(frame)
+
+    def media_limits(self, model: str) -> MediaLimits:
+        return limits_of_model(model or "claude")
+
+    def between(self, before: View | None, after: View | None, model: str) -> Role | None:
+        return around_system(before, after)
 
     def output_schema_in(self, fields: JsonObject) -> JsonObject:
         wanted = as_object(as_object(fields.get("output_config")).get("format") or fields.get("output_format"))
@@ -76,12 +112,13 @@ class Anthropic(Format):
 
     def without_working(self, message: JsonObject) -> JsonObject | None:
         parts = self.read(message).parts
-        if not isinstance(message.get("content"), list) or all(part.kind != "opaque" for part in parts):
+        if not any(part.nature in PROVIDER_TOOLS for part in parts):
             return message
-        blocks = zip(message["content"], parts, strict=True)
         # Citations point into the results that go.
         kept = [
-            {k: v for k, v in as_object(b).items() if k != "citations"} for b, part in blocks if part.kind != "opaque"
+            {key: value for key, value in as_object(block).items() if key != "citations"}
+            for block, part in zip(message["content"], parts, strict=False)
+            if part.nature not in PROVIDER_TOOLS
         ]
         return {**message, "content": kept} if kept else None
 
@@ -98,27 +135,19 @@ class Anthropic(Format):
         lint.repair(repairs)
 
     def needs_whole_request(self, message: JsonObject) -> bool:
-        return '"cache_control"' in compact(message)
+        has_server_tool = any(
+            self.kinds.get(as_text(block.get("type"))) == "providerCall" for block in as_objects(message.get("content"))
+        )
+        return has_server_tool or message.get("role") == "system" or self.cache_mark(message) is not None
 
     def read_reply(self, body: JsonObject) -> Reply:
         is_finished = body.get("stop_reason") in ("end_turn", "stop_sequence", "tool_use")
-        return Reply([{"role": "assistant", "content": body["content"]}], body.get("usage"), is_finished)
-
-
-def _read_block(block: Any) -> Part:
-    fields = as_object(block)
-    match fields.get("type"):
-        case "tool_use":
-            return read_call(fields.get("id"), fields.get("name"), fields.get("input"))
-        case "tool_result":
-            return read_result(fields.get("tool_use_id"), fields.get("content"), is_error=fields.get("is_error"))
-        case "thinking":
-            return Part("thinking", as_text(fields.get("thinking")))
-        case "redacted_thinking":
-            return Part("thinking", sealed_length=len(as_text(fields.get("data"))))
-        case "compaction":
-            return Part("opaque", as_text(fields.get("content")), name="compaction")
-    return read_block(block)
+        return Reply(
+            [{"role": "assistant", "content": body["content"]}],
+            body.get("usage"),
+            is_finished,
+            is_refusal=body.get("stop_reason") == "refusal",
+        )
 
 
 FORMAT = Anthropic()

@@ -1,12 +1,12 @@
 """OpenAI Chat Completions."""
 
-import re
 from collections.abc import Sequence
 from typing import ClassVar
 
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats.base import Format, Reply
 from ullage_server.engine.formats.content import (
+    CONTENT_KINDS,
     extend_text,
     read_call,
     read_content,
@@ -17,15 +17,16 @@ from ullage_server.engine.formats.content import (
 from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
 from ullage_server.engine.formats.openai_chat import lint
 from ullage_server.engine.formats.repairs import Repairs
+from ullage_server.engine.formats.turns import strictly_between
+from ullage_server.engine.formats.vendors import CLAUDE_MODEL, OPENAI_MODEL
 from ullage_server.engine.messages.conversation import Frame
 from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text, compact
 from ullage_server.engine.messages.view import Part, Role, View
 
-OPENAI_MODEL = re.compile(r"(^|[/:.])(gpt-|chatgpt|o\d|codex|computer-use)")
-
 
 class OpenAIChat(Format):
     name = "openai-chat"
+    title = "OpenAI Chat"
     system_key = None
     roles: ClassVar[dict[str, Role]] = {
         "system": "system",
@@ -35,10 +36,12 @@ class OpenAIChat(Format):
         "tool": "tool",
         "function": "tool",
     }
+    kinds = CONTENT_KINDS
     rules = lint.RULES
     usage_keys = UsageKeys(
         whole_prompt=("prompt_tokens",),
         read_within=("prompt_tokens_details.cached_tokens",),
+        written_within=("prompt_tokens_details.cache_write_tokens",),
         output=("completion_tokens",),
         reasoning=("completion_tokens_details.reasoning_tokens",),
     )
@@ -72,6 +75,9 @@ class OpenAIChat(Format):
             or any(block.get("type") in ("image_url", "file") for block in as_objects(message.get("content")))
         )
 
+    def recognises_fields(self, fields: JsonObject) -> bool:
+        return any(key in fields for key in ("max_completion_tokens", "response_format", "stream_options", "n"))
+
     def recognises_tools(self, tools: list[JsonObject]) -> bool:
         return any("function" in tool for tool in tools)
 
@@ -81,6 +87,13 @@ class OpenAIChat(Format):
     def output_schema_in(self, fields: JsonObject) -> JsonObject:
         wanted = as_object(fields.get("response_format"))
         return as_object(as_object(wanted.get("json_schema") or wanted).get("schema"))
+
+    def between(self, before: View | None, after: View | None, model: str) -> Role | None:
+        # Any other model may be behind a chat template that needs the roles to take turns, as Mistral's and Gemma's do.
+        is_lenient = not model or CLAUDE_MODEL.search(model) or (OPENAI_MODEL.search(model) and "oss" not in model)
+        if is_lenient or (after and after.role == "system"):
+            return None
+        return strictly_between(None if before and before.role == "system" else before, after)
 
     def tool_definition(self, name: str, description: str, schema: JsonObject) -> JsonObject:
         return {"type": "function", "function": super().tool_definition(name, description, schema)}
@@ -126,7 +139,9 @@ class OpenAIChat(Format):
         # Servers fill unused fields with nulls and empty lists, which they do not all accept back.
         message = {key: value for key, value in choice["message"].items() if value or key == "content"}
         is_finished = choice.get("finish_reason") not in ("length", "content_filter")
-        return Reply([{**message, "role": "assistant"}], body.get("usage"), is_finished)
+        return Reply(
+            [{**message, "role": "assistant"}], body.get("usage"), is_finished, is_refusal="refusal" in message
+        )
 
 
 FORMAT = OpenAIChat()

@@ -2,33 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats import content
 from ullage_server.engine.formats.base import Format, Reply
 from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
-from ullage_server.engine.formats.openai_responses import lint
+from ullage_server.engine.formats.openai_responses import items, lint
 from ullage_server.engine.formats.repairs import Repairs
 from ullage_server.engine.messages.conversation import Frame
-from ullage_server.engine.messages.loose_json import as_list, as_object, as_objects, as_text, compact
-from ullage_server.engine.messages.view import Part, Role, View
+from ullage_server.engine.messages.loose_json import as_list as as_list
+from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text, compact
+from ullage_server.engine.messages.view import Media, Part, Role, View
 
 _OWN_BLOCKS = ("input_text", "output_text", "input_image", "input_file")
-_ARGUMENT_KEYS = ("arguments", "input", "action", "operation")
-# Calls that the client must answer. The provider runs the other `*_call` kinds itself.
-_CLIENT_CALLS = (
-    "function_call",
-    "custom_tool_call",
-    "computer_call",
-    "local_shell_call",
-    "shell_call",
-    "apply_patch_call",
+# One pixel, for a result that must hold an image.
+_BLANK_IMAGE = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
 )
 
 
 class OpenAIResponses(Format):
     name = "openai-responses"
+    title = "OpenAI Responses"
     messages_key = "input"
     system_key = "instructions"
     roles: ClassVar[dict[str, Role]] = {
@@ -37,6 +33,7 @@ class OpenAIResponses(Format):
         "user": "user",
         "assistant": "assistant",
     }
+    kinds = items.KINDS
     rules = lint.RULES
     # The flat names are Codex's.
     usage_keys = UsageKeys(
@@ -48,7 +45,7 @@ class OpenAIResponses(Format):
     )
     flow_keys = FlowKeys(
         structure=("call_id",),
-        arguments=_ARGUMENT_KEYS,
+        arguments=items.ARGUMENT_KEYS,
         result_kinds=("call_output",),
         thinking_kinds=("reasoning",),
         seals=("encrypted_content",),
@@ -58,27 +55,7 @@ class OpenAIResponses(Format):
         kind = as_text(message.get("type"))
         if kind in ("", "message") and "role" in message:
             return View(self.role_of(message), content.read_content(message.get("content")))
-        if kind == "reasoning":
-            shown = content.join_parts(
-                content.read_content([*as_list(message.get("summary")), *as_list(message.get("content"))])
-            )
-            sealed = len(as_text(message.get("encrypted_content")))
-            return View("assistant", [Part("thinking", shown.text, sealed_length=sealed)])
-        if kind in _CLIENT_CALLS:
-            given = (message[key] for key in _ARGUMENT_KEYS if key in message)
-            return View(
-                "assistant", [content.read_call(message.get("call_id"), message.get("name") or kind, next(given, None))]
-            )
-        if kind.removesuffix("_output") in _CLIENT_CALLS:
-            return View(
-                "tool", [content.read_result(message.get("call_id") or message.get("id"), message.get("output"))]
-            )
-        if kind == "additional_tools":
-            return View("system", [content.read_tools(message.get("tools"))])
-        part = content.read_unknown(message)
-        part.name = kind
-        by_the_model = kind.endswith("_call") or kind in ("mcp_approval_request", "mcp_list_tools")
-        return View("assistant" if by_the_model else "other", [part])
+        return items.read_item(message)
 
     def recognises(self, message: JsonObject) -> bool:
         if "role" not in message or message.get("type") == "additional_tools":
@@ -95,18 +72,38 @@ class OpenAIResponses(Format):
         return as_object(as_object(as_object(fields.get("text")).get("format")).get("schema"))
 
     def has_history_at_provider(self, frame: Frame) -> bool:
-        return bool(frame.fields.get("previous_response_id"))
+        return lint.is_stored(frame)
+
+    def text_block(self, text: str) -> JsonObject:
+        return {"type": "input_text", "text": text}
 
     def tool_definition(self, name: str, description: str, schema: JsonObject) -> JsonObject:
         return {"type": "function", "strict": False, **super().tool_definition(name, description, schema)}
 
-    def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject | None:
-        takes_text = message.get("type") not in ("computer_call_output", "shell_call_output")
-        output = content.text_and_media(text, message.get("output"), media, "input_text") if media else text
-        return {**message, "output": output} if takes_text else None
+    def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject:
+        output: Any = message.get("output")
+        if message.get("type") == "computer_call_output":
+            output = output if media else {"type": "computer_screenshot", "image_url": _BLANK_IMAGE}
+        elif message.get("type") == "shell_call_output":
+            # One entry for each command, with its outcome. The first holds the text of them all.
+            output = [{**run, "stdout": "" if n else text, "stderr": ""} for n, run in enumerate(as_objects(output))]
+        else:
+            output = content.text_and_media(text, output, media, "input_text") if media else text
+        return {**message, "output": output}
+
+    def with_text(self, message: JsonObject, text: str) -> JsonObject | None:
+        if message.get("type") != "agent_message":
+            return super().with_text(message, text)
+        is_sealed = any(part.sealed_length for part in self.read(message).parts)
+        return None if is_sealed else {**message, "content": [self.text_block(text)]}
+
+    def without_media(self, message: JsonObject, media: Sequence[Media], notice: str) -> JsonObject:
+        if message.get("type") == "computer_call_output":
+            return self.with_result(message, 0, notice)
+        return super().without_media(message, media, notice)
 
     def without_working(self, message: JsonObject) -> JsonObject | None:
-        if any(part.kind in ("thinking", "opaque") for part in self.read(message).parts):
+        if any(part.kind == "thinking" or part.nature == "providerWork" for part in self.read(message).parts):
             return None
         return {key: value for key, value in message.items() if key != "id"}  # an id would ask for its reasoning
 
@@ -148,7 +145,9 @@ class OpenAIResponses(Format):
         return {"store": False}
 
     def read_reply(self, body: JsonObject) -> Reply:
-        return Reply(list(body["output"]), body.get("usage"), body.get("status") in ("completed", None))
+        output, is_finished = list(body["output"]), body.get("status") in ("completed", None)
+        kinds = {block.get("type") for item in output for block in as_objects(item.get("content"))}
+        return Reply(output, body.get("usage"), is_finished, is_refusal="refusal" in kinds)
 
 
 FORMAT = OpenAIResponses()

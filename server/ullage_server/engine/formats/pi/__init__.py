@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from ullage_protocol.base import JsonObject
+from ullage_server.engine import formats
 from ullage_server.engine.formats import content as blocks
 from ullage_server.engine.formats.base import Format
-from ullage_server.engine.formats.keys import FlowKeys, UsageKeys, usage_by_keys
+from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
+from ullage_server.engine.formats.keys import usage_by_keys as usage_by_keys
 from ullage_server.engine.formats.pairing import Place, repair_result_messages
 from ullage_server.engine.formats.repairs import Repairs
 from ullage_server.engine.formats.rules import INTERRUPTED, MISPLACED_RESULT, PAIRING
@@ -19,6 +21,7 @@ _OWN_ROLES = ("toolResult", "bashExecution", "custom", "branchSummary", "compact
 
 class Pi(Format):
     name = "pi"
+    title = "pi"
     system_key = "systemPrompt"
     roles: ClassVar[dict[str, Role]] = {
         **dict.fromkeys(_OWN_ROLES, "other"),
@@ -27,6 +30,7 @@ class Pi(Format):
         "assistant": "assistant",
         "toolResult": "tool",
     }
+    kinds: ClassVar[dict[str, blocks.Treatment]] = {**blocks.CONTENT_KINDS, "toolCall": "call", "thinking": "thinking"}
     rules = (*PAIRING, MISPLACED_RESULT)
     usage_keys = UsageKeys(
         input=("input",),
@@ -78,7 +82,7 @@ class Pi(Format):
 
     def usage_inside(self, entry: Entry) -> Answered | None:
         """pi keeps each call's usage in its reply."""
-        usage = usage_by_keys(self.usage_keys, as_object(entry.message.get("usage")))
+        usage = formats.read_usage(entry.message.get("usage"))  # extensions pass on their provider's own keys
         if entry.view.role != "assistant" or not entry.view.sent or not usage or not usage.prompt:
             return None
         return Answered(usage, self.model_in(entry.message), in_message=True)

@@ -1,0 +1,64 @@
+"""What removing or adding messages can break: the order of the roles, and the caller's cache marks."""
+
+from itertools import pairwise
+
+from ullage_protocol.fitting import EditKind
+from ullage_server.engine.editing.draft import Draft
+from ullage_server.engine.messages.conversation import Entry
+from ullage_server.engine.messages.drafted import DraftMessage
+from ullage_server.engine.messages.view import View
+
+_MOST_BRIDGES = 2  # between two system messages: a reply, then a user message
+
+
+def settle_order(draft: Draft, kind: EditKind, rule: str | None = None) -> None:
+    """Puts bridges between neighbours that the edits have made. Those that the caller made are its own affair."""
+    given = [entry for entry in draft.conversation.entries if _is_spoken(entry)]
+    were_neighbours = set(pairwise([None, *given, None]))
+    spoken = [drafted for drafted in draft.sent() if _is_spoken(drafted.entry)]
+    for before, after in pairwise([None, *spoken, None]):
+        if (_as_it_was(before), _as_it_was(after)) in were_neighbours or not spoken:
+            continue
+        for _ in range(_MOST_BRIDGES):
+            if bridge := draft.format.bridge(_view(before), _view(after), draft.model):
+                before = draft.insert(before, bridge, kind, rule)
+
+
+def _is_spoken(entry: Entry) -> bool:
+    view = entry.view
+    return view.sent and (view.role != "system" or any(part.text for part in view.parts))
+
+
+def _view(drafted: DraftMessage | None) -> View | None:
+    return drafted.entry.view if drafted else None
+
+
+def _as_it_was(drafted: DraftMessage | None) -> Entry | None:
+    """Its entry in the caller's request, unless it is new or has changed its role."""
+    if drafted is None:
+        return None
+    return drafted.before if drafted.before and drafted.before.view.role == drafted.entry.view.role else drafted.entry
+
+
+def keep_cache_marks(draft: Draft) -> None:
+    """A mark that an edit lost goes to what now stands in its place, so that the caller still pays for a cache read."""
+    message_format, messages = draft.format, draft.messages
+    marks = {
+        n: mark
+        for n, each in enumerate(messages)
+        if each.before and (mark := message_format.cache_mark(each.before.message))
+    }
+    for position, mark in marks.items():
+        drafted = messages[position]
+        if not drafted.edits or (drafted.edits[0].kind == "repair" and not drafted.is_gone):
+            continue
+        following = next((each for each in messages[position:] if not each.is_gone), None)
+        heir = following if following and (following is drafted or following.before is None) else None
+        if heir is None and position == max(marks):
+            heir = next((each for each in reversed(messages[:position]) if not each.is_gone), None)
+        if heir and not message_format.cache_mark(heir.entry.message):
+            marked = message_format.with_cache_mark(heir.entry.message, mark)
+            if heir.edits:
+                draft.restore(heir, draft.copy_of(heir, marked), heir.edits)
+            else:
+                draft.replace(heir, marked, "carry")
