@@ -1,6 +1,7 @@
 """How well a prompt's size is predicted before its usage is known: `python -m tests.benchmarks.counting`."""
 
 import json
+import zlib
 from statistics import median, quantiles
 from typing import NamedTuple
 
@@ -61,11 +62,23 @@ def recorded(path):
             )
 
 
+def held_out(path):
+    """As `recorded`, for the half of the recordings that the constants were not tuned on."""
+    for line in path.read_text(encoding="utf-8").split("\n"):
+        is_plain = line and not (call := json.loads(line))["has_media"] and not call["has_hidden_input"]
+        if is_plain and zlib.crc32(call["source"].partition("#")[0].encode()) % 2:
+            counts, actual = CountCache(read_request(call["request"], None, call["model"])), call["input_tokens"]
+            used = counts.read({"model": call["model"]}, lambda model: None).used
+            yield abs(used - actual) / actual, abs(len(json.dumps(call["request"])) / 4 - actual) / actual
+
+
 def measure(corpus):
     for agent in ("pi", "claude-code", "codex"):
         yield row(agent, [pair for path in corpus(f"{agent}/*.jsonl") for pair in replay(path)])
     for path in corpus("cassettes/*.jsonl"):
         yield row(path.stem, list(recorded(path)))
+    for path in corpus("extended/cassettes/gemini.jsonl", "extended/cassettes/bedrock-converse.jsonl"):
+        yield row(path.stem, list(held_out(path)))
 
 
 if __name__ == "__main__":

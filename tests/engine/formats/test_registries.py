@@ -22,6 +22,9 @@ ALSO_OURS |= {
     "custom",
     "text",
     "parts",
+    "model",
+    "inputTokens",
+    "outputTokens",
 }
 OTHER_KEYS = {"role", "tool_choice", "tool_use", "response_format", "previous_response_id", "stop_reason", "choices"}
 
@@ -33,7 +36,7 @@ def provider_keys():
     keys |= {
         key for each in FORMATS.values() for key in (each.system_key, each.messages_key, each.tools_key, *each.roles)
     }
-    return (keys | OTHER_KEYS) - ALSO_OURS - {None}
+    return (keys | OTHER_KEYS) - ALSO_OURS - {None, ""}
 
 
 def test_only_formats_and_transcripts_name_a_providers_keys():

@@ -68,7 +68,10 @@ class Reading:
     def budget(self, given: int | None) -> int | None:
         """`given`, or the limit, within what the provider takes. One above the window is taken to know better."""
         window, _ = self.window()
-        wanted = self.limit() if given is None else given
+        if window is None and given is None and self.model and "contextWindow" not in self.settings:
+            # The provider has shown the catalogue's window to be too small, so a request within it is still safe.
+            window = model_window(self.model, self.catalogue).tokens
+        wanted = window - self.reserve(window) if given is None and window else given
         if wanted is None or window is None or (wanted > window and not kept_for_output(self.model or "", window)):
             return wanted
         return min(wanted, window - self._room_for_reply(window))

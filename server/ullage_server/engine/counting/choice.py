@@ -37,7 +37,7 @@ def _build(counter: str, chars_per_token: float, model: str, format_name: str) -
     if GEMINI_MODEL.search(model) or format_name == "gemini":
         return gemini.gemini_rules(model)
     if "nova" in model:
-        return nova.NOVA_RULES
+        return nova.nova_rules(model)
     if not model and format_name in ("anthropic", "bedrock-converse"):
         return anthropic.claude_rules("")
     return replace(framing, margin=0.15, learns_ratio=True, ratio=1.05 if model else 1.0, keeps_old_thinking=True)

@@ -7,7 +7,7 @@ from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.choice import choose_token_rules
 from ullage_server.engine.counting.running_count import RunningCount
 from ullage_server.engine.counting.token_rules import TokenRules
-from ullage_server.engine.counting.windows import model_window
+from ullage_server.engine.counting.windows import largest_window
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.messages.conversation import Conversation
 
@@ -32,7 +32,7 @@ class CountCache:
         model = settings.get("model") or conversation.model
         rules = choose_token_rules(settings, model, name)
         is_stated = settings.get("contextWindow", conversation.window) is not None
-        window = None if is_stated or not model else model_window(model, catalogue).tokens
+        window = None if is_stated or not model else largest_window(model, catalogue)
         count = self._kept.pop((rules, name, window), None)
         if not count or not count.continues(conversation) or (count.hidden != conversation.hidden and not count.calls):
             count = RunningCount(rules, format_of(conversation), conversation.hidden, window)

@@ -14,7 +14,11 @@ _CHARACTERS_OF_A_SIGNATURE_TOKEN = 4.9
 
 @dataclass(frozen=True, kw_only=True)
 class GeminiRules(TokenRules):
-    is_third: bool  # Gemini 3 or later
+    version: tuple[int, int]
+
+    @property
+    def is_third(self) -> bool:
+        return self.version >= (3, 0)
 
     def priming(self, *, has_system: bool, has_tools: bool) -> int:
         return 0
@@ -26,7 +30,10 @@ class GeminiRules(TokenRules):
         return Cost(2 * self.text(part.name) + self.text(part.text))
 
     def tool(self, tool: ToolSpec) -> Cost:
-        return Cost(self.text(f"{tool.name} {tool.description} {compact(tool.schema)}"))
+        schema = self.text(compact(tool.schema))
+        return Cost(
+            self.text(f"{tool.name} {tool.description}") + round(schema * (1.2 if self.version >= (2, 5) else 0.35))
+        )
 
     def sealed(self, length: int) -> int:
         return round(length / _CHARACTERS_OF_A_SIGNATURE_TOKEN) if self.is_third else 0
@@ -46,5 +53,5 @@ class GeminiRules(TokenRules):
 def gemini_rules(model: str) -> GeminiRules:
     version = version_of(model) or (3, 0)
     return GeminiRules(
-        is_third=version >= (3, 0), ratio=1.07, margin=0.15, learns_ratio=True, keeps_old_thinking=version >= (3, 6)
+        version=version, ratio=1.02, margin=0.15, learns_ratio=True, keeps_old_thinking=version >= (3, 6)
     )

@@ -9,6 +9,8 @@ from ullage_server.engine.messages.view import Document, Image, Media, Part, Req
 
 @dataclass(frozen=True, kw_only=True)
 class NovaRules(TokenRules):
+    tool_prompt: int
+
     def priming(self, *, has_system: bool, has_tools: bool) -> int:
         return 0
 
@@ -16,14 +18,14 @@ class NovaRules(TokenRules):
         return 0
 
     def call(self, part: Part) -> Cost:
-        return Cost(self.text(part.name) + self.text(part.text), 10)
+        return Cost(self.text(part.name) + self.text(part.text), 35)
 
     def tool(self, tool: ToolSpec) -> Cost:
         definition = {"name": tool.name, "description": tool.description, "inputSchema": tool.schema}
         return Cost(self.text(json.dumps(definition, ensure_ascii=False)))
 
     def tool_preamble(self, options: RequestOptions | None) -> int:
-        return 340
+        return self.tool_prompt
 
     def media(self, item: Media) -> int:
         if isinstance(item, Image):
@@ -31,4 +33,5 @@ class NovaRules(TokenRules):
         return item.pages * 1300 if isinstance(item, Document) else item.seconds * 288
 
 
-NOVA_RULES = NovaRules(margin=0.15, learns_ratio=True)
+def nova_rules(model: str) -> NovaRules:
+    return NovaRules(tool_prompt=850 if "nova-2" in model else 340, ratio=1.1, margin=0.15, learns_ratio=True)

@@ -36,7 +36,7 @@ class RunningCount:
     def __init__(
         self, token_rules: TokenRules, message_format: Format, hidden: int = 0, window: int | None = None
     ) -> None:
-        self.window = window  # the model's, against which a usage report is checked
+        self.window = window  # the model's largest, against which a usage report is checked
         self.ignored_usage: int | None = None  # the latest report's prompt, if it was not the size of one
         self.token_rules, self._format = token_rules, message_format
         self.part_counts = PartCounts(token_rules)

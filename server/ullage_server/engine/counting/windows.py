@@ -43,6 +43,12 @@ def model_window(model: str, catalogue: Callable[[str], int | None]) -> Window:
     return next(found, Window(None))
 
 
+def largest_window(model: str, catalogue: Callable[[str], int | None]) -> int | None:
+    """Some Claude models have a long window that a header switches on, which a request's body does not show."""
+    window = model_window(model, catalogue).tokens
+    return max(window, 1_000_000) if window and "sonnet-4" in model.lower() else window
+
+
 def kept_for_output(model: str, window: int) -> int:
     """The part of the window that input can never use: gpt-5 takes only 272,000 of its 400,000."""
     return _OUTPUT_OF_GPT_5 if window >= 400_000 and re.search(r"gpt-[5-9]", model.lower()) else 0

@@ -46,9 +46,10 @@ _TAKES_STATUS = re.compile(r"claude|nova")
 def repair(repairs: Repairs) -> None:
     fields = repairs.draft.frame.fields
     for drafted in repairs.draft.sent():
-        if not drafted.entry.message.get("content"):
+        if all(map(_is_blank, repairs.blocks(drafted))):
             repairs.flag_and_drop(rules.EMPTY_TURN, drafted)
-    repairs.remove_blocks(rules.EMPTY_TEXT, _is_blank)
+    # White space beside other content was accepted in a recording.
+    repairs.remove_blocks(rules.EMPTY_TEXT, lambda block: block.get("text") == "")
     _fill_in(repairs)
     rename_calls(repairs, _CALL_ID, partial(_with_id, repairs), lambda call: f".content[{call.index}]")
     interrupted = partial(_interrupted, has_status=bool(_TAKES_STATUS.search(repairs.model)))

@@ -16,6 +16,9 @@ from ullage_server.engine.messages.conversation import Frame
 from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text
 from ullage_server.engine.messages.view import PROVIDER_TOOLS, Media, Part, RequestOptions, Role, ToolSpec, View
 
+# How the Gemini API's signatures start. Those of Vertex AI start with another letter, and were never charged for.
+_CHARGED_SIGNATURE = "E"
+
 
 class Gemini(Format):
     name = "gemini"
@@ -44,7 +47,8 @@ class Gemini(Format):
         own = listed(message.get("parts"))
         found = list(map(parts.read_part, own))
         # Signatures hold the model's reasoning, sealed. They come last, so that each part keeps its index.
-        if sealed := sum(len(as_text(get(part, "thoughtSignature"))) for part in own):
+        signatures = (as_text(get(part, "thoughtSignature")) for part in own)
+        if sealed := sum(len(each) for each in signatures if each.startswith(_CHARGED_SIGNATURE)):
             found.append(Part("thinking", sealed_length=sealed))
         return View(self.role_of(message), found)
 
