@@ -5,18 +5,35 @@ import json
 import random
 from typing import get_args
 
-from tests.stand_ins.provider_rules import compact, listed, signature
+from tests.stand_ins.bodies import compact, listed
+from tests.stand_ins.signatures import GEMINI_PLACEHOLDERS, gemini_signature, signature
 from ullage_protocol.settings import FormatName
 
 # Every registered format, so that one which this agent cannot write fails the tests.
 FORMATS = sorted(get_args(FormatName))
-MODELS = {"anthropic": "claude-opus-4-5", "pi": "claude-opus-4-5", "openai-chat": "gpt-4o", "openai-responses": "gpt-5"}
+MODELS = {
+    "anthropic": "claude-opus-4-5",
+    "pi": "claude-opus-4-5",
+    "openai-chat": "gpt-4o",
+    "openai-responses": "gpt-5",
+    "gemini": "gemini-3-flash-preview",
+    "bedrock-converse": "us.anthropic.claude-opus-4-5-20251101-v1:0",
+}
+# Its template takes only alternating roles.
+MISTRAL = "mistral-large-latest"
 WORDS = "the parser reads each line\n naïve 日本語 🙂 src/app/main.py load_config readFile 4096 { } error".split(" ")
 
 
-def start(name, system="You are careful. " * 5):
+def start(name, system="You are careful. " * 5, model=None):
+    """A request with a system prompt and one tool. Gemini's and Bedrock's do not name the model."""
     schema = {"type": "object", "properties": {"path": {"type": "string"}}}
     tool = {"name": "read", "description": "Read a file."}
+    if name == "gemini":
+        tools = [{"functionDeclarations": [{**tool, "parametersJsonSchema": schema}]}]
+        return {"systemInstruction": {"parts": [{"text": system}]}, "tools": tools, "contents": []}
+    if name == "bedrock-converse":
+        tools = [{"toolSpec": {**tool, "inputSchema": {"json": schema}}}]
+        return {"system": [{"text": system}], "toolConfig": {"tools": tools}, "messages": []}
     fields = {
         "anthropic": {"system": system, "tools": [{**tool, "input_schema": schema}], "messages": []},
         "openai-chat": {
@@ -30,14 +47,15 @@ def start(name, system="You are careful. " * 5):
         },
         "pi": {"systemPrompt": system, "tools": [{**tool, "parameters": schema}], "messages": []},
     }
-    return {"model": MODELS[name], **fields[name]}
+    return {"model": model or MODELS[name], **fields[name]}
 
 
 class Agent:
     """Every text starts and ends with a tag of its own, so that a test can tell what became of it."""
 
-    def __init__(self, name, seed=0, thinks=False):
-        self.name, self.thinks = name, thinks
+    def __init__(self, name, seed=0, thinks=False, model=None, sends_ids=True):
+        """Only Gemini's calls can do without ids."""
+        self.name, self.thinks, self.model, self.sends_ids = name, thinks, model or MODELS[name], sends_ids
         self.chance, self.numbers = random.Random(seed), itertools.count()
 
     def text(self, words):
@@ -46,28 +64,63 @@ class Agent:
 
     def user(self, words=12):
         text = self.text(words)
+        if self.name == "gemini":
+            return {"role": "user", "parts": [{"text": text}]}
+        if self.name == "bedrock-converse":
+            return {"role": "user", "content": [{"text": text}]}
         return {"role": "user", "content": [{"type": "text", "text": text}] if self.name == "pi" else text}
 
     def reply(self, request, calls=(), text=None):
         """The messages of one reply to `request`. `calls` holds each call's arguments. Also gives the calls' ids."""
         text = text or self.text(8)
-        ids = [f"c{next(self.numbers)}" for _ in calls]
-        made = list(zip(ids, calls, strict=True))
-        if self.name == "openai-chat":
-            wrapped = [
-                {"id": i, "type": "function", "function": {"name": "read", "arguments": compact(a)}} for i, a in made
-            ]
-            return [{"role": "assistant", "content": text, **({"tool_calls": wrapped} if made else {})}], ids
-        if self.name == "openai-responses":
-            items = [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}]
-            items += [{"type": "function_call", "call_id": i, "name": "read", "arguments": compact(a)} for i, a in made]
-            if self.thinks:
-                number = next(self.numbers)
-                items = [
-                    {"type": "reasoning", "id": f"rs_{number}", "summary": []},
-                    *({**item, "id": f"it_{number}"} for item in items),
-                ]
-            return items, ids
+        # Mistral's ids have exactly nine characters.
+        ids = [f"c{next(self.numbers):0{8 if self.model == MISTRAL else 1}}" for _ in calls]
+        write = {
+            "openai-chat": self._chat_reply,
+            "openai-responses": self._responses_reply,
+            "gemini": self._gemini_reply,
+            "bedrock-converse": self._bedrock_reply,
+        }.get(self.name, self._block_reply)
+        return write(request, text, list(zip(ids, calls, strict=True))), ids
+
+    def _chat_reply(self, request, text, made):
+        calls = [{"id": i, "type": "function", "function": {"name": "read", "arguments": compact(a)}} for i, a in made]
+        return [{"role": "assistant", "content": text, **({"tool_calls": calls} if made else {})}]
+
+    def _responses_reply(self, request, text, made):
+        items = [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}]
+        items += [{"type": "function_call", "call_id": i, "name": "read", "arguments": compact(a)} for i, a in made]
+        if not self.thinks:
+            return items
+        number = next(self.numbers)
+        return [
+            {"type": "reasoning", "id": f"rs_{number}", "summary": []},
+            *({**item, "id": f"it_{number}_{item.get('call_id', 'text')}"} for item in items),
+        ]
+
+    def _gemini_reply(self, request, text, made):
+        parts = [{"text": text}, *({"functionCall": {**self._gemini_name(i), "args": a}} for i, a in made)]
+        signed = parts[1 if made else 0]
+        if self.thinks:
+            signed["thoughtSignature"] = gemini_signature(signed)
+            parts.insert(0, {"text": self.text(20), "thought": True})
+        elif made and "gemini-3" in self.model:
+            # Gemini 3 refuses a call that has neither a signature nor a placeholder.
+            signed["thoughtSignature"] = GEMINI_PLACEHOLDERS[0]
+        return [{"role": "model", "parts": parts}]
+
+    def _gemini_name(self, call_id):
+        return {"id": call_id, "name": "read"} if self.sends_ids else {"name": "read"}
+
+    def _bedrock_reply(self, request, text, made):
+        content = [{"text": text}, *({"toolUse": {"toolUseId": i, "name": "read", "input": a}} for i, a in made)]
+        if self.thinks:
+            thought = self.text(20)
+            reasoning = {"text": thought, "signature": signature(request, request["messages"], thought)}
+            content.insert(0, {"reasoningContent": {"reasoningText": reasoning}})
+        return [{"role": "assistant", "content": content}]
+
+    def _block_reply(self, request, text, made):
         kind, key, signed = (
             ("tool_use", "input", "signature")
             if self.name == "anthropic"
@@ -75,24 +128,24 @@ class Agent:
         )
         content = [{"type": "text", "text": text}, *({"type": kind, "id": i, "name": "read", key: a} for i, a in made)]
         if self.thinks:
-            content.insert(
-                0, {"type": "thinking", "thinking": self.text(20), signed: signature(request, request["messages"])}
-            )
-        return [{"role": "assistant", "content": content}], ids
+            thought = self.text(20)
+            given = signature(request, request["messages"], thought)
+            content.insert(0, {"type": "thinking", "thinking": thought, signed: given})
+        return [{"role": "assistant", "content": content}]
 
     def results(self, ids, texts):
         pairs = list(zip(ids, texts, strict=True))
+        if not pairs:
+            return []
         if self.name == "anthropic":
-            return (
-                [
-                    {
-                        "role": "user",
-                        "content": [{"type": "tool_result", "tool_use_id": i, "content": t} for i, t in pairs],
-                    }
-                ]
-                if pairs
-                else []
-            )
+            content = [{"type": "tool_result", "tool_use_id": i, "content": t} for i, t in pairs]
+            return [{"role": "user", "content": content}]
+        if self.name == "bedrock-converse":
+            content = [{"toolResult": {"toolUseId": i, "content": [{"text": t}]}} for i, t in pairs]
+            return [{"role": "user", "content": content}]
+        if self.name == "gemini":
+            parts = [{"functionResponse": {**self._gemini_name(i), "response": {"output": t}}} for i, t in pairs]
+            return [{"role": "user", "parts": parts}]
         if self.name == "pi":
             return [
                 {"role": "toolResult", "toolCallId": i, "toolName": "read", "content": [{"type": "text", "text": t}]}
@@ -112,7 +165,7 @@ class Agent:
 
     def loop(self, steps, words=200):
         """One task, then a tool loop."""
-        request = start(self.name)
+        request = start(self.name, model=self.model)
         listed(request).append(self.user())
         for _ in range(steps):
             self.step(request, [words])
