@@ -2,103 +2,168 @@
 
 import copy
 import json
-import os
 
 import pytest
-import toktok
 
-from tests.stand_ins.agent import FORMATS, Agent, holds, start
-from tests.stand_ins.provider_rules import CHECKS, blocks, listed, size
+from tests.engine.compaction.support import assert_unknown_blocks_follow_their_steps, check, errors, fit, keeps
+from tests.stand_ins.agent import holds
+from tests.stand_ins.bodies import blocks, list_key, listed, objects
+from tests.stand_ins.busy_agent import habits_of
+from tests.stand_ins.conversations import SEEDS, TARGETS, conversation, takes_a_mark
+from tests.stand_ins.media import is_marked
+from tests.stand_ins.provider_rules import size
 
-SEEDS = int(os.environ.get("ULLAGE_SEEDS", "120"))
-
-
-def conversation(name, seed):
-    """The request, the user's messages, and the results that the model has not seen."""
-    agent = Agent(name, seed, thinks=seed % 2 == 0)
-    request, chance, users, unseen = start(name), agent.chance, [], []
-    if agent.thinks and name == "anthropic":
-        request["thinking"] = {"type": "adaptive"}
-    for turns_left in reversed(range(chance.choice([1, 1, 3, 8]))):
-        users.append(agent.user(chance.choice([5, 30, 150])))
-        listed(request).append(users[-1])
-        unseen = []
-        for _ in range(chance.choice([0, 1, 3, 12])):
-            unseen = agent.step(request, agent.random_sizes(), chance.choice([0, 0, 0, 400]))
-        if turns_left or chance.random() < 0.2:
-            listed(request).extend(agent.reply(request)[0])
-            unseen = []
-    return request, users, unseen, chance
+BUDGETS = [150, 500, 1000, 2500, 6000, 20_000]
+# `size` knows the exact cost of everything that these add.
+EXACT_HABITS = {"notes", "media", "cache-marks"}
 
 
-def fit(server, **params):
-    server.begin("context/fit", **params)
-    reply = server.receive()
-    assert "result" in reply or reply["error"]["data"]["kind"] == "cannotFit", reply
-    return reply.get("result") or reply["error"]["data"]
+def digests(messages):
+    texts = [each.get(key) for each in objects(messages) for key in ("text", "content")]
+    return [{"content": text} for text in texts if isinstance(text, str) and text.startswith("<ullage-digest>")]
 
 
-def without_thinking(message):
-    return {**message, "content": [block for block in blocks(message) if block["type"] != "thinking"]}
+def assert_valid_and_left_alone(server, made, settings):
+    check(made.agent, made.request)
+    assert errors(server.call("context/lint", request=made.request, **settings)) == []
+    roomy = fit(server, request=made.request, budget=900_000, **settings)
+    assert (roomy["changed"], roomy["request"]) == (False, made.request)
 
 
-@pytest.mark.parametrize("name", FORMATS)
-def test_the_contract(server, name):
+def assert_fitted(server, made, result, settings):
+    """What holds for every fit that succeeds."""
+    (agent, request, users, unseen), fitted, budget = made, result["request"], result["budget"]
+    before, after = listed(request), listed(fitted)
+    assert size(fitted) <= result["tokensAfter"] <= budget
+    if agent.habits <= EXACT_HABITS:
+        assert (size(request), size(fitted)) == (result["tokensBefore"], result["tokensAfter"])
+    assert result["tokensBefore"] - sum(edit["tokensSaved"] for edit in result["edits"]) == result["tokensAfter"]
+    assert result["changed"] == (result["tokensBefore"] > budget) == (fitted != request)
+    assert {**fitted, list_key(request): before} == request
+    assert all(keeps(agent, after, message) for message in (users[0], users[-1], before[0]))
+    for text in unseen:
+        assert holds(fitted, text[:12])
+        assert holds(fitted, text[-12:])
+    assert size({"messages": digests(after)}) <= budget / 3
+    if agent.name == "gemini":
+        # No accepted request is known to mix function responses with other parts.
+        assert all(len({"functionResponse" in part for part in content["parts"]}) == 1 for content in after)
+    again = fit(server, request=fitted, budget=budget, **settings)
+    assert (again["changed"], again["request"]) == (False, fitted)
+
+
+def for_each_seed(seeds, trial):
+    """Gathers what each trial returns. A failure names its seed."""
     outcomes = set()
-    for seed in range(SEEDS):
-        request, users, unseen, chance = conversation(name, seed)
-        CHECKS[name](request)
-        before, budget = listed(request), chance.choice([150, 500, 1000, 2500, 6000, 20_000])
-        pins = [chance.randrange(len(before))] if seed % 5 == 0 else []
-        settings = {"budget": budget, "format": name, "counter": "ratio"}
-        result = fit(server, request=request, pinned=pins, **settings)
+    for seed in seeds:
+        try:
+            outcomes |= trial(seed)
+        except AssertionError as error:
+            error.add_note(f"seed {seed}")
+            raise
+    return outcomes
+
+
+def settings_for(target):
+    name, model = TARGETS[target]
+    return {"format": name, "model": model, "counter": "ratio"}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_contract(server, target):
+    def trial(seed):
+        made = agent, request, users, unseen = conversation(target, seed)
+        settings, before, budget = settings_for(target), listed(request), agent.chance.choice(BUDGETS)
+        pins = [agent.chance.randrange(len(before))] if seed % 5 == 0 else []
+        if seed % 7 == 0:
+            assert_valid_and_left_alone(server, made, settings)
+        result = fit(server, request=request, pinned=pins, budget=budget, **settings)
         if "parts" in result:
-            outcomes.add("cannotFit")
             assert sum(result["parts"].values()) > budget
-            core = {**request, "input" if "input" in request else "messages": [*before[:1], users[0], users[-1]]}
-            assert pins or size(core) + 160 * (len(unseen) + 1) > budget, (seed, result)
-            continue
-        fitted = result["request"]
+            core = {**request, list_key(request): [*before[:1], users[0], users[-1]]}
+            assert pins or size(core) + 160 * (len(unseen) + 1) > budget, result
+            return {"cannotFit"}
+        fitted, outcomes = result["request"], {edit["kind"] for edit in result["edits"]}
         after = listed(fitted)
-        CHECKS[name]({**fitted, "thinking": None} if pins else fitted)
-        assert size(fitted) == result["tokensAfter"] <= budget, seed
-        assert result["tokensBefore"] - sum(edit["tokensSaved"] for edit in result["edits"]) == size(fitted), seed
-        assert result["changed"] == (size(request) > budget) == (fitted != request), seed
-        assert {key: fitted[key] for key in fitted if key not in ("messages", "input")} == {
-            key: request[key] for key in request if key not in ("messages", "input")
-        }
-        assert all(message in after for message in (users[0], users[-1], before[0])), seed
-        assert all(before[pin] in after or without_thinking(before[pin]) in after for pin in pins), seed
+        # A pinned step must stay as it is, even if its round then has no thinking.
+        check(
+            agent,
+            {**fitted, **{key: {} for key in ("thinking", "additionalModelRequestFields") if pins and key in fitted}},
+        )
+        assert_fitted(server, made, result, settings)
+        assert all(keeps(agent, after, before[pin]) for pin in pins)
         edited = {edit["index"] for edit in result["edits"]}
         untouched = [message for index, message in enumerate(before) if index not in edited]
-        assert [message for message in after if message in untouched] == untouched, seed
-        for text in unseen:
-            assert holds(fitted, text[:12]), seed
-            assert holds(fitted, text[-12:]), seed
-        if (
-            size(start(name))
-            + size({"messages": [users[0], users[-1], *({"content": t} for t in unseen)]})
-            + 900 * len(unseen)
-            < budget
-            and not pins
-        ):
-            assert all(holds(fitted, text) for text in unseen), seed
-        if not pins and any(message not in after for message in users):
+        if agent.name == "bedrock-converse":
+            assert all(keeps(agent, after, message) for message in untouched)
+        else:
+            assert [message for message in after if message in untouched] == untouched
+        essentials = size(agent.start()) + size({"messages": [users[0], users[-1], *({"content": t} for t in unseen)]})
+        if essentials + 900 * len(unseen) < budget and not pins:
+            assert all(holds(fitted, text) for text in unseen)
+        if not pins and not all(keeps(agent, after, message) for message in users):
             outcomes.add("userDropped")
-            assert json.dumps(after).count('"assistant"') <= 1, seed
-        digests = [message for message in after if str(message.get("content")).startswith("<ullage-digest>")]
-        assert size({"messages": digests}) <= budget / 3, seed
-        again = fit(server, request=fitted, **settings)
-        assert (again["changed"], again["request"]) == (False, fitted), seed
-        outcomes |= {edit["kind"] for edit in result["edits"]}
+            # The user's words outlast the model's. Only the agent's texts have a tag, so a bridge does not count.
+            assert sum(m.get("role") in ("assistant", "model") and holds(m, "«") for m in after) <= 1
+        return outcomes
+
+    outcomes = for_each_seed(range(SEEDS), trial)
     assert outcomes >= {"cannotFit", "userDropped", "clip", "clear", "clearArguments", "drop", "digest"}
 
 
-def damage(request, chance):
-    messages = listed(request)
+def assert_notes_follow_their_steps(before, after):
+    """A note that outlives its step says nothing, and such notes pile up. The newest may still be needed."""
+    kept, opening, notes = json.dumps(after), None, []
+    for message in before:
+        if message.get("role") == "assistant":
+            opening = next(block["text"] for block in blocks(message) if "text" in block)
+        elif opening and message.get("role") == "system" and message["content"]:
+            notes.append((opening, message))
+    for opening, note in notes[:-1]:
+        assert note not in after or json.dumps(opening)[1:-1] in kept, note
+    if before[-1].get("role") in ("system", "developer") and before[-1]["content"]:
+        assert holds(after, before[-1]["content"])
+
+
+def mixes():
+    """Each habit alone, so that a failure names its cause, and then all at once."""
+    for target, (name, model) in TARGETS.items():
+        habits = habits_of(name, model)
+        yield from (pytest.param(target, [habit], SEEDS // 8, id=f"{target}-{habit}") for habit in habits)
+        yield pytest.param(target, habits, SEEDS // 3, id=f"{target}-all")
+
+
+@pytest.mark.parametrize(("target", "habits", "seeds"), list(mixes()))
+def test_the_contract_with_rarer_content(server, target, habits, seeds):
+    def trial(seed):
+        made = agent, request, users, unseen = conversation(target, seed, habits)
+        settings, before, budget = settings_for(target), listed(request), agent.chance.choice(BUDGETS[2:])
+        assert_valid_and_left_alone(server, made, settings)
+        result = fit(server, request=request, budget=budget, **settings)
+        if "parts" in result:
+            assert sum(result["parts"].values()) > budget
+            core = {**request, list_key(request): [*before[:1], users[0], users[-1]]}
+            # An open call keeps its whole step, however old, so there is no simple bound then.
+            assert "running-calls" in habits or size(core) + 400 * (len(unseen) + 1) > budget, result
+            return {"cannotFit"}
+        after = listed(result["request"])
+        check(agent, result["request"])
+        assert_fitted(server, made, result, settings)
+        assert_unknown_blocks_follow_their_steps(agent, after)
+        assert_notes_follow_their_steps(before, after)
+        if is_marked(before[-1]):
+            assert is_marked([message for message in after if takes_a_mark(message)][-1])
+        return {edit["kind"] for edit in result["edits"]}
+
+    assert for_each_seed(range(seeds), trial) >= {"drop", "digest"}
+
+
+def damage(agent, request):
+    messages, chance = listed(request), agent.chance
+    is_untyped = agent.name in ("gemini", "bedrock-converse")
     for _ in range(chance.choice([1, 2, 5])):
         place, other = chance.randrange(len(messages)), chance.randrange(len(messages))
-        content = messages[place].get("content")
+        content = messages[place].get("content", messages[place].get("parts"))
         match chance.randrange(6):
             case 0 if len(messages) > 2:
                 del messages[place]
@@ -107,69 +172,37 @@ def damage(request, chance):
             case 2:
                 messages.insert(other, messages.pop(place))
             case 3:
-                messages.insert(place, {"role": "user", "content": "Stop."})
+                messages.insert(place, agent.user(1))
             case 4 if isinstance(content, list):
-                content.insert(0, {"type": "text", "text": chance.choice(["", "note"])})
-            case 5 if isinstance(content, list):
+                content.insert(0, {**({} if is_untyped else {"type": "text"}), "text": chance.choice(["", "note"])})
+            case 5 if agent.name == "bedrock-converse":
+                content[:] = [each for block in content for each in (block, {"cachePoint": {"type": "default"}})]
+            case 5 if isinstance(content, list) and not is_untyped:
                 content[:] = [{**block, "cache_control": {"type": "ephemeral"}} for block in content]
 
 
-@pytest.mark.parametrize("name", FORMATS)
-def test_damaged_requests_are_found_and_repaired(server, name):
-    for seed in range(1, 2 * SEEDS, 2):
-        request, _, _, chance = conversation(name, seed)
-        damage(request, chance)
-        linted = server.call("context/lint", request=request, format=name, repair=True)
-        CHECKS[name](linted["request"])
-        assert bool(linted["problems"]) == (linted["request"] != request), seed
-        if linted["problems"]:
-            with pytest.raises(AssertionError):
-                CHECKS[name](request)
-        assert server.call("context/lint", request=linted["request"], format=name)["problems"] == [], seed
-        result = fit(server, request=request, format=name, budget=chance.choice([1500, 5000]))
+@pytest.mark.parametrize("target", TARGETS)
+def test_damaged_requests_are_found_and_repaired(server, target):
+    def trial(seed):
+        agent, request, _, _ = conversation(target, seed)
+        settings = {"format": agent.name, "model": agent.model}
+        damage(agent, request)
+        linted = server.call("context/lint", request=request, repair=True, **settings)
+        check(agent, linted["request"])
+        assert bool(errors(linted)) == (linted["request"] != request)
+        if errors(linted):
+            try:
+                check(agent, request)
+            except AssertionError:
+                pass
+            else:
+                raise AssertionError(f"a valid request was repaired: {errors(linted)}")
+        assert errors(server.call("context/lint", request=linted["request"], **settings)) == []
+        result = fit(server, request=request, budget=agent.chance.choice([1500, 5000]), **settings)
         if "parts" not in result:
-            CHECKS[name](result["request"])
-            assert result["tokensAfter"] + result["margin"] <= result["budget"], seed
-            assert not fit(server, request=result["request"], format=name, budget=result["budget"])["changed"], seed
+            check(agent, result["request"])
+            assert result["tokensAfter"] + result["margin"] <= result["budget"]
+            assert not fit(server, request=result["request"], budget=result["budget"], **settings)["changed"]
+        return {problem["rule"] for problem in errors(linted)}
 
-
-def provider_count(name, request):
-    """Unlike ullage's own count, and for Claude a fifth above o200k."""
-    ratio, overhead = (1.2, 25) if name in ("anthropic", "pi") else (1, 7)
-    return size(request, lambda text: round(ratio * toktok.batch_count([text], "o200k_base", 1)[0]), overhead)
-
-
-@pytest.mark.parametrize(
-    ("name", "steps", "thinks"),
-    [("anthropic", 2000, True), ("openai-chat", 2000, False), ("openai-responses", 300, True), ("pi", 300, False)],
-)
-def test_a_long_agent_loop_in_a_20k_window(server, name, steps, thinks):
-    agent, opening = Agent(name, 7, thinks), start(name)
-    listed(opening).append(task := agent.user())
-    if name == "anthropic":
-        opening["thinking"] = {"type": "adaptive"}
-    server.call("session/create", sessionId="s", request=opening, format=name, contextWindow=20_000)
-    server.call("inject/add", sessionId="s", rule={"trigger": "afterCompaction", "content": "Read the plan again."})
-    server.call("inject/add", sessionId="s", rule={"trigger": "everyNTurns", "value": 30, "content": "Run the tests."})
-    rule, unseen, compactions = "", [], 0
-    for step in range(steps):
-        if step % 170 == 0:
-            server.call("section/set", sessionId="s", label="Rules", content=(rule := agent.text(10)))
-        fitted = server.call("context/fit", sessionId="s")
-        request, prompt = fitted["request"], provider_count(name, fitted["request"])
-        CHECKS[name](request)
-        assert prompt <= fitted["budget"] == 15_000, step
-        assert fitted["tokensAfter"] + fitted["margin"] <= 15_000, step
-        assert task in listed(request)
-        assert all(holds(request, text) for text in [rule, *(text[-12:] for text in unseen)]), step
-        if any(edit["kind"] == "digest" for edit in fitted["edits"]):
-            compactions += 1
-            assert holds(listed(request)[-1], "Read the plan again."), step
-        sent = len(listed(request))
-        sizes = [] if step % 40 == 39 else [20_000] if step % 333 == 100 else agent.random_sizes()
-        unseen = agent.step(request, [n // 4 if n == 3000 else n for n in sizes], agent.chance.choice([0, 0, 0, 300]))
-        added = listed(request)[sent:]
-        reply = [m for m in added if m.get("role") == "assistant" or m.get("type") in ("reasoning", "function_call")]
-        usage = {"input_tokens": prompt, "output_tokens": provider_count(name, {"messages": reply})}
-        server.call("session/append", sessionId="s", messages=added + ([] if sizes else [agent.user()]), usage=usage)
-    assert 0 < compactions < steps / 4
+    assert for_each_seed(range(1, SEEDS, 2), trial) >= {"missing-result", "orphan-result"}

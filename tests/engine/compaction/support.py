@@ -1,0 +1,62 @@
+"""What the tests of the fitting contract share."""
+
+import copy
+import json
+
+from tests.stand_ins.bodies import blocks, is_reply, listed
+from tests.stand_ins.busy_agent import UNKNOWN
+from tests.stand_ins.provider_rules import CHECKS
+from tests.stand_ins.sdk_validation import validate
+from tests.stand_ins.signatures import thinking_in
+
+
+def fit(server, **params):
+    server.begin("context/fit", **params)
+    reply = server.receive()
+    assert "result" in reply or reply["error"].get("data", {}).get("kind") == "cannotFit", reply
+    return reply.get("result") or reply["error"]["data"]
+
+
+def errors(linted):
+    return [problem for problem in linted["problems"] if problem["severity"] == "error"]
+
+
+def check(agent, request):
+    CHECKS[agent.name](request, model=agent.model)
+    # The SDKs refuse a kind of block that they do not know, so those are left out.
+    if agent.unknown and agent.name in ("gemini", "bedrock-converse"):
+        request = copy.deepcopy(request)
+        for message in listed(request):
+            blocks(message)[:] = [block for block in blocks(message) if UNKNOWN not in block]
+    validate(agent.name, request)
+
+
+def substance(message):
+    """Its blocks, less those that a fit may strip or move: Claude's thinking and cache marks."""
+    return [
+        {key: value for key, value in block.items() if key not in ("cache_control", "prompt_cache_breakpoint")}
+        for block in blocks(message)
+        if not thinking_in(block) and "cachePoint" not in block
+    ]
+
+
+def keeps(agent, messages, message):
+    """Bedrock's roles must alternate, so there a message may have been merged with its neighbours."""
+    if message in messages:
+        return True
+    wanted, alike = (
+        substance(message),
+        [substance(each) for each in messages if each.get("role") == message.get("role")],
+    )
+    if agent.name == "bedrock-converse":
+        return any(each[start : start + len(wanted)] == wanted for each in alike for start in range(len(each)))
+    return (is_reply(message) or "cache-marks" in agent.habits) and bool(wanted) and wanted in alike
+
+
+def assert_unknown_blocks_follow_their_steps(agent, after):
+    replies, everything = json.dumps([each for each in after if is_reply(each)]), json.dumps(after)
+    for text, label in agent.unknown:
+        written = json.dumps(text)[1:-1]
+        assert (written in replies) == (label in replies), label
+        # A step that is carried as a user's text may quote the block.
+        assert label not in everything or written in everything, label
