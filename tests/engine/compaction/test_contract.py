@@ -137,7 +137,7 @@ def mixes():
 def test_the_contract_with_rarer_content(server, target, habits, seeds):
     def trial(seed):
         made = agent, request, users, unseen = conversation(target, seed, habits)
-        settings, before, budget = settings_for(target), listed(request), agent.chance.choice(BUDGETS[2:])
+        settings, before, budget = settings_for(target), listed(request), BUDGETS[2 + seed // 2 % 4]
         assert_valid_and_left_alone(server, made, settings)
         result = fit(server, request=request, budget=budget, **settings)
         if "parts" in result:
