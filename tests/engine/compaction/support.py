@@ -5,8 +5,10 @@ import json
 
 from tests.stand_ins.bodies import blocks, is_reply, listed
 from tests.stand_ins.busy_agent import UNKNOWN
+from tests.stand_ins.conversations import takes_a_mark
+from tests.stand_ins.media import is_marked
 from tests.stand_ins.provider_rules import CHECKS
-from tests.stand_ins.sdk_validation import validate
+from tests.stand_ins.sdk_validation import VALIDATORS, validate
 from tests.stand_ins.signatures import thinking_in
 
 
@@ -24,7 +26,7 @@ def errors(linted):
 def check(agent, request):
     CHECKS[agent.name](request, model=agent.model)
     # The SDKs refuse a kind of block that they do not know, so those are left out.
-    if agent.unknown and agent.name in ("gemini", "bedrock-converse"):
+    if agent.name in VALIDATORS and UNKNOWN in json.dumps(request):
         request = copy.deepcopy(request)
         for message in listed(request):
             blocks(message)[:] = [block for block in blocks(message) if UNKNOWN not in block]
@@ -33,8 +35,10 @@ def check(agent, request):
 
 def substance(message):
     """Its blocks, less those that a fit may strip or move: Claude's thinking and cache marks."""
+    # A plain string becomes a block when it is marked, and formats name that block's type differently.
+    ignored = ("type", "cache_control", "prompt_cache_breakpoint")
     return [
-        {key: value for key, value in block.items() if key not in ("cache_control", "prompt_cache_breakpoint")}
+        {key: value for key, value in block.items() if key not in ignored}
         for block in blocks(message)
         if not thinking_in(block) and "cachePoint" not in block
     ]
@@ -51,6 +55,13 @@ def keeps(agent, messages, message):
     if agent.name == "bedrock-converse":
         return any(each[start : start + len(wanted)] == wanted for each in alike for start in range(len(each)))
     return (is_reply(message) or "cache-marks" in agent.habits) and bool(wanted) and wanted in alike
+
+
+def tail_is_marked(messages):
+    """A reminder that ullage adds after the tail needs no mark of its own."""
+    inputs = [message for message in messages if takes_a_mark(message)]
+    is_reminder = [blocks(each) and blocks(each)[0].get("text", "").startswith("<system-reminder>") for each in inputs]
+    return is_marked(inputs[max(place for place, skipped in enumerate(is_reminder) if not skipped) :])
 
 
 def assert_unknown_blocks_follow_their_steps(agent, after):

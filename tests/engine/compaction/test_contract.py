@@ -5,11 +5,18 @@ import json
 
 import pytest
 
-from tests.engine.compaction.support import assert_unknown_blocks_follow_their_steps, check, errors, fit, keeps
+from tests.engine.compaction.support import (
+    assert_unknown_blocks_follow_their_steps,
+    check,
+    errors,
+    fit,
+    keeps,
+    tail_is_marked,
+)
 from tests.stand_ins.agent import holds
 from tests.stand_ins.bodies import blocks, list_key, listed, objects
 from tests.stand_ins.busy_agent import habits_of
-from tests.stand_ins.conversations import SEEDS, TARGETS, conversation, takes_a_mark
+from tests.stand_ins.conversations import SEEDS, TARGETS, conversation
 from tests.stand_ins.media import is_marked
 from tests.stand_ins.provider_rules import size
 
@@ -152,7 +159,7 @@ def test_the_contract_with_rarer_content(server, target, habits, seeds):
         assert_unknown_blocks_follow_their_steps(agent, after)
         assert_notes_follow_their_steps(before, after)
         if is_marked(before[-1]):
-            assert is_marked([message for message in after if takes_a_mark(message)][-1])
+            assert tail_is_marked(after)
         return {edit["kind"] for edit in result["edits"]}
 
     assert for_each_seed(range(seeds), trial) >= {"drop", "digest"}

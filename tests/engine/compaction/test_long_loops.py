@@ -6,7 +6,7 @@ import functools
 import pytest
 import toktok
 
-from tests.engine.compaction.support import assert_unknown_blocks_follow_their_steps, check, keeps
+from tests.engine.compaction.support import assert_unknown_blocks_follow_their_steps, check, keeps, tail_is_marked
 from tests.stand_ins.agent import holds
 from tests.stand_ins.bodies import is_reply, listed
 from tests.stand_ins.busy_agent import BusyAgent, habits_of
@@ -88,7 +88,7 @@ def test_a_long_loop_with_rarer_content(server, target, thinks):
         assert all(holds(request, text[-12:]) for text in unseen), step
         assert_unknown_blocks_follow_their_steps(agent, messages)
         if is_marked(added[-1]):
-            assert is_marked([message for message in messages if takes_a_mark(message)][-1]), step
+            assert tail_is_marked(messages), step
         if fitted["edits"]:
             assert server.call("context/fit", sessionId="s", budget=8000)["request"] == request, step
         compactions += any(edit["kind"] == "digest" for edit in fitted["edits"])

@@ -24,12 +24,11 @@ def assert_mended(server, agent, request, reason):
     [
         ("anthropic", 105, 1, {}, "too many images"),
         ("anthropic", 19, 1, {"padding": 1_400_000}, "request too large"),
-        ("anthropic", 1, 1, {"padding": 4_500_000}, "image too large"),
+        ("anthropic", 1, 1, {"padding": 8_000_000}, "image too large"),
         ("anthropic", 1, 1, {"width": 8001}, "image too wide"),
         ("anthropic", 21, 1, {"width": 2001}, "image too wide"),
         ("bedrock-converse", 1, 21, {}, "too many images"),
         ("bedrock-converse", 1, 1, {"padding": 4_500_000}, "image too large"),
-        ("gemini", 12, 1, {"padding": 1_400_000}, "request too large"),
     ],
 )
 def test_media_is_brought_within_the_limits(server, name, steps, images_a_step, shape, reason):

@@ -152,7 +152,7 @@ def broken_anthropic():
     yield "too many breakpoints", claude(user([marked()] * 4), system=[marked()])
     yield "a one-hour mark after a five-minute one", claude(user([marked(ttl="1h")]), system=[marked()])
     yield "too many images", claude(user([image("anthropic")] * 101))
-    yield "image too large", claude(user([image("anthropic", png(padding=4_000_000))]))
+    yield "image too large", claude(user([image("anthropic", png(padding=8_000_000))]))
     yield "image too wide or tall", claude(user([image("anthropic", png(width=8001))]))
     yield "image too wide or tall", claude(user([image("anthropic", png(height=2001))] * 21))
     yield "request too large", claude(user("x" * 34_000_000))
@@ -203,7 +203,7 @@ def broken_responses():
 def broken_gemini():
     yield "no messages", gemini()
     yield "lone surrogate", gemini(["user", {"text": HALF_AN_EMOJI}])
-    yield "request too large", gemini(["user", {"text": "x" * 21_000_000}])
+    yield "request too large", gemini(["user", {"text": "x" * 105_000_000}])
     yield "too many images", gemini(["user", *[image("gemini")] * 3601])
     yield "unknown role", gemini(ASKS, ["assistant", X])
     yield "empty turn", gemini(["user"])

@@ -96,8 +96,8 @@ def check_references(request, everything):
 
 
 def check_images(everything):
-    """The limits of models with a 200k window, which are the lowest."""
+    """The limits of Anthropic's own API, for a model with a 200k window."""
     images = [each["source"] for each in objects(everything) if each.get("type") == "image" and "source" in each]
     assert len(images) <= 100, "too many images"
     for source in images:
-        check_image(source.get("data", ""), megabytes=5, pixels=2000 if len(images) > 20 else 8000)
+        check_image(source.get("data", ""), megabytes=10, pixels=2000 if len(images) > 20 else 8000)

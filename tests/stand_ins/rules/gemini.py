@@ -6,7 +6,7 @@ from tests.stand_ins.signatures import GEMINI_PLACEHOLDERS, gemini_signature
 
 
 def check_gemini(request, model=None, recorded=False):
-    check_bytes(request, megabytes=20)
+    check_bytes(request, megabytes=100)
     media = filter(None, (either(each, "inlineData") for each in objects(request["contents"])))
     assert sum(either(each, "mimeType").startswith("image/") for each in media) <= 3600, "too many images"
     contents = [(content.get("role") or "user", content.get("parts")) for content in request["contents"]]
