@@ -13,7 +13,7 @@ from tests.engine.compaction.support import (
     keeps,
     tail_is_marked,
 )
-from tests.stand_ins.agent import holds
+from tests.stand_ins.agent import Agent, holds
 from tests.stand_ins.bodies import blocks, list_key, listed, objects
 from tests.stand_ins.busy_agent import habits_of
 from tests.stand_ins.conversations import SEEDS, TARGETS, conversation
@@ -163,6 +163,15 @@ def test_the_contract_with_rarer_content(server, target, habits, seeds):
         return {edit["kind"] for edit in result["edits"]}
 
     assert for_each_seed(range(seeds), trial) >= {"drop", "digest"}
+
+
+def test_a_server_call_that_waits_for_the_next_reply_is_not_stranded(server):
+    """Anthropic runs it after the client's results, so a made-up reply must not come in between."""
+    agent = Agent("anthropic", thinks=True)
+    request = agent.loop(10) | {"thinking": {"type": "adaptive"}}
+    listed(request)[-2]["content"].insert(1, {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}})
+    check(agent, request)
+    check(agent, fit(server, request=request, budget=1500, **settings_for("anthropic"))["request"])
 
 
 def damage(agent, request):
