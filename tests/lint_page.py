@@ -23,8 +23,12 @@ Fix: Add an error result that says it was interrupted.
 request. A fix can make later [thinking blocks](fitting.md#thinking) invalid, and those blocks are then removed.
 `context/fit` makes the same repairs before it shrinks a request.
 
+- A repair removes content only where a provider is known to refuse it. A rule that only one vendor has applies to that
+  vendor's models, and to a request that names no model.
+- No repair acts on a pairing that an [opaque block](formats.md#what-ullage-does-not-know) might explain.
 - Anthropic merges consecutive messages that have the same role, so lint reads them as one message too.
-- With OpenAI's `previous_response_id`, a tool result may answer a call that only the provider holds. Lint allows that.
+- When the provider holds the earlier history, as with OpenAI's `previous_response_id`, a tool result may answer a call
+  that is not in the request. Lint allows that.
 - Lint cannot detect a thinking signature that was already invalid when ullage first saw the request.
 
 | Rule | Formats | Problem | Fix |

@@ -34,7 +34,9 @@ class Settings(Input):
     model: str | None = Field(default=None, description="Picks the window and the counting rules.")
     context_window: Tokens | None = Field(default=None, description="Overrides the model's window; 0 means unknown.")
     reserve_tokens: Annotated[int, Field(le=MAX_TOKENS)] | None = Field(
-        default=None, description="Room kept free. Default: 16,384 or a quarter of the window, whichever is less."
+        default=None,
+        description="Room kept free. Default: 16,384 or a quarter of the window, whichever is less, "
+        "or the request's output cap if that is more.",
     )
     compaction_enabled: bool | None = Field(default=None, description="Default true. When false there is no reserve.")
     counter: CounterName | None = Field(default=None, description="Default `auto`: the model's own rules.")

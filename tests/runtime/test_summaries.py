@@ -46,6 +46,7 @@ def test_a_failed_summary_changes_nothing_and_fit_goes_on(server, provider, conf
     for fault, cause in [
         ("empty", "empty"),
         ("cut", "cut off"),
+        ("refusal", "refused"),
         (500, "500"),
         (401, "401"),
         ("junk", "API"),

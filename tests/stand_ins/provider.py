@@ -12,8 +12,9 @@ APIS = {"/v1/messages": "anthropic", "/v1/chat/completions": "openai-chat", "/v1
 
 
 class Provider(ThreadingHTTPServer):
-    """`script` holds what to do on the next requests: a status, "empty", "cut", "slow", "junk", a list of calls, or a
-    function of the request that returns one of these. A dict gives the reply's `text`, or its `tool` and `calls`."""
+    """`script` holds what to do on the next requests: a status, "empty", "cut", "slow", "junk", "refusal", a list of
+    calls, or a function of the request that returns one of these. A dict gives the reply's `text`, or its `tool` and
+    `calls`."""
 
     daemon_threads = True
 
@@ -51,11 +52,14 @@ class Provider(ThreadingHTTPServer):
         reply = json.loads(json.dumps(reply).replace('"name": "read"', f'"name": "{wanted.get("tool", "read")}"'))
         prompt, output, is_cut = size(request), size({"messages": reply}), action == "cut"
         usage = {"input_tokens": prompt, "output_tokens": output}
+        if action == "refusal" and api != "anthropic":
+            refusal = {"refusal": "No.", "content": None}
+            reply[-1] |= refusal if api == "openai-chat" else {"content": [{"type": "refusal", "refusal": "No."}]}
         if api == "anthropic":
             return 200, {
                 **reply[0],
                 "type": "message",
-                "stop_reason": "max_tokens" if is_cut else "end_turn",
+                "stop_reason": "max_tokens" if is_cut else "refusal" if action == "refusal" else "end_turn",
                 "usage": usage,
             }
         if api == "openai-responses":

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 
 from tests.stand_ins.bodies import blocks, is_reply, listed
 from tests.stand_ins.busy_agent import UNKNOWN
@@ -71,3 +72,12 @@ def assert_unknown_blocks_follow_their_steps(agent, after):
         assert (written in replies) == (label in replies), label
         # A step that is carried as a user's text may quote the block.
         assert label not in everything or written in everything, label
+
+
+def check_all_but_turns(agent, request):
+    """Only some servers need the roles to take turns. So a fit keeps them doing so, but lint does not make them."""
+    try:
+        check(agent, request)
+    except AssertionError as error:
+        if not re.search("not alternate|is not first|user after user|assistant after assistant", str(error)):
+            raise

@@ -8,6 +8,7 @@ import pytest
 from tests.engine.compaction.support import (
     assert_unknown_blocks_follow_their_steps,
     check,
+    check_all_but_turns,
     errors,
     fit,
     keeps,
@@ -171,7 +172,9 @@ def test_a_server_call_that_waits_for_the_next_reply_is_not_stranded(server):
     request = agent.loop(10) | {"thinking": {"type": "adaptive"}}
     listed(request)[-2]["content"].insert(1, {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}})
     check(agent, request)
-    check(agent, fit(server, request=request, budget=1500, **settings_for("anthropic"))["request"])
+    fitted = fit(server, request=request, budget=1500, **settings_for("anthropic"))["request"]
+    check(agent, fitted | {"thinking": {}})  # the round must stay open, though its thinking is void
+    assert holds(fitted, "server_tool_use")
 
 
 def damage(agent, request):
@@ -204,7 +207,7 @@ def test_damaged_requests_are_found_and_repaired(server, target):
         settings = {"format": agent.name, "model": agent.model}
         damage(agent, request)
         linted = server.call("context/lint", request=request, repair=True, **settings)
-        check(agent, linted["request"])
+        check_all_but_turns(agent, linted["request"])
         assert bool(errors(linted)) == (linted["request"] != request)
         if errors(linted):
             try:
@@ -216,7 +219,7 @@ def test_damaged_requests_are_found_and_repaired(server, target):
         assert errors(server.call("context/lint", request=linted["request"], **settings)) == []
         result = fit(server, request=request, budget=agent.chance.choice([1500, 5000]), **settings)
         if "parts" not in result:
-            check(agent, result["request"])
+            check_all_but_turns(agent, result["request"])
             assert result["tokensAfter"] + result["margin"] <= result["budget"]
             assert not fit(server, request=result["request"], budget=result["budget"], **settings)["changed"]
         return {problem["rule"] for problem in errors(linted)}

@@ -216,7 +216,6 @@ def broken_gemini():
     yield "call without its result", gemini(ASKS, [*CALLS, function_call()], ANSWERS, ANSWERS)
     yield "call without its result", gemini(ASKS, ["model", {"function_call": {"name": "f"}}])
     yield "a call does not follow the user", gemini(CALLS, ANSWERS)
-    yield "a call does not follow the user", gemini(ASKS, SAYS, CALLS, ANSWERS)
     yield "server call without its result", gemini(ASKS, ["model", {"toolCall": {"id": "s"}}], ASKS)
     yield "server result without its call", gemini(ASKS, ["model", {"toolResponse": {"id": "s"}}], ASKS)
     yield "signature changed or moved", gemini(ASKS, ["model", function_call("AAAA")], ANSWERS)

@@ -158,6 +158,8 @@ def test_accuracy_on_real_data(corpus):
         "openai-chat": 0.01,
         "openai-responses": 0.01,
         "anthropic-messages": 0.10,
+        "gemini": 0.10,
+        "bedrock-converse": 0.10,
     }
     assert {name: errors[name] for name, limit in limits.items() if errors[name] > limit} == {}
 

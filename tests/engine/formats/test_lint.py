@@ -3,7 +3,9 @@ import json
 from tests.clients.python.support import ullage
 from tests.lint_page import BY_FORMAT, page
 from tests.stand_ins.agent import Agent
+from tests.stand_ins.media import image, png
 from tests.support import ROOT, assistant, user
+from ullage_server.engine.formats import FORMATS
 
 GO = user("Go.")
 
@@ -18,6 +20,23 @@ def use(call_id="a"):
 
 def result(call_id="a"):
     return {"type": "tool_result", "tool_use_id": call_id, "content": "ok"}
+
+
+def bedrock_use(call_id="a"):
+    return assistant([{"toolUse": {"toolUseId": call_id, "name": "f", "input": {}}}])
+
+
+def bedrock_result(call_id="a", **fields):
+    return {"toolResult": {"toolUseId": call_id, "content": [{"text": "ok"}], **fields}}
+
+
+def chat_calls(*calls):
+    made = [{"id": each, "type": "function", "function": {"name": name, "arguments": "{}"}} for each, name in calls]
+    return {**assistant(None), "tool_calls": made}
+
+
+def cached(**ttl):
+    return user([{"text": "x"}, {"cachePoint": {"type": "default", **ttl}}])
 
 
 CHAT_CALL = {
@@ -36,10 +55,23 @@ CALLS_AND_RESULTS = {
         ".content[0]",
         "",
     ),
+    "gemini": (
+        {"role": "model", "parts": [{"functionCall": {"name": "f"}}]},
+        {"role": "user", "parts": [{"functionResponse": {"name": "f", "response": {}}}]},
+        ".parts[0]",
+        ".parts[0]",
+    ),
+    "bedrock-converse": (bedrock_use(), user([bedrock_result()]), ".content[0]", ".content[0]"),
 }
+GEMINI_CALL, GEMINI_RESULT, _, _ = CALLS_AND_RESULTS["gemini"]
+GEMINI_GO, BEDROCK_GO = {"parts": [{"text": "Go."}]}, user([{"text": "Go."}])
+CHAT_RESULT = CALLS_AND_RESULTS["openai-chat"][1]
+LONG_ID = "a" * 65
+FIVE_MINUTES, ONE_HOUR = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}
+# Each is a format, a rule, a path, the messages or a whole request, and perhaps a model.
 CASES = [
     ("anthropic", "misplaced-result", "[2].content[1]", [GO, use(), user([text("x"), result()])]),
-    ("anthropic", "duplicate-call-id", "[3].content[0]", [GO, use(), user([result()]), use(), user([result()])]),
+    ("anthropic", "duplicate-call-id", "[1].content[1]", [GO, assistant(use()["content"] * 2), user([result()] * 2)]),
     ("anthropic", "invalid-call-id", "[1].content[0]", [GO, use("a|b"), user([result("a|b")])]),
     ("anthropic", "empty-text", "[0].content[1]", [user([text("x"), text(" ")])]),
     ("anthropic", "empty-turn", "[1]", [GO, assistant([]), GO]),
@@ -54,7 +86,7 @@ CASES = [
         "anthropic",
         "compaction-first",
         "[1].content[0]",
-        [GO, assistant([{"type": "compaction", "content": "x"}, text("x")]), GO],
+        [GO, assistant([{"type": "compaction", "content": "x", "signature": "s"}, text("x")]), GO],
     ),
     ("openai-chat", "empty-tool-calls", "[1].tool_calls", [GO, {**assistant("x"), "tool_calls": []}]),
     ("openai-chat", "empty-turn", "[1]", [GO, assistant(None)]),
@@ -64,25 +96,127 @@ CASES = [
         "openai-responses",
         "missing-reasoning",
         "[4].id",
-        [GO, REASONING, assistant("x"), GO, {**assistant("x"), "id": "msg_2"}],
+        [GO, REASONING, {**assistant("x"), "id": "msg_1"}, GO, {**assistant("x"), "id": "msg_2"}],
     ),
+    (
+        "anthropic",
+        "cache-order",
+        "[0].content[1]",
+        [user([text("x", cache_control=m) for m in (FIVE_MINUTES, ONE_HOUR)])],
+    ),
+    ("anthropic", "prefill", ".messages[1]", {"messages": [GO, assistant("{")]}, "claude-opus-4-6"),
+    ("anthropic", "system-position", "[1]", [GO, {"role": "system", "content": "x"}, GO]),
+    ("anthropic", "system-position", ".messages[0]", {"messages": [{"role": "system", "content": "x"}, GO]}),
+    (
+        "anthropic",
+        "unpaired-server-tool",
+        "[1].content[1]",
+        [GO, assistant([text("x"), {"type": "server_tool_use", "id": "s"}]), GO],
+    ),
+    (
+        "anthropic",
+        "unknown-tool-reference",
+        ".messages[2].content[0].content",
+        {
+            "tools": [{"name": "f"}],
+            "messages": [GO, use(), user([result() | {"content": [{"type": "tool_reference", "tool_name": "g"}]}])],
+        },
+    ),
+    ("openai-chat", "user-after-result", "[3]", [GO, CHAT_CALL, CHAT_RESULT, GO], "mistral-large-latest"),
+    ("openai-chat", "repeated-call", "[1].tool_calls[1]", [GO, chat_calls("af", "af"), CHAT_RESULT]),
+    (
+        "openai-chat",
+        "duplicate-call-id",
+        "[1].tool_calls[1]",
+        [GO, chat_calls("af", "ag"), CHAT_RESULT, CHAT_RESULT],
+        "gpt-4o",
+    ),
+    (
+        "openai-chat",
+        "invalid-call-id",
+        "[1].tool_calls[0]",
+        [GO, chat_calls((LONG_ID, "f")), CHAT_RESULT | {"tool_call_id": LONG_ID}],
+        "gpt-4o",
+    ),
+    ("openai-responses", "repeated-call", "[2]", [GO, ITEM, ITEM, CALLS_AND_RESULTS["openai-responses"][1]]),
+    (
+        "openai-responses",
+        "invalid-call-id",
+        "[1]",
+        [GO, *(each | {"call_id": LONG_ID} for each in CALLS_AND_RESULTS["openai-responses"][:2])],
+        "gpt-5",
+    ),
+    ("openai-responses", "reasoning-before-plain-message", "[1]", [GO, REASONING, assistant("x"), GO]),
+    ("gemini", "misplaced-result", "[3].parts[0]", [GEMINI_GO, GEMINI_CALL, GEMINI_GO, GEMINI_RESULT]),
+    ("gemini", "empty-turn", "[1]", [GEMINI_GO, {"role": "model", "parts": []}, GEMINI_GO]),
+    ("gemini", "call-first", "[0]", [GEMINI_CALL, GEMINI_RESULT]),
+    ("gemini", "missing-signature", "[1].parts[0]", [GEMINI_GO, GEMINI_CALL, GEMINI_RESULT], "gemini-3-pro"),
+    (
+        "bedrock-converse",
+        "misplaced-result",
+        "[2].content[1]",
+        [BEDROCK_GO, bedrock_use(), user([{"text": "x"}, bedrock_result()])],
+    ),
+    (
+        "bedrock-converse",
+        "duplicate-call-id",
+        "[1].content[1]",
+        [BEDROCK_GO, assistant(bedrock_use()["content"] * 2), user([bedrock_result()] * 2)],
+    ),
+    (
+        "bedrock-converse",
+        "invalid-call-id",
+        "[1].content[0]",
+        [BEDROCK_GO, bedrock_use(LONG_ID), user([bedrock_result(LONG_ID)])],
+    ),
+    ("bedrock-converse", "empty-text", "[0].content[1]", [user([{"text": "x"}, {"text": ""}])]),
+    ("bedrock-converse", "empty-turn", "[1]", [BEDROCK_GO, assistant([]), BEDROCK_GO]),
+    ("bedrock-converse", "cache-breakpoints", "[0].content[1]", [cached() for _ in range(5)]),
+    ("bedrock-converse", "cache-order", "[1].content[1]", [cached(), cached(ttl="1h")]),
+    (
+        "bedrock-converse",
+        "prefill",
+        ".messages[1]",
+        {"messages": [BEDROCK_GO, assistant([{"text": "{"}])]},
+        "claude-opus-4-6",
+    ),
+    ("bedrock-converse", "reply-first", "[0]", [assistant([{"text": "x"}]), BEDROCK_GO], "amazon.nova-pro-v1:0"),
+    (
+        "bedrock-converse",
+        "missing-tool-config",
+        ".toolConfig",
+        {"messages": [BEDROCK_GO, bedrock_use(), user([bedrock_result()])]},
+    ),
+    (
+        "bedrock-converse",
+        "empty-error",
+        "[2].content[0]",
+        [BEDROCK_GO, bedrock_use(), user([bedrock_result(content=[], status="error")])],
+    ),
+    ("bedrock-converse", "lone-document", "[0]", [user([{"document": {"name": "a", "source": {"text": "x"}}}])]),
 ]
 for name, (call, answer, in_call, in_result) in CALLS_AND_RESULTS.items():
-    CASES.append((name, "missing-result", f"[1]{in_call}", [GO, call, GO]))
-    CASES.append((name, "orphan-result", f"[1]{in_result}", [GO, answer]))
-    CASES.append((name, "duplicate-result", f"[3]{in_result}", [GO, call, answer, answer]))
+    says = FORMATS[name].user_message
+    CASES.append((name, "missing-result", f"[1]{in_call}", [says("Go."), call, says("Go.")]))
+    CASES.append((name, "orphan-result", f"[1]{in_result}", [says("Go."), answer]))
+    CASES.append((name, "duplicate-result", f"[3]{in_result}", [says("Go."), call, answer, answer]))
     if name in ("openai-chat", "pi"):
         CASES.append((name, "misplaced-result", "[3]", [GO, call, GO, answer]))
+    CASES.append((name, "broken-text", "[0]", [says("Half an emoji: \ud83d")]))
+    too_large, too_many = [image(name, png(width=8001))], [image(name)] * 3001
+    CASES.append((name, "oversized-media", "[0]", [says(too_large)], "claude-opus-4-5"))
+    CASES.append((name, "too-much-media", "[0]", [says(too_many)], "claude-opus-4-5"))
 
 
 def test_every_rule_has_a_path_and_a_fix_that_works(server):
     assert {case[:2] for case in CASES} == {(name, rule.id) for name, rules in BY_FORMAT.items() for rule in rules}
-    for name, rule, path, messages in CASES:
-        linted = server.call("context/lint", request=messages, format=name, repair=True)
-        assert [(each["rule"], each["path"]) for each in linted["problems"]] == [(rule, f"${path}")], name
+    for name, rule, path, request, *model in CASES:
+        settings = {"format": name, "model": model[0] if model else None}
+        linted = server.call("context/lint", request=request, repair=True, **settings)
+        assert {(each["rule"], each["path"]) for each in linted["problems"]} == {(rule, f"${path}")}, name
         if linted["problems"][0]["severity"] == "error":
-            assert server.call("context/lint", request=linted["request"], format=name)["problems"] == [], (name, rule)
-            fitted = server.call("context/fit", request=messages, format=name, budget=9000)
+            assert server.call("context/lint", request=linted["request"], **settings)["problems"] == [], (name, rule)
+            fitted = server.call("context/fit", request=request, budget=10**7, **settings)
             assert (fitted["request"], {edit["rule"] for edit in fitted["edits"]}) == (linted["request"], {rule})
 
 

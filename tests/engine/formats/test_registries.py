@@ -23,6 +23,8 @@ ALSO_OURS |= {
     "text",
     "parts",
     "model",
+    "bytes",
+    "response",
     "inputTokens",
     "outputTokens",
 }

@@ -13,10 +13,11 @@ import pytest
 
 from tests.benchmarks.credentials import samples
 from tests.clients.python.support import ullage
+from tests.engine.compaction.support import check_all_but_turns
 from tests.stand_ins.agent import FORMATS, Agent, holds, start
-from tests.stand_ins.provider_rules import CHECKS
 from tests.stand_ins.transcripts import PI_HEADER, pi_call, pi_chain, pi_reply, pi_result, pi_user
 from tests.support import assistant, user, write_jsonl
+from ullage_server.engine.formats import FORMATS as BY_NAME
 
 
 def api_key(seed=0):
@@ -213,8 +214,9 @@ def stored_bytes(home):
 def test_a_session_checks_everything_before_it_stores_anything(server, home, name):
     agent, key = Agent(name), api_key()
     call, ids = agent.reply(start(name), [{"path": "a"}])
+    says = BY_NAME[name].user_message
     leaks = {
-        "input": [user(key)],
+        "input": [says(key)],
         "output": agent.reply(start(name), text=key)[0],
         "toolCall": agent.reply(start(name), [{"password": key[20:40]}])[0],
         "toolResult": [*call, *agent.results(ids, [key])],
@@ -222,7 +224,7 @@ def test_a_session_checks_everything_before_it_stores_anything(server, home, nam
     server.call("session/create", sessionId="s", format=name, guardAppends="reject")
     server.call("session/create", sessionId="r", format=name, guardAppends="redact")
     for direction, messages in leaks.items():
-        error = server.error("session/append", sessionId="s", messages=[user("fine"), *messages])
+        error = server.error("session/append", sessionId="s", messages=[says("fine"), *messages])
         assert (error.kind, error.data["findings"][0]["direction"]) == ("tripwire", direction)
         assert key[20:40] not in error.message + json.dumps(error.data)
         (warning,) = server.call("session/append", sessionId="r", messages=messages)["warnings"]
@@ -230,9 +232,10 @@ def test_a_session_checks_everything_before_it_stores_anything(server, home, nam
     assert server.error("session/create", request=leaks["input"], guardAppends="reject").kind == "tripwire"
     assert server.call("session/load", sessionId="s")["messageCount"] == 0
     assert key[20:40].encode() not in stored_bytes(home)
-    CHECKS[name](server.call("context/fit", sessionId="r", budget=9000)["request"])
-    (warning,) = server.call("session/append", sessionId="s", messages=[user("bob@example.com")])["warnings"]
-    assert (warning["rule"], warning["redacted"], warning["path"]) == ("email", False, "$.messages[0].content")
+    check_all_but_turns(agent, server.call("context/fit", sessionId="r", budget=9000)["request"])
+    (warning,) = server.call("session/append", sessionId="s", messages=[says("bob@example.com")])["warnings"]
+    assert (warning["rule"], warning["redacted"]) == ("email", False)
+    assert warning["path"].startswith(f"$.messages[0].{BY_NAME[name].content_key}")
     assert (
         server.call("session/append", sessionId=server.call("session/create")["sessionId"], messages=leaks["input"])[
             "warnings"

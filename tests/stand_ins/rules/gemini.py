@@ -1,5 +1,7 @@
 """Gemini generateContent."""
 
+from itertools import groupby
+
 from tests.stand_ins.bodies import either, objects
 from tests.stand_ins.rules.common import check_bytes
 from tests.stand_ins.signatures import GEMINI_PLACEHOLDERS, gemini_signature
@@ -15,6 +17,8 @@ def check_gemini(request, model=None, recorded=False):
     assert all(parts for _, parts in contents), "empty turn"
     system = either(request, "systemInstruction") or {}
     assert all("text" in part for part in system.get("parts", [])), "the system prompt is not text"
+    # Google's SDK keeps each chunk of a streamed reply as a content of its own, so these make one reply.
+    contents = [each for role, run in groupby(contents, lambda content: content[0]) for each in joined(role, run)]
     check_calls(contents)
     for _, parts in contents:
         calls, answers = ([each.get("id") for each in found(parts, key)] for key in ("toolCall", "toolResponse"))
@@ -26,6 +30,10 @@ def check_gemini(request, model=None, recorded=False):
                 assert given in (None, gemini_signature(part), *GEMINI_PLACEHOLDERS), "signature changed or moved"
     if "gemini-3" in (model or ""):
         check_current_turn_is_signed(contents)
+
+
+def joined(role, run):
+    return [(role, [part for _, parts in run for part in parts])] if role == "model" else list(run)
 
 
 def found(parts, key):

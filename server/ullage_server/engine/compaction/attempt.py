@@ -83,7 +83,8 @@ class Attempt:
     def settle(self) -> None:
         """After the last edit: mends what the edits did to the thinking, the order of the roles and the cache marks."""
         thinking.strip_voided(self.draft)
-        if any(drafted.is_gone or not drafted.entry.view.of_kind("thinking") for drafted in self._signed):
+        has_lost_thinking = any(each.is_gone or not each.entry.view.of_kind("thinking") for each in self._signed)
+        if has_lost_thinking or (self.draft.edits and thinking.was_stripped_in_open_round(self.draft)):
             self._signed = []
             thinking.carry_open_round(self.draft)
         if self.draft.edits:

@@ -6,7 +6,7 @@ from struct import pack, unpack
 
 from ullage_server.engine.counting.token_rules import Cost, TokenRules
 from ullage_server.engine.messages.loose_json import compact
-from ullage_server.engine.messages.view import Image, Media, Part, ToolSpec, View
+from ullage_server.engine.messages.view import SIGNATURES, Image, Media, Part, ToolSpec, View
 
 
 def _single_precision(number: float) -> float:
@@ -28,6 +28,8 @@ class RatioRules(TokenRules):
         return 4
 
     def part(self, part: Part) -> Cost:
+        if part.kind == "thinking" and part.name == SIGNATURES:
+            return Cost(0)
         if part.kind == "result" and len(part.pieces) > 1:
             return Cost(sum(map(self.text, part.pieces)), sum(map(self.media, part.media)))
         return super().part(part)

@@ -89,6 +89,9 @@ class LintProgress:
         for entry in [*conversation.entries[max(0, self._count - 1) : self._count], *added] if added else ():
             if message_format.needs_whole_request(entry.message):
                 return False
+        last = conversation.entries[self._count - 1].view
+        if added and not added[0].view.of_kind("result") and message_format.bridge(last, added[0].view, sizer.model):
+            return False
         for part in (part for entry in added for part in entry.view.parts):
             is_odd_call = part.kind == "call" and (
                 not has_tools or (part.call_id in self._call_ids and part.call_id != part.name)

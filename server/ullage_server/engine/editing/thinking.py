@@ -43,6 +43,12 @@ def signed_in_open_round(draft: Draft) -> list[DraftMessage]:
     return [drafted for step in open_round(draft) for drafted in step.messages if can_strip(draft, drafted)]
 
 
+def was_stripped_in_open_round(draft: Draft) -> bool:
+    """Removing the reply that ended an earlier round can open that round again."""
+    edits = (edit for step in open_round(draft) for drafted in step.messages for edit in drafted.edits)
+    return any(edit.kind == "stripThinking" for edit in edits)
+
+
 def carry_open_round(draft: Draft) -> None:
     """Ends the round: each of its steps becomes text in a user message, so no assistant turn is left waiting."""
     steps = open_round(draft) if draft.format.joins_user_messages else []
@@ -69,8 +75,12 @@ def close_open_round(draft: Draft) -> None:
         reply = next(
             (drafted.entry.message for drafted in step.messages if drafted.entry.view.role == "assistant"), None
         )
-        if reply is None:
-            return
+        called = {key for part in step.parts if part.nature == "providerCall" for key in (part.call_id, *part.links)}
+        answered = {
+            key for part in step.parts if part.nature == "providerResult" for key in (part.call_id, *part.links)
+        }
+        if reply is None or called - answered - {""}:
+            return  # the provider's own call goes on in the next reply, so the round must stay open
         closing = draft.insert(step.messages[-1], draft.format.text_reply(_PAUSE, like=reply), "carry")
         if draft.live()[-1] is closing:
             draft.insert(closing, draft.format.user_message(marks.BRIDGE_NOTE), "carry")

@@ -55,6 +55,7 @@ def check_messages(expected: Format, messages: Sequence[JsonObject]) -> None:
                 f"Message {index} looks like {shape}, which ullage does not read. "
                 f"Send the body that the provider gets, in one of these formats: {', '.join(FORMATS)}."
             )
+    for index, message in enumerate(messages):
         if not expected.recognises(message) and (other := evident_format({}, [message])):
             raise InvalidParams(
                 f"Message {index} is in the {other.name} format, but the conversation is {expected.name}."

@@ -4,12 +4,15 @@ import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import groupby
 
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats import rules
 from ullage_server.engine.formats.repairs import Editable, Repairs
 from ullage_server.engine.messages.drafted import DraftMessage
 from ullage_server.engine.messages.view import Part
+
+_OF_THIS_STEP = "\0"  # a key beside the calls' ids
 
 
 @dataclass(eq=False, slots=True)
@@ -48,7 +51,7 @@ def pair_up(draft: Editable) -> tuple[list[Pair], list[tuple[Place, rules.Rule]]
         for index, part in enumerate(view.parts):
             if part.kind == "call":
                 pairs.append(Pair(Place(drafted, index, part), is_in_doubt=part.is_open))
-                _note_call(latest, pairs[-1])
+                _note_call(latest, pairs[-1], opens_step=len(pairs) == of_this_step + 1)
             elif part.kind == "opaque":
                 named.update(filter(None, (part.call_id, *part.links)))
                 is_unclear = is_unclear or part.is_unclear
@@ -67,21 +70,22 @@ def pair_up(draft: Editable) -> tuple[list[Pair], list[tuple[Place, rules.Rule]]
     return pairs, spare
 
 
-def _note_call(latest: dict[str, list[Pair]], new: Pair) -> None:
+def _note_call(latest: dict[str, list[Pair]], new: Pair, *, opens_step: bool) -> None:
     drafted = new.call.drafted
     earlier = latest.get(new.call.part.call_id, [])
     same_reply = [pair for pair in earlier if pair.call.drafted is drafted]
     unanswered = [pair for pair in earlier if pair.call.drafted is not drafted and pair.result is None]
     latest[new.call.part.call_id] = [*same_reply, new, *unanswered]
-    by_name = latest.get(key := f"name {new.call.part.name}", [])
-    latest[key] = [*by_name, new] if by_name and by_name[0].call.drafted is drafted else [new]
+    if opens_step:
+        latest[_OF_THIS_STEP] = []
+    latest[_OF_THIS_STEP].append(new)
 
 
 def _calls_for(latest: dict[str, list[Pair]], result: Part) -> list[Pair]:
     """In Gemini's format, a call or a result may have no id. Its name then stands in for one."""
     if not result.name:
         return latest.get(result.call_id, [])
-    by_name = latest.get(f"name {result.name}", [])
+    by_name = [pair for pair in latest.get(_OF_THIS_STEP, []) if pair.call.part.name == result.name]
     if result.call_id == result.name:
         return by_name
     return latest.get(result.call_id) or [pair for pair in by_name if pair.call.part.call_id == result.name]
@@ -119,19 +123,21 @@ def rename_calls(
     with_id: Callable[[Place, str], JsonObject],
     path_of: Callable[[Place], str],
 ) -> None:
-    """Mends ids that are not `valid`, or that one message uses twice. `with_id` gives a message with a new one."""
-    seen: set[tuple[DraftMessage, str]] = set()
+    """Mends ids that are not `valid`, or that one reply uses twice. `with_id` gives a message with a new one."""
+    seen: set[tuple[int, str]] = set()
+    sides = groupby(repairs.draft.sent(), lambda drafted: drafted.entry.view.role == "assistant")
+    turns = {drafted: number for number, (_, turn) in enumerate(sides) for drafted in turn}
     for pair in pair_up(repairs.draft)[0]:
         old, caller = pair.call.part.call_id, pair.call.drafted
         is_valid = valid.fullmatch(old)
-        if not is_valid or (caller, old) in seen:
+        if not is_valid or (turns[caller], old) in seen:
             rule = rules.DUPLICATE_CALL_ID if is_valid else rules.INVALID_CALL_ID
             repairs.flag(rule, caller, path_of(pair.call))
             # The same in every request that holds this call, so that the provider's cache stays warm.
             new = f"call_{hashlib.sha256(ascii((old, caller.index, pair.call.index)).encode()).hexdigest()[:24]}"
             for place in filter(None, (pair.call, pair.result)):
                 repairs.replace(rule, place.drafted, with_id(place, new))
-        seen.add((caller, old))
+        seen.add((turns[caller], old))
 
 
 def repair_result_messages(

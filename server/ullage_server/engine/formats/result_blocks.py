@@ -17,14 +17,11 @@ def repair_result_blocks(
     interrupted: Callable[[Place], JsonObject],
     user_message: Callable[[list[JsonObject]], JsonObject],
     *,
-    results_open_the_turn: bool,
+    in_one_message: bool,
+    before_text: bool,
     calls_are_stored: bool = False,
 ) -> None:
-    """`interrupted` makes the result for a call that has none.
-
-    With `results_open_the_turn`, they may be spread over several messages, but come before any text. Without it, they
-    may stand anywhere in the one next message.
-    """
+    """`interrupted` makes the result for a call that has none. The first two flags say where results must stand."""
     draft = repairs.draft
     pairs, spare = pair_up(draft)
     if spare := [(place, rule) for place, rule in spare if not (calls_are_stored and rule is rules.ORPHAN_RESULT)]:
@@ -40,7 +37,7 @@ def repair_result_blocks(
     arrivals: list[tuple[DraftMessage, JsonObject, Rule]] = []
     for turn, following in zip(turns, [*turns[1:], []], strict=False):
         own = [pair for drafted in turn for pair in by_caller.get(drafted, [])]
-        in_place = _results_in_place(following, results_open_the_turn) if own else set()
+        in_place = _results_in_place(following[:1] if in_one_message else following, before_text) if own else set()
         for pair in own:
             if pair.lacks_result:
                 repairs.flag(rules.MISSING_RESULT, pair.call.drafted, block_at(repairs, pair.call))
@@ -78,13 +75,13 @@ def _is_silent(drafted: DraftMessage) -> bool:
     return drafted.entry.view.role == "system" and not any(part.text for part in drafted.entry.view.parts)
 
 
-def _results_in_place(turn: list[DraftMessage], open_the_turn: bool) -> set[tuple[DraftMessage, int]]:
+def _results_in_place(turn: list[DraftMessage], before_text: bool) -> set[tuple[DraftMessage, int]]:
     found: set[tuple[DraftMessage, int]] = set()
-    for drafted in turn if open_the_turn else turn[:1]:
+    for drafted in turn:
         for index, part in enumerate(drafted.entry.view.parts if drafted.entry.view.is_users_side else ()):
             if part.kind == "result":
                 found.add((drafted, index))
-            elif open_the_turn and not part.is_unclear:
+            elif before_text and part.kind != "mark" and not part.is_unclear:
                 return found
     return found
 

@@ -20,6 +20,7 @@ Nature = Literal[
     "reference",  # to an item that the provider holds
     "unknown",
 ]
+SIGNATURES = "signatures"  # the name of a thinking part that is no block, but stands for those of its message
 PROVIDER_TOOLS = ("providerCall", "providerResult", "providerWork")
 
 

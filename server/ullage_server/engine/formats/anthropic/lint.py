@@ -67,7 +67,9 @@ def repair(repairs: Repairs) -> None:
         _flag_signed_compaction(repairs)
         repairs.remove_blocks(UNSIGNED_THINKING, lambda b: b.get("type") == "thinking" and not b.get("signature"))
         rename_calls(repairs, _CALL_ID, lambda *new: _with_id(repairs, *new), lambda call: f".content[{call.index}]")
-    repair_result_blocks(repairs, _interrupted, _user, results_open_the_turn=True, calls_are_stored=is_continued)
+    repair_result_blocks(
+        repairs, _interrupted, _user, in_one_message=False, before_text=True, calls_are_stored=is_continued
+    )
     if is_claude and not is_continued:
         _pair_server_tools(repairs)
         _place_system_messages(repairs)
@@ -94,7 +96,7 @@ def result_block(result: Part) -> JsonObject:
 def flag_prefill(repairs: Repairs, fields: JsonObject) -> None:
     thinks = as_object(fields.get("thinking")).get("type") in ("enabled", "adaptive")
     is_refused = thinks or (version_of(repairs.model) or (0, 0)) >= (4, 6)
-    for last in repairs.draft.sent()[-1:] if is_refused else ():
+    for last in repairs.draft.sent()[-1:] if is_refused and repairs.knows_frame else ():
         view = last.entry.view
         # A turn that the provider paused ends with its own blocks, and is sent back as it is.
         if view.role == "assistant" and not view.of_kind("opaque"):
@@ -198,7 +200,7 @@ def _place_system_messages(repairs: Repairs) -> None:
 def _check_tool_references(repairs: Repairs) -> None:
     tools, sent = as_objects(repairs.draft.frame.fields.get("tools")), repairs.draft.sent()
     # Tools that come from an MCP server, or from a message, are not listed by name.
-    if not repairs.knows_frame or any("name" not in tool for tool in tools):
+    if not repairs.knows_frame or not tools or any("name" not in tool for tool in tools):
         return
     names = {as_text(tool["name"]) for tool in tools}
     results = [(each, n) for each in sent for n, part in enumerate(each.entry.view.parts) if part.loaded_tools]

@@ -13,6 +13,8 @@ from ullage_server.engine.formats.pairing import Place, rename_calls
 from ullage_server.engine.formats.repairs import Repairs
 from ullage_server.engine.formats.result_blocks import repair_result_blocks
 from ullage_server.engine.formats.rules import Rule
+from ullage_server.engine.formats.vendors import CLAUDE_MODEL
+from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.loose_json import as_list, as_object, as_text
 from ullage_server.engine.messages.view import Part
 
@@ -21,6 +23,7 @@ MISSING_TOOL_CONFIG = Rule(
     "The messages hold tool calls, but `toolConfig` has no tools.",
     "Define each tool that was called, as one that is no longer available.",
 )
+REPLY_FIRST = Rule("reply-first", "The messages open with a reply.", "Add a short user message before it.")
 EMPTY_ERROR = Rule("empty-error", "A tool result with the status `error` has no content.", "Say that the call failed.")
 LONE_DOCUMENT = Rule("lone-document", "A message has a document but no text.", "Add a short text.")
 RULES = (
@@ -33,6 +36,7 @@ RULES = (
     rules.CACHE_BREAKPOINTS,
     rules.CACHE_ORDER,
     rules.PREFILL,
+    REPLY_FIRST,
     MISSING_TOOL_CONFIG,
     EMPTY_ERROR,
     LONE_DOCUMENT,
@@ -41,6 +45,7 @@ RULES = (
 _CALL_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
 # The families whose results may have a `status`.
 _TAKES_STATUS = re.compile(r"claude|nova")
+_NEEDS_A_USER_FIRST = re.compile(r"nova|llama|mistral|claude-[23]")
 
 
 def repair(repairs: Repairs) -> None:
@@ -53,7 +58,13 @@ def repair(repairs: Repairs) -> None:
     _fill_in(repairs)
     rename_calls(repairs, _CALL_ID, partial(_with_id, repairs), lambda call: f".content[{call.index}]")
     interrupted = partial(_interrupted, has_status=bool(_TAKES_STATUS.search(repairs.model)))
-    repair_result_blocks(repairs, interrupted, user_message, results_open_the_turn=False)
+    repair_result_blocks(
+        repairs, interrupted, user_message, in_one_message=True, before_text=repairs.is_for(CLAUDE_MODEL)
+    )
+    for first in repairs.draft.sent()[:1] if repairs.has_start and _NEEDS_A_USER_FIRST.search(repairs.model) else ():
+        if first.entry.view.role == "assistant":
+            repairs.flag(REPLY_FIRST, first)
+            repairs.draft.insert(None, user_message([{"text": marks.BRIDGE_NOTE}]), "repair", REPLY_FIRST.id)
     tools = as_object(fields.get("toolConfig")).get("tools")
     repair_cache_marks(repairs, "cachePoint", tools, ".toolConfig")
     if repairs.knows_frame and not tools and "promptVariables" not in fields:

@@ -12,9 +12,19 @@ from ullage_server.engine.formats.gemini import lint, parts
 from ullage_server.engine.formats.gemini.parts import both_spellings, get, key_in, listed
 from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
 from ullage_server.engine.formats.repairs import Repairs
+from ullage_server.engine.formats.vendors import CLAUDE_MODEL
 from ullage_server.engine.messages.conversation import Frame
 from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text
-from ullage_server.engine.messages.view import PROVIDER_TOOLS, Media, Part, RequestOptions, Role, ToolSpec, View
+from ullage_server.engine.messages.view import (
+    PROVIDER_TOOLS,
+    SIGNATURES,
+    Media,
+    Part,
+    RequestOptions,
+    Role,
+    ToolSpec,
+    View,
+)
 
 # How the Gemini API's signatures start. Those of Vertex AI start with another letter, and were never charged for.
 _CHARGED_SIGNATURE = "E"
@@ -49,7 +59,7 @@ class Gemini(Format):
         # Signatures hold the model's reasoning, sealed. They come last, so that each part keeps its index.
         signatures = (as_text(get(part, "thoughtSignature")) for part in own)
         if sealed := sum(len(each) for each in signatures if each.startswith(_CHARGED_SIGNATURE)):
-            found.append(Part("thinking", sealed_length=sealed))
+            found.append(Part("thinking", name=SIGNATURES, sealed_length=sealed))
         return View(self.role_of(message), found)
 
     def recognises(self, message: JsonObject) -> bool:
@@ -120,7 +130,7 @@ class Gemini(Format):
         return 0  # Gemini's window is for input alone
 
     def media_limits(self, model: str) -> limits.MediaLimits:
-        return limits.GEMINI
+        return limits.limits_of_model(model) if CLAUDE_MODEL.search(model) else limits.GEMINI
 
     def has_history_at_provider(self, frame: Frame) -> bool:
         return bool(get(frame.fields, "cachedContent"))

@@ -32,7 +32,9 @@ def repair(repairs: Repairs) -> None:
         if not listed(drafted.entry.message.get("parts")):
             repairs.flag_and_drop(rules.EMPTY_TURN, drafted)
     interrupted = partial(_interrupted, repairs)
-    repair_result_blocks(repairs, interrupted, user_content, results_open_the_turn=False, calls_are_stored=is_cached)
+    repair_result_blocks(
+        repairs, interrupted, user_content, in_one_message=True, before_text=False, calls_are_stored=is_cached
+    )
     for first in draft.sent()[:1] if repairs.has_start and not is_cached else ():
         if first.entry.view.of_kind("call"):
             repairs.flag(CALL_FIRST, first)

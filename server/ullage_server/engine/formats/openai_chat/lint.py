@@ -1,6 +1,7 @@
 """The rules of Chat Completions."""
 
 import re
+from itertools import pairwise
 
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats import rules
@@ -8,13 +9,20 @@ from ullage_server.engine.formats.pairing import Place, rename_calls, repair_res
 from ullage_server.engine.formats.repairs import Repairs
 from ullage_server.engine.formats.rules import Rule
 from ullage_server.engine.formats.vendors import OPENAI_MODEL
+from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.loose_json import as_objects
 
 MISSING_RESULT_ID = Rule(
     "missing-result-id", "A tool message has no `tool_call_id`.", "Use that of the call in its place."
 )
 EMPTY_TOOL_CALLS = Rule("empty-tool-calls", "`tool_calls` is an empty list.", "Remove the key.")
+USER_AFTER_RESULT = Rule(
+    "user-after-result",
+    "A user message directly follows a tool result, which Mistral refuses.",
+    "Add a short reply between them.",
+)
 RULES = (
+    USER_AFTER_RESULT,
     *rules.PAIRING,
     rules.MISPLACED_RESULT,
     rules.REPEATED_CALL,
@@ -26,6 +34,7 @@ RULES = (
 )
 
 _REFUSES_EMPTY_CALLS = re.compile(f"{OPENAI_MODEL.pattern}|deepseek|qwen")
+_MISTRAL = re.compile(r"(mi|dev|code|magi|mini)stral|[mp]ixtral")
 _CALL_ID = re.compile(r".{0,40}", re.DOTALL)
 _BOOKKEEPING = ("role", "name", "content", "tool_calls", "reasoning", "reasoning_content")
 
@@ -58,6 +67,12 @@ def repair(repairs: Repairs) -> None:
     if OPENAI_MODEL.search(repairs.model) and "/" not in repairs.model:  # a gateway maps ids by itself
         rename_calls(repairs, _CALL_ID, _with_id, _path_of)
     repair_result_messages(repairs, _interrupted, _path_of, adjacent=True)
+    turns = [drafted for drafted in repairs.draft.sent() if drafted.entry.view.role != "system"]
+    for before, drafted in pairwise(turns) if _MISTRAL.search(repairs.model) else ():
+        if before.entry.view.role == "tool" and drafted.entry.message.get("role") == "user":
+            repairs.flag(USER_AFTER_RESULT, drafted)
+            bridge = {"role": "assistant", "content": marks.BRIDGE_REPLY}
+            repairs.draft.insert(before, bridge, "repair", USER_AFTER_RESULT.id)
 
 
 def _interrupted(call: Place) -> JsonObject:
