@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from ullage_protocol import agents, context, daemon, fitting, guards, reminders, report, sessions
+from ullage_protocol import agents, context, daemon, fitting, guards, preparing, reminders, report, sessions
 from ullage_protocol.base import JsonObject, Params, Result
 from ullage_protocol.errors import (
     AlreadyExists,
@@ -155,6 +155,38 @@ CONTEXT_FIT = Method(
     "The request to send next: valid, and within the budget. A session keeps the edits.",
     (CannotFit, TooLarge, *_WRITE),
     {**_DEMO, "budget": 20000},
+)
+CONTEXT_PREPARE = Method(
+    "context/prepare",
+    preparing.PrepareParams,
+    preparing.Prepared,
+    "Takes an agent's whole request on every call, and returns what to send. Earlier text changes only rarely.",
+    (CannotFit, Tripwire, TooLarge, *_WRITE),
+    {"request": {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}]}, "budget": 20000},
+)
+CONTEXT_OBSERVE = Method(
+    "context/observe",
+    preparing.ObserveParams,
+    preparing.Observed,
+    "Takes the provider's answer. It corrects the count, and recognises a prompt that was too large.",
+    _WRITE,
+    {**_DEMO, "usage": {"input_tokens": 1200, "output_tokens": 6}},
+)
+RECALL_TOOL = Method(
+    "recall/tool",
+    preparing.RecallToolParams,
+    preparing.RecallTool,
+    "The definition of a tool with which a model gets back what was removed.",
+    (),
+    {"format": "anthropic"},
+)
+RECALL_ANSWER = Method(
+    "recall/answer",
+    preparing.RecallAnswerParams,
+    preparing.RecallAnswers,
+    "Runs a reply's calls to that tool, and gives their results as messages.",
+    _READ,
+    {**_DEMO, "messages": []},
 )
 CONTEXT_PIN = Method(
     "context/pin",
