@@ -78,6 +78,10 @@ class DaemonConfig(Input):
     idle_seconds: Annotated[float, Field(gt=0)] = 900
 
 
+class PrepareConfig(Input):
+    keep_days: Annotated[float, Field(ge=0)] = 7
+
+
 class Config(Settings):
     windows: dict[str, Tokens] = Field(default_factory=dict)
     guard_appends: GuardMode = "off"
@@ -88,6 +92,7 @@ class Config(Settings):
     sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
     durable: DurableConfig = Field(default_factory=DurableConfig)
     store: StoreConfig = Field(default_factory=StoreConfig)
+    prepare: PrepareConfig = Field(default_factory=PrepareConfig)
     daemon: DaemonConfig = Field(default_factory=DaemonConfig)
 
 
@@ -219,6 +224,7 @@ class ConfigFile:
             guards=build_guards(config.guards, self._kingfisher),
             guard_appends=config.guard_appends,
             redaction_key=partial(redaction_key, store_folder().with_name("redaction.key")),
+            keep_days=config.prepare.keep_days,
             max_hot_sessions=config.store.max_hot_sessions,
             max_hot_bytes=config.store.max_hot_megabytes * 1024 * 1024,
         )

@@ -3,7 +3,6 @@
 import importlib
 import json
 import os
-import re
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
@@ -15,6 +14,7 @@ from ullage_protocol.errors import ModelError
 from ullage_protocol.fitting import Completion
 from ullage_server.engine.formats import FORMATS
 from ullage_server.engine.formats.base import Reply
+from ullage_server.engine.formats.responses import read_answer
 from ullage_server.engine.messages.conversation import Frame
 from ullage_server.engine.messages.loose_json import compact, well_formed
 from ullage_server.runtime.core.ports import Overflow
@@ -22,9 +22,6 @@ from ullage_server.runtime.core.ports import Overflow
 Api = Literal["anthropic", "openai-chat", "openai-responses"]
 
 _RESOURCES = {"anthropic": "messages", "openai-chat": "chat.completions", "openai-responses": "responses"}
-_OVERFLOW = re.compile(
-    r"context[_ ](length|window|size|limit)|prompt is too long|too many tokens|maximum context", re.I
-)
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ class SdkModel:
         except (TimeoutError, sdk.APITimeoutError):
             raise ModelError(f"{self.name} did not answer in {self.timeout_seconds:g} s.", cause="timeout") from None
         except sdk.APIStatusError as error:
-            if error.status_code == 413 or (error.status_code in (400, 422) and _OVERFLOW.search(str(error))):
+            if error.status_code == 413 or read_answer(error.status_code, error.response.text).overflow:
                 raise Overflow from None
             # Not the body, which may quote the prompt.
             cause = "error" if error.status_code in (408, 409, 429) or error.status_code >= 500 else "refused"

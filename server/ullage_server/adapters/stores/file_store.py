@@ -250,6 +250,12 @@ class FileStore:
             write_atomically(path, [journal.encode_snapshot(session_id, stored.records, stored.cursor, crc)])
         return str(path)
 
+    def written_at(self, session_id: str) -> float:
+        try:
+            return self._path(session_id).stat().st_mtime
+        except OSError:
+            raise no_such_session(session_id) from None
+
     def ids(self) -> list[str]:
         try:
             names = {found[1] for name in os.listdir(self._folder) if (found := _STORED_NAME.fullmatch(name))}

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from ullage_server.engine.session.events import Record
@@ -56,6 +57,9 @@ class MemoryStore(Store):
 
     def save(self, session_id: str) -> None:
         self._records(session_id)
+
+    def written_at(self, session_id: str) -> float:
+        return datetime.fromisoformat(self._records(session_id)[-1].at).timestamp()
 
     def ids(self) -> list[str]:
         with self._lock:

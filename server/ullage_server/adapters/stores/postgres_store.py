@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from queue import Empty, LifoQueue
 from typing import Any, NamedTuple, TypeVar
 
@@ -166,6 +167,13 @@ class PostgresStore(Store):
 
     def save(self, session_id: str) -> None:
         """The database keeps its own copies."""
+
+    def written_at(self, session_id: str) -> float:
+        query = "SELECT line FROM ullage_records JOIN ullage_sessions ON session = key WHERE id = %s"
+        for (line,) in self._rows(f"{query} ORDER BY sequence DESC LIMIT 1", session_id):
+            if record := journal.decode(line):
+                return datetime.fromisoformat(record.at).timestamp()
+        raise no_such_session(session_id)
 
     def ids(self) -> list[str]:
         return [session_id for (session_id,) in self._rows("SELECT id FROM ullage_sessions ORDER BY id")]

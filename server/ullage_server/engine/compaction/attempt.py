@@ -46,6 +46,7 @@ class FitInput:
     past: Sequence[Entry] = ()  # a session's messages as they came, removed ones included
     sections: str | None = None  # a session's, as they stand now
     voided: Set[Entry] = frozenset()
+    offers_recall: bool = True
     summaries: Sequence[Summary] = ()  # in the order in which they were asked for
 
 
@@ -62,6 +63,7 @@ class Attempt:
 
     def __post_init__(self) -> None:
         self.draft = Draft(self.fit_input.conversation, self.fit_input.sizer, self.fit_input.pinned)
+        self.draft.offers_recall = self.fit_input.offers_recall
         self.problems = lint.repair(self.draft) if self.repairs else []
         thinking.strip(
             self.draft,

@@ -59,7 +59,7 @@ def write_digest(
     removed = [entry for entry in history if entry not in still_whole]
     carried = _parse(drafted.entry.view.text for drafted in earlier)
     shown = "\n".join(terms.readable(part) for entry in kept if entry.view.sent for part in entry.view.parts)
-    span = span_of(entry for entry in past if entry not in still_whole)
+    span = span_of(entry for entry in past if entry not in still_whole and draft.offers_recall)
     opening = _OPENING + (f" Recall gives back the originals, by search or by handle ({span})." if span else "")
     scores = terms.rank(history, [term for heading in _ON_ONE_LINE for term in carried.get(heading, [])])
     # With no message left to say them, the user's words need more than a line each.

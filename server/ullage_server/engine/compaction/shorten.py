@@ -9,7 +9,6 @@ from ullage_server.engine.editing.draft import Draft
 from ullage_server.engine.formats.content import join_parts
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.drafted import DraftMessage
-from ullage_server.engine.messages.handles import handle_of
 from ullage_server.engine.messages.view import Part
 
 _BULKY_CHARACTERS = 300
@@ -67,7 +66,7 @@ def clip_results(draft: Draft, drafted: DraftMessage, caps: Mapping[int, float])
     message, parts = drafted.entry.message, drafted.entry.view.parts
     for index, tokens in caps.items():
         part = parts[index]
-        text, media = _clipped(draft, part, tokens, handle_of(drafted.entry, part.call_id))
+        text, media = _clipped(draft, part, tokens, draft.handle(drafted.entry, part.call_id))
         if len(text) < len(part.text) or media < len(part.media):
             message = draft.format.with_result(message, index, text, media) or message
     _apply(draft, drafted, message, "clip", [parts[index] for index in caps])
@@ -79,10 +78,12 @@ def clip_message(draft: Draft, drafted: DraftMessage, tokens: float) -> None:
         return
     whole = join_parts(drafted.entry.view.parts)
     text, _ = _clipped(
-        draft, Part("text", whole.text), tokens, marks.handles_of_a_step(whole.text) or handle_of(drafted.entry)
+        draft, Part("text", whole.text), tokens, marks.handles_of_a_step(whole.text) or draft.handle(drafted.entry)
     )
     if whole.media:
-        text = f"{marks.cut(f'{len(whole.media)} image(s) or document(s)', handle_of(drafted.entry))}\n{text}".rstrip()
+        text = (
+            f"{marks.cut(f'{len(whole.media)} image(s) or document(s)', draft.handle(drafted.entry))}\n{text}".rstrip()
+        )
     _apply(draft, drafted, draft.format.with_text(drafted.entry.message, text) or drafted.entry.message, "clip")
 
 
@@ -90,7 +91,7 @@ def clip_reply_text(draft: Draft, drafted: DraftMessage, tokens: float) -> None:
     message = drafted.entry.message
     for index, part in enumerate(drafted.entry.view.parts):
         if part.kind == "text":
-            text, _ = _clipped(draft, part, tokens, handle_of(drafted.entry))
+            text, _ = _clipped(draft, part, tokens, draft.handle(drafted.entry))
             if len(text) < len(part.text):
                 message = draft.format.with_text_part(message, index, text) or message
     _apply(draft, drafted, message, "clip")
@@ -101,7 +102,7 @@ def clear_results(draft: Draft, drafted: DraftMessage, most: int | None = None, 
     message, cleared = drafted.entry.message, []
     results = [(index, part) for index, part in enumerate(drafted.entry.view.parts) if part.kind == "result"]
     for index, part in results[:most]:
-        text = placeholder or marks.cut("this result", handle_of(drafted.entry, part.call_id))
+        text = placeholder or marks.cut("this result", draft.handle(drafted.entry, part.call_id))
         if not part.loaded_tools and (part.media or len(part.text) > len(text)):
             message = draft.format.with_result(message, index, text) or message
             cleared.append(part)
@@ -110,7 +111,7 @@ def clear_results(draft: Draft, drafted: DraftMessage, most: int | None = None, 
 
 def clear_arguments(draft: Draft, drafted: DraftMessage) -> None:
     """Long values go, and the shape stays, so that each call still reads as a valid one."""
-    message, handle = drafted.entry.message, handle_of(drafted.entry)
+    message, handle = drafted.entry.message, draft.handle(drafted.entry)
 
     def thinned(value: Any) -> Any:
         if isinstance(value, str) and len(value) > _BULKY_CHARACTERS:

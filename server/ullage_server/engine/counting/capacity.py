@@ -27,14 +27,18 @@ class Reading:
     model: str | None
     catalogue: Callable[[str], int | None]
     upcoming: int = 0  # tokens of a note that the next request will carry
+    observed_reply: int = 0  # tokens of a reply that the provider has reported, but that is not yet in the conversation
+    learnt_window: int | None = None  # from the provider's refusal
+    cap: int | None = None  # on the budget, after a refusal
 
     @property
     def used(self) -> int:
-        return self.running_count.used + self.upcoming
+        return self.running_count.used + self.upcoming + self.observed_reply
 
     def window(self) -> tuple[int | None, str | None]:
         """The window, and a note if it is inferred, or if the provider has measured a larger prompt."""
         stated = self.settings.get("contextWindow", self.conversation.window)
+        stated = min(stated or self.learnt_window, self.learnt_window) if self.learnt_window else stated
         window, family = model_window(self.model, self.catalogue) if stated is None and self.model else (stated, None)
         count = self.running_count
         latest = count.calls[-1].prompt if count.anchored else 0
@@ -72,9 +76,11 @@ class Reading:
             # The provider has shown the catalogue's window to be too small, so a request within it is still safe.
             window = model_window(self.model, self.catalogue).tokens
         wanted = window - self.reserve(window) if given is None and window else given
-        if wanted is None or window is None or (wanted > window and not kept_for_output(self.model or "", window)):
-            return wanted
-        return min(wanted, window - self._room_for_reply(window))
+        if self.learnt_window and window and wanted:
+            wanted = min(wanted, window - self.reserve(window))
+        if wanted is not None and window and (wanted <= window or kept_for_output(self.model or "", window)):
+            wanted = min(wanted, window - self._room_for_reply(window))
+        return wanted if self.cap is None else min(self.cap, self.cap if wanted is None else wanted)
 
     @property
     def lacks_history(self) -> bool:

@@ -221,6 +221,10 @@ class RunningCount:
         reply = unmeasured[start:]
         # A provider's summary comes in its reply, but is counted in the prompt.
         places = [place for place in self.part_counts.places(reply) if not place.part.is_provider_summary]
+        if answered.is_of_reply:
+            if self.anchored and not self.ignored_usage and not start:
+                self._finish_reply(reply, places, usage)
+            return
         predicted = self.used - self.part_counts.total(places)
         was_compacted_here = conversation.kind == "session" and self.compactions and not conversation.hides_frame
         if answered.in_message and was_compacted_here and abs(usage.prompt - predicted) > 0.1 * predicted + 500:
@@ -239,10 +243,14 @@ class RunningCount:
                 self.offset = self.hidden = max(0, usage.prompt - predicted)
             return
         self._settle_prompt(unmeasured[:start], usage.prompt - predicted, conversation)
-        self._clean = self._settle_reply(reply, places, usage)
-        self.part_counts.mark_settled(unmeasured if self._clean else unmeasured[:start])
-        self._unmeasured, self._last_reply = [] if self._clean else list(reply), reply
+        self.part_counts.mark_settled(unmeasured[:start])
+        self._finish_reply(reply, places, usage)
         self.anchored = True
+
+    def _finish_reply(self, reply: list[Entry], places: Sequence[Place], usage: Usage) -> None:
+        self._clean = self._settle_reply(reply, places, usage)
+        self.part_counts.mark_settled(reply if self._clean else ())
+        self._unmeasured, self._last_reply = [] if self._clean else list(reply), reply
 
     def _is_one_prompt(self, usage: Usage, predicted: int, reply: Sequence[Entry], conversation: Conversation) -> bool:
         """False for a sum over the provider's inner calls, and for a figure that nothing could explain."""

@@ -22,6 +22,7 @@ class Draft:
 
     def __init__(self, conversation: Conversation, sizer: Sizer, pinned: Iterable[Entry] = ()) -> None:
         self.model = sizer.model
+        self.offers_recall = True  # whether placeholders tell the model how to get an original back
         self.conversation, self.format, self.sizer = conversation, format_of(conversation), sizer
         self.messages: list[DraftMessage] = []  # those that are gone keep their place
         self.padded_tokens: float = 0
@@ -96,6 +97,10 @@ class Draft:
         if self._has_new_system_prompt:
             lost += self.sizer.frame(self.conversation.frame, None).parts["systemPrompt"]
         return lost
+
+    def handle(self, entry: Entry, call_id: str | None = None) -> str | None:
+        """For a placeholder."""
+        return handle_of(entry, call_id) if self.offers_recall else None
 
     def copy_of(self, drafted: DraftMessage, message: JsonObject) -> Entry:
         entry = self.format.entry(message, drafted.entry.line)

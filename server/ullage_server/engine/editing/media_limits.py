@@ -10,7 +10,6 @@ from ullage_server.engine.formats.repairs import Repairs
 from ullage_server.engine.formats.rules import OVERSIZED_MEDIA, TOO_MUCH_MEDIA, Rule
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.drafted import DraftMessage
-from ullage_server.engine.messages.handles import handle_of
 from ullage_server.engine.messages.loose_json import compact
 from ullage_server.engine.messages.view import Document, Image, Media
 
@@ -102,6 +101,6 @@ def _remove(repairs: Repairs, draft: Draft, rule: Rule, items: list[_Item]) -> N
         by_message.setdefault(item.drafted, []).append(item.media)
     for drafted, media in by_message.items():
         what = "an image" if all(isinstance(each, Image) for each in media) else "an attachment"
-        notice = marks.cut(f"{what}, {_REASONS[rule]}", handle_of(drafted.entry))
+        notice = marks.cut(f"{what}, {_REASONS[rule]}", draft.handle(drafted.entry))
         repairs.flag(rule, drafted)
         repairs.replace(rule, drafted, draft.format.without_media(drafted.entry.message, media, notice))

@@ -87,7 +87,7 @@ def close_open_round(draft: Draft) -> None:
 
 
 def _as_blocks(draft: Draft, step: MessageGroup) -> list[JsonObject]:
-    handles = span_of(drafted.before for drafted in step.messages if drafted.before)
+    handles = span_of(drafted.before for drafted in step.messages if drafted.before and draft.offers_recall)
     lines, media, names = [_CARRIED + (f" (recall {handles})" if handles else "")], [], {}
     for drafted in step.messages:
         view = drafted.entry.view

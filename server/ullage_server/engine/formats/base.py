@@ -1,8 +1,11 @@
 """What every message format provides."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
 from ullage_protocol.base import JsonObject
@@ -26,6 +29,8 @@ from ullage_server.engine.messages.conversation import Change, Entry, Frame, Ref
 from ullage_server.engine.messages.loose_json import as_count, as_list, as_object, as_objects, as_text
 from ullage_server.engine.messages.view import Media, Part, PartKind, RequestOptions, Role, ToolSpec, View
 
+_MARK_KEYS = ("cache_control", "prompt_cache_breakpoint")
+
 
 class Reply(NamedTuple):
     """What a provider answered."""
@@ -41,6 +46,7 @@ class Format(ABC):
 
     name: ClassVar[FormatName]
     title: ClassVar[str]  # for people
+    path: ClassVar[re.Pattern[str] | None] = None  # how its URL ends. A group named `model` holds the model
     messages_key: ClassVar[str] = "messages"
     content_key: ClassVar[str] = "content"
     tools_key: ClassVar[str] = "tools"
@@ -115,8 +121,15 @@ class Format(ABC):
         system = extend_text(frame.system, frame.sections)
         if system is not None and self.system_key:
             request[self.system_key] = system
-        request[self.messages_key] = messages
+        request[self.messages_key] = [*frame.preamble, *messages]
         return request
+
+    def with_preamble(self, frame: Frame, messages: list[JsonObject]) -> tuple[Frame, list[JsonObject]]:
+        """Moves the opening system messages into the frame, so that they can change without changing the history."""
+        opening = tuple(takewhile(lambda message: self.read(message).role == "system", messages[:-1]))
+        if self.ties_system_messages or not opening:
+            return frame, messages
+        return replace(frame, preamble=opening), messages[len(opening) :]
 
     def reframed(self, frame: Frame) -> Reframed:
         return Reframed(frame, self.model_in(frame.fields))
@@ -126,6 +139,7 @@ class Format(ABC):
         text = self.system_text(frame)
         tools = Part("tools", tools=self.tool_specs(frame.fields), options=self.options_in(frame.fields))
         parts = [Part("text", text)] if text else []
+        parts += [part for message in frame.preamble for part in self.read(message).parts]
         parts += [tools] if tools.tools else []
         return [Entry({}, View("system", [part])) for part in [*parts, Part("options", options=tools.options)]]
 
@@ -214,6 +228,15 @@ class Format(ABC):
     def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject | None:
         """Keeps that many of its images and documents. None if this kind of result cannot hold text."""
 
+    def with_new_result(self, message: JsonObject, index: int, result: Part) -> JsonObject:
+        """In place of the whole result, its error flag included."""
+        (made,) = self.result_messages([result])
+        if made.get("role") != "user":
+            return made
+        blocks = list(message[self.content_key])
+        blocks[index] = made[self.content_key][0]
+        return {**message, self.content_key: blocks}
+
     @abstractmethod
     def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
         """None if this kind of call must keep its arguments."""
@@ -258,7 +281,7 @@ class Format(ABC):
     def cache_mark(self, message: JsonObject) -> JsonObject | None:
         """The message's last one, in the form that `with_cache_mark` takes."""
         for block in reversed(as_objects(message.get(self._blocks_key(message)))):
-            own = {key: block[key] for key in ("cache_control", "prompt_cache_breakpoint") if block.get(key)}
+            own = {key: block[key] for key in _MARK_KEYS if block.get(key)}
             if mark := own or self.cache_mark(block):
                 return mark
         return None
@@ -270,6 +293,28 @@ class Format(ABC):
         if not blocks or self.kinds.get(as_text(as_object(blocks[-1]).get("type"))) in (None, "thinking"):
             return message
         return {**message, key: [*blocks[:-1], {**blocks[-1], **mark}]}
+
+    def without_cache_marks(self, message: JsonObject) -> JsonObject:
+        if self.cache_mark(message) is None:
+            return message
+
+        def plain(block: Any) -> Any:
+            if not isinstance(block, dict):
+                return block
+            return {key: value for key, value in self.without_cache_marks(block).items() if key not in _MARK_KEYS}
+
+        return {**message, (key := self._blocks_key(message)): list(map(plain, message[key]))}
+
+    def identity(self, message: JsonObject) -> JsonObject:
+        """What stays the same each time that an agent sends this message. Marks move, and turn a text into a block."""
+        message = self.without_cache_marks(message)
+        content = message.get(key := self._blocks_key(message))
+        if not isinstance(content, list):
+            return message
+        only = as_object(content[0]) if len(content) == 1 else {}
+        if only.keys() == {"type", "text"}:
+            return {**message, key: only["text"]}
+        return {**message, key: [self.identity(block) if isinstance(block, dict) else block for block in content]}
 
     def _blocks_key(self, message: JsonObject) -> str:
         return self.content_key if self.content_key in message else "output"

@@ -1,5 +1,7 @@
 """A provider's request body, or a bare list of messages, as a conversation, and back."""
 
+from urllib.parse import unquote
+
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats import (
     DEFAULT_FORMAT,
@@ -9,6 +11,7 @@ from ullage_server.engine.formats import (
     format_of,
     likely_format,
 )
+from ullage_server.engine.formats.base import Format
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.conversation import Conversation, Frame
 from ullage_server.engine.messages.loose_json import as_objects
@@ -16,7 +19,18 @@ from ullage_server.engine.messages.loose_json import as_objects
 Request = JsonObject | list[JsonObject]
 
 
-def read_request(request: Request, format_name: str | None, model: str | None) -> Conversation:
+def read_url(url: str) -> tuple[str | None, str | None]:
+    """The format and the model, as far as the path shows them."""
+    path = url[-2000:].partition("?")[0].rstrip("/")
+    for each in FORMATS.values():
+        if each.path and (found := each.path.search(path)):
+            return each.name, unquote(found.groupdict().get("model") or "") or None
+    return None, None
+
+
+def split_request(
+    request: Request, format_name: str | None, model: str | None
+) -> tuple[Format, Frame, list[JsonObject]]:
     if isinstance(request, list):
         fields, messages = {}, request
     else:
@@ -24,7 +38,11 @@ def read_request(request: Request, format_name: str | None, model: str | None) -
         fields, messages = request, as_objects(next(lists, None))
     model = model or DEFAULT_FORMAT.model_in(fields)
     found = FORMATS.get(format_name or "") or evident_format(fields, messages) or likely_format(model, messages)
-    frame, messages = (Frame(), request) if isinstance(request, list) else found.split(request)
+    return (found, Frame(), request) if isinstance(request, list) else (found, *found.split(request))
+
+
+def read_request(request: Request, format_name: str | None, model: str | None) -> Conversation:
+    found, frame, messages = split_request(request, format_name, model)
     check_messages(found, messages)
     conversation = Conversation(found.name, "request", starts_midway=found.has_history_at_provider(frame))
     conversation.is_bare_list = isinstance(request, list)

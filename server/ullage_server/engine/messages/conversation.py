@@ -18,6 +18,7 @@ class Frame:
     fields: JsonObject = field(default_factory=dict)  # model, tools, sampling and so on
     system: Any = None
     sections: str = ""  # a session's, which are added to the system prompt
+    preamble: tuple[JsonObject, ...] = ()  # opening system messages, where they are kept out of the history
 
 
 @dataclass(eq=False, slots=True)
@@ -46,6 +47,7 @@ class Answered:
     usage: Usage
     model: str | None = None
     in_message: bool = False  # found in the reply itself, so it may be of some other request
+    is_of_reply: bool = False  # the prompt's part of this report has been taken already
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,5 +31,10 @@ class Archive:
         self.by_serial[serial], entry.serial, self.next_serial = entry, serial, max(self.next_serial, serial + 1)
         return entry
 
+    def remove_last(self, entries: list[Entry]) -> None:
+        del self.originals[-len(entries) :]
+        for entry in entries:
+            self.by_serial.pop(entry.serial or 0, None)
+
     def pinned_among(self, entries: list[Entry]) -> frozenset[Entry]:
         return frozenset(entry for entry in entries if entry.original.serial in self.pins) if self.pins else frozenset()

@@ -82,6 +82,7 @@ class TurnState:
     count: int = 0
     open_calls: set[str] = field(default_factory=set)
     awaits_usage: bool = False  # the last thing appended was a reply, without its usage
+    early_usage: Usage | None = None  # of a reply that has been observed, but not yet appended
 
     def track_calls(self, entry: Entry) -> None:
         if entry.view.role == "user":
@@ -91,3 +92,11 @@ class TurnState:
                 self.open_calls.add(part.call_id)
             elif part.kind == "result":
                 self.open_calls.discard(part.call_id)
+
+
+@dataclass
+class LearntLimits:
+    """What the provider's refusals have shown."""
+
+    windows: dict[str, int] = field(default_factory=dict)  # by model
+    cap: int | None = None  # on the budget, until the next usage report corrects the count

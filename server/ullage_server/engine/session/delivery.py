@@ -85,7 +85,10 @@ def room_for_notes(session: Session, reading: Reading) -> NoteRoom:
     return NoteRoom(room(now), room(then))
 
 
-def with_upcoming_note(session: Session, reading: Reading) -> Reading:
+def with_upcoming(session: Session, reading: Reading) -> Reading:
+    """With what the next request will carry too: a note, and a reply that has been observed."""
     entries = map(format_of(session.conversation).entry, messages_of(delivery(session, reading)))
     upcoming = sum(map(reading.running_count.tokens, entries))
-    return replace(reading, upcoming=upcoming) if upcoming else reading
+    early = session.turns.early_usage
+    observed = early.output if early and reading.running_count.anchored else 0
+    return replace(reading, upcoming=upcoming, observed_reply=observed) if upcoming or observed else reading

@@ -84,6 +84,7 @@ class Rewrite(TypedDict, total=False):
     system: Any
     foldsSections: bool
     tokensAfter: int
+    tokensSaved: int  # only for `context/prepare`
     spend: list[JsonObject]
 
 
@@ -155,7 +156,38 @@ class Checked(TypedDict):
     tokens: int
 
 
-MessageEvent = Framed | Appended | Measured | Rewrite | Pinned
+class FrameChange(TypedDict, total=False):
+    fields: JsonObject
+    removedFields: list[str]
+    system: Any
+    preamble: list[JsonObject]
+
+
+class Prepared(TypedDict, total=False):
+    """`context/prepare` was given the first `keeps` messages of the history again, and then `messages`."""
+
+    type: Required[Literal["prepared"]]
+    keeps: Required[int]
+    hashes: Required[list[str]]  # of each new message, with all before it
+    first: int  # the serial of the first message
+    messages: list[JsonObject]
+    altered: list[int]  # positions among `messages` of those that differ from the caller's
+    voidedFrom: int  # the position from which their thinking is void
+    frame: FrameChange
+    settings: JsonObject
+
+
+class Observed(TypedDict, total=False):
+    """The provider answered the latest request, or refused it as too large."""
+
+    type: Required[Literal["observed"]]
+    model: Required[str | None]
+    usage: JsonObject
+    window: int | None
+    cap: int  # on the budget, until the next usage report
+
+
+MessageEvent = Prepared | Observed | Framed | Appended | Measured | Rewrite | Pinned
 NoteEvent = SectionSet | RuleSet | Delivered | Checked
 Event = Created | Forked | Updated | MessageEvent | NoteEvent | RunNoted | Charged
 KINDS = [get_args(get_type_hints(each)["type"])[0] for each in get_args(Event)]

@@ -34,6 +34,8 @@ def from_draft(session: Session, draft: Draft, *, compaction: bool) -> Rewrite:
     before = session.conversation.frame
     if (draft.frame.fields, draft.frame.system) != (before.fields, before.system):
         event |= {"fields": draft.frame.fields, "system": draft.frame.system}
+    if session.given.hashes:
+        event["tokensSaved"] = sum(edit.tokens_saved for edit in draft.edits)
     return event | {"foldsSections": draft.frame.sections != before.sections, "tokensAfter": draft.tokens}
 
 

@@ -1,6 +1,7 @@
 """A session, folded from its events. Stored sessions depend on this file: an event's meaning never changes."""
 
 from dataclasses import replace
+from itertools import takewhile
 from typing import assert_never
 
 from ullage_protocol.base import JsonObject, Problem
@@ -22,7 +23,8 @@ from ullage_server.engine.messages.conversation import (
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.session import events
 from ullage_server.engine.session.archive import Archive, UndoPoint
-from ullage_server.engine.session.bookkeeping import Bill, Options, TurnState, Version, merged
+from ullage_server.engine.session.bookkeeping import Bill, LearntLimits, Options, TurnState, Version, merged
+from ullage_server.engine.session.given import GivenHistory
 from ullage_server.engine.session.reminders import ReminderState
 from ullage_server.engine.session.sections import Section, Sections, SectionState, render
 
@@ -37,6 +39,7 @@ class Session:
         self.archive, self.turns, self.bill = Archive(), TurnState(), Bill()
         self.sections, self.reminders = SectionState(), ReminderState()
         self.receipts: dict[str, tuple[int, str]] = {}  # an append's revision and hash, by its idempotency key
+        self.given, self.limits = GivenHistory(), LearntLimits()
         self.run: JsonObject = {}  # if it is a sub-agent's
         # These are no part of what is stored.
         self.counts, self.linted = CountCache(self.conversation), LintProgress()
@@ -68,13 +71,19 @@ class Session:
                 self._created(event)
             case "forked":
                 self.version.created_at, self.receipts, self.run = self.version.updated_at, {}, {}
+                self.given.calls, self.turns.early_usage = 0, None
                 self.conversation.problems += map(Problem.model_validate, event["problems"])
             case "updated":
                 self._updated(event)
             case "framed":
                 self._reframe(replace(self.conversation.frame, fields=event["fields"], system=event["system"]))
             case "appended":
+                self.given.settled = len(self.given.hashes)
                 self._appended(event)
+            case "prepared":
+                self._prepared(event)
+            case "observed":
+                self._observed(event)
             case "measured":
                 self._extend(Answered(Usage(**event["usage"]), event["model"]))
             case "rewritten":
@@ -153,6 +162,10 @@ class Session:
             changes = [answered, *entries] if is_of_earlier_reply else after_last_reply(entries, answered)
         elif not usage and not event.get("imported"):
             changes = list(format_of(self.conversation).with_usage_inside(entries))
+        early, self.turns.early_usage = self.turns.early_usage, None
+        if early and not usage:
+            replies = len(list(takewhile(lambda entry: entry.view.role == "assistant", entries)))
+            changes = [*entries[:replies], Answered(early, self.model, is_of_reply=True), *entries[replies:]]
         for change in changes:
             self._extend(change)
         if "voidedAfter" in event:
@@ -160,13 +173,64 @@ class Session:
         if "key" in event:
             self.receipts[event["key"]] = self.version.revision, event["digest"]
 
+    def _prepared(self, event: events.Prepared) -> None:
+        given, keeps = self.given, event["keeps"]
+        if keeps < len(given.hashes):
+            self._take_back(keeps)
+        if "settings" in event:
+            self.options.settings = merged(self.options.settings, dict.fromkeys(given.settings) | event["settings"])
+            given.settings = event["settings"]
+        if change := event.get("frame"):
+            fields = {k: v for k, v in given.frame.fields.items() if k not in change.get("removedFields", ())}
+            preamble = tuple(change.get("preamble", given.frame.preamble))
+            given.frame = Frame(
+                fields | change.get("fields", {}), change.get("system", given.frame.system), "", preamble
+            )
+            self._reframe(replace(given.frame, sections=self.conversation.frame.sections))
+        if messages := event.get("messages"):
+            first = event["first"]
+            appended: events.Appended = {"type": "appended", "first": first, "messages": messages, "imported": True}
+            if "voidedFrom" in event:
+                appended["voidedAfter"] = first + event["voidedFrom"] - 1
+            self._appended(appended)
+            given.hashes += event["hashes"]
+            given.positions.update((first + n, keeps + n) for n in range(len(messages)))
+            given.altered.update(first + n for n in event.get("altered", ()))
+            added = enumerate(self.conversation.entries[-len(messages) :], keeps + 1)
+            # A session is named after its first own message, so that one stays too.
+            own = given.settled if given.calls else keeps + 1
+            given.settled = max([own, *(count for count, entry in added if entry.view.role == "assistant")])
+            given.calls += 1
+
+    def _take_back(self, keeps: int) -> None:
+        """The caller's last messages, which nothing has come after."""
+        count = len(self.given.hashes) - keeps
+        kept, gone = self.conversation.entries[:-count], self.conversation.entries[-count:]
+        del self.given.hashes[keeps:]
+        self.archive.remove_last(gone)
+        self.conversation.apply(Rewritten(tuple(kept)))
+        self._track_calls()
+
+    def _observed(self, event: events.Observed) -> None:
+        if window := event.get("window"):
+            self.limits.windows[event["model"] or ""] = window
+        self.limits.cap = event.get("cap")
+        if "usage" in event:
+            usage = self.turns.early_usage = Usage(**event["usage"])
+            self.bill.add(usage)
+            if self.turns.awaits_usage:  # the reply has been appended already
+                self.turns.awaits_usage, self.turns.early_usage = False, None
+            self.conversation.apply(Answered(replace(usage, output=0) if self.turns.early_usage else usage, self.model))
+            self.reminders.rearm_above(usage.prompt + usage.output)
+
     def _extend(self, change: Change) -> None:
         is_reply = isinstance(change, Entry) and change.view.role == "assistant"
         if is_reply and not self.turns.awaits_usage:
             self._fix_prompt()
             self.turns.count += 1
         self.turns.awaits_usage = is_reply
-        if isinstance(change, Answered):
+        if isinstance(change, Answered) and not change.is_of_reply:
+            self.limits.cap = None
             self.bill.add(change.usage)
             self.reminders.rearm_above(change.usage.prompt + change.usage.output)
         elif isinstance(change, Entry):
@@ -208,8 +272,13 @@ class Session:
             self.reminders.rearm_above(event["tokensAfter"])
         for spent in event.get("spend", ()):
             self.bill.add(Usage(**spent))
+        self.given.settled = len(self.given.hashes)
+        self.given.tokens_removed += event.get("tokensSaved", 0)
+        self._track_calls()
+
+    def _track_calls(self) -> None:
         self.turns.open_calls.clear()
-        for entry in entries:
+        for entry in self.conversation.entries:
             self.turns.track_calls(entry)
 
     def _go_back_to(self, point: UndoPoint) -> None:
@@ -253,4 +322,5 @@ class Session:
             self.conversation.apply(bridge)
             serial += 1
         if event["note"] is not None:
+            self.given.settled = len(self.given.hashes)
             self._extend(self._store(serial, event["note"], is_other=True))

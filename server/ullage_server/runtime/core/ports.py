@@ -67,6 +67,9 @@ class Store(Protocol):
     def save(self, session_id: str) -> str | None:
         """Writes a snapshot, and returns its path if it has one."""
 
+    def written_at(self, session_id: str) -> float:
+        """When its last record was stored, as a Unix time. It does not read the journal through."""
+
     def ids(self) -> list[str]: ...
 
     def delete(self, session_id: str) -> None: ...
@@ -191,5 +194,6 @@ class Preferences:
     guards: Mapping[str, Guard] = field(default_factory=dict)
     models: Mapping[str, Model] = field(default_factory=dict)
     presets: Mapping[str, Preset] = field(default_factory=dict)
+    keep_days: float = 7  # for the sessions of `context/prepare`
     max_hot_sessions: int = 64
     max_hot_bytes: int = 256 * 1024 * 1024

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from ullage_protocol.errors import Unreadable
+from ullage_protocol.errors import AlreadyExists, Unreadable
 from ullage_server.engine.messages.loose_json import as_object
 from ullage_server.engine.session.events import KINDS, Event, Record, fault_in
+from ullage_server.engine.session.reconcile import changes_the_request
 from ullage_server.engine.session.state import Session
-from ullage_server.runtime.core.ports import Preferences, Stale, Store, Stored
+from ullage_server.runtime.core.ports import Preferences, Stale, Store, Stored, id_is_taken
 from ullage_server.runtime.core.work import mark_committed, report_and_check_cancel
+
+_NOT_STORED = Stored([], None, 0, from_start=False)
 
 
 @dataclass
@@ -23,6 +26,7 @@ class _Hot:
     records: list[Record] = field(default_factory=list)
     cursor: Any = None
     size: int = 0
+    is_stored: bool = True
 
 
 def now() -> str:
@@ -66,7 +70,7 @@ class SessionCache:
     def if_current(self, session_id: str) -> Session | None:
         """Never waits. None unless the session is hot, and nobody has written to it since."""
         hot = self._hot.get(session_id)
-        if hot is None or not self._store.is_at_end(session_id, hot.cursor):
+        if hot is None or not hot.is_stored or not self._store.is_at_end(session_id, hot.cursor):
             return None
         with self._lock, suppress(KeyError):
             self._hot.move_to_end(session_id)
@@ -83,6 +87,30 @@ class SessionCache:
         mark_committed()
         self._keep(_Hot(session, list(records)), stored)
 
+    def hold(self, session: Session, records: Sequence[Record]) -> None:
+        """As `create`, but it is stored only once it matters, so that a one-off request leaves nothing behind."""
+        with self._lock:
+            if session.id in self._hot and not self._hot[session.id].is_stored:
+                raise id_is_taken(session.id)
+        self._keep(_Hot(session, list(records), is_stored=False), _NOT_STORED)
+
+    def held(self) -> list[Session]:
+        with self._lock:
+            return [hot.session for hot in self._hot.values() if not hot.is_stored]
+
+    def ids(self) -> list[str]:
+        return [*self._store.ids(), *(session.id for session in self.held())]
+
+    def records_of(self, session_id: str) -> Sequence[Record]:
+        hot = self._hot.get(session_id)
+        return list(hot.records) if hot and not hot.is_stored else self._store.read(session_id).records
+
+    def delete(self, session_id: str) -> None:
+        if (hot := self._hot.get(session_id)) is None or hot.is_stored:
+            self._store.delete(session_id)
+        mark_committed()
+        self.forget(session_id)
+
     def commit(self, session_id: str, plan: Callable[[Session], Event | None], *, revises: bool = True) -> Session:
         """Stores and applies the event, if any, that `plan` makes. It plans again if another daemon wrote meanwhile."""
         while True:
@@ -94,15 +122,33 @@ class SessionCache:
             record = record_for(session, event, session.version.revision + (1 if revises else 0))
             report_and_check_cancel()
             try:
-                stored = self._store.append(session_id, hot.cursor, record)
+                stored = self._store.append(session_id, hot.cursor, record) if hot.is_stored else self._add(hot, record)
             except Stale:
                 continue
             mark_committed()
             self._advance(hot, [record], stored)
             return session
 
+    def _add(self, hot: _Hot, record: Record) -> Stored:
+        """To a session that is only held. It is stored at its second call, or at anything that a restart would lose."""
+        event = record.event
+        is_first_call = event["type"] == "prepared" and not (hot.session.given.calls and event["hashes"])
+        is_routine = is_first_call or event["type"] in ("observed", "delivered")
+        if (is_routine and not changes_the_request(event)) or not self._preferences().keep_days:
+            return _NOT_STORED
+        try:
+            stored = self._store.create(hot.session.id, [*hot.records, record])
+        except AlreadyExists:
+            self.forget(hot.session.id)
+            raise Stale from None
+        hot.is_stored = True
+        return stored
+
     def _refresh(self, session_id: str, *, afresh: bool = False) -> _Hot:
         hot = self._hot.get(session_id)
+        if hot and not hot.is_stored:
+            self._keep(hot, _NOT_STORED)
+            return hot
         try:
             stored = None
             if hot and not afresh:

@@ -1,7 +1,7 @@
 """What the use cases share: the store, the files, the config, and whose turn it is."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -13,8 +13,9 @@ from ullage_protocol.settings import Settings, SourceParams
 from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats.requests import Request, read_request
-from ullage_server.engine.session.delivery import with_upcoming_note
+from ullage_server.engine.session.delivery import with_upcoming
 from ullage_server.engine.session.events import Event
+from ullage_server.engine.session.identity import Chains
 from ullage_server.engine.session.state import Session
 from ullage_server.runtime.core.ports import Preferences, Store, Transcripts
 from ullage_server.runtime.core.queues import RequestQueues
@@ -56,6 +57,8 @@ class Workspace:
         self.preferences = preferences
         self.sessions = SessionCache(store, preferences)
         self.queues = RequestQueues()
+        # For `context/prepare`.
+        self.chains, self.damaged, self.next_sweep = Chains(), set[str](), 0.0
         self._measured: WeakKeyDictionary[Session, Measured] = WeakKeyDictionary()
 
     async def run(self, work: Callable[[], T], *sessions: str | None, path: str | None = None) -> T:
@@ -103,7 +106,10 @@ class Workspace:
         )
 
     def measure_session(self, session: Session, overrides: Mapping[str, Any] | None = None) -> Reading:
-        return with_upcoming_note(session, self.measure(session.counts, session.options.settings, overrides or {}))
+        reading, limits = self.measure(session.counts, session.options.settings, overrides or {}), session.limits
+        if limits.windows or limits.cap is not None:
+            reading = replace(reading, learnt_window=limits.windows.get(reading.model or ""), cap=limits.cap)
+        return with_upcoming(session, reading)
 
     def snapshot_of(self, session: Session, overrides: JsonObject) -> Snapshot:
         preferences, reading = self.preferences(), self.measure_session(session, overrides)

@@ -1,7 +1,8 @@
 """Lint, fit and compact, and what takes a compaction back."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from ullage_protocol.errors import Conflict, InvalidParams, ModelError
 from ullage_protocol.fitting import (
@@ -33,11 +34,14 @@ from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.session import delivery, rewrites, sections
 from ullage_server.engine.session import recall as recalling
 from ullage_server.engine.session.events import Event
+from ullage_server.engine.session.recall_tool import is_callable
 from ullage_server.engine.session.state import Session
 from ullage_server.runtime.core.work import report_and_check_cancel
 from ullage_server.runtime.core.workspace import Opened, Workspace
 from ullage_server.runtime.usecases.sessions import deliver
 from ullage_server.runtime.usecases.summaries import find_model, summarise
+
+T = TypeVar("T")
 
 _LOW_WATER_PERCENT = 70
 # Linting more than this at once could hold up other requests.
@@ -59,6 +63,8 @@ def input_for(reading: Reading, session: Session | None, pinned: list[int]) -> F
             session.archive.originals,
             sections.render(session.sections.current),
             session.archive.voided,
+            # The client of any other session sees the handles, and decides how the model can use them.
+            offers_recall=not session.given.hashes or is_callable(format_of(conversation), conversation.frame),
         )
     # Counted from its content alone, so that the result counts the same when it is sent back.
     content = conversation.without_usage()
@@ -97,7 +103,10 @@ async def fit(workspace: Workspace, params: FitParams) -> Fitted:
         find_model(workspace, params.summarizer)  # a wrong name shows now, not hours later
     if fitted := _if_known_to_fit(workspace, params):
         return fitted
+    return await Shrinking(workspace, params, fit_planner(params), needs_summary=False).run()
 
+
+def fit_planner(params: FitParams) -> Planner:
     def planner(fit_input: FitInput, reading: Reading, session: Session | None) -> tuple[Attempt, int]:
         goal = fitting.Goal(_budget(params.budget, reading, "budget"), summarizer=params.summarizer)
         if session:
@@ -110,7 +119,7 @@ async def fit(workspace: Workspace, params: FitParams) -> Fitted:
             )
         return fitting.fit(fit_input, goal), goal.budget
 
-    return await _Shrinking(workspace, params, planner, needs_summary=False).run()
+    return planner
 
 
 async def compact(workspace: Workspace, params: CompactParams) -> Compacted:
@@ -126,12 +135,12 @@ async def compact(workspace: Workspace, params: CompactParams) -> Compacted:
             attempt.settle()
         return attempt, limit
 
-    result = await _Shrinking(workspace, params, planner, needs_summary=True).run()
+    result = await Shrinking(workspace, params, planner, needs_summary=True).run()
     return Compacted(**dict(result), fits=result.tokens_after <= result.budget)
 
 
 @dataclass
-class _Shrinking:
+class Shrinking:
     """One fit or compaction. The session's turn is given up while a model writes, and it is planned again after."""
 
     workspace: Workspace
@@ -147,10 +156,13 @@ class _Shrinking:
 
     async def run(self) -> Fitted:
         params = self.params
-        work = self._outside if params.session_id is None else self._in_session
+        work = self._outside if params.session_id is None else self.in_session
+        return await self.with_summaries(lambda: self.workspace.run(work, params.session_id, path=params.path))
+
+    async def with_summaries(self, attempt: Callable[[], Awaitable[T]]) -> T:
         while True:
             try:
-                return await self.workspace.run(work, params.session_id, path=params.path)
+                return await attempt()
             except NeedsSummary as need:
                 self.summaries.append(await self._summary(need))
 
@@ -176,7 +188,7 @@ class _Shrinking:
         attempt, budget = self.planner(replace(fit_input, summaries=self.summaries), reading, None)
         return self._result(attempt, reading, budget)
 
-    def _in_session(self) -> Fitted:
+    def in_session(self) -> Fitted:
         workspace, params, session_id = self.workspace, self.params, self.params.session_id or ""
         result: Fitted | None = None
 
@@ -271,6 +283,11 @@ def _if_it_plainly_fits(session: Session, reading: Reading, params: FitParams) -
     if not session.archive.voided.isdisjoint(added) or not session.linted.are_valid(added, conversation, sizer):
         return None
     session.linted.mark_valid(conversation)
+    return unchanged(reading, params, budget)
+
+
+def unchanged(reading: Reading, params: FitParams, budget: int) -> Fitted:
+    conversation, sizer = reading.conversation, Sizer(reading.running_count, reading.conversation)
     return Fitted(
         request=None if params.if_changed else request_of(conversation),
         changed=False,

@@ -128,7 +128,12 @@ def append_mode(preferences: Preferences, guarding: JsonObject) -> GuardMode:
 
 
 def screen(
-    preferences: Preferences, guarding: JsonObject, given: T, name: str = "messages", direction: Direction = "input"
+    preferences: Preferences,
+    guarding: JsonObject,
+    given: T,
+    name: str = "messages",
+    direction: Direction = "input",
+    first_index: int = 0,
 ) -> tuple[T, list[MessageFinding]]:
     """`given` as it may be stored, and what was found. Raises Tripwire if it may not. `name` starts each path."""
     if (mode := append_mode(preferences, guarding)) == "off":
@@ -157,7 +162,9 @@ def screen(
             return value if (screened := screen_text(text, flow, path)) == text else json.loads(screened)
         if isinstance(value, dict):
             return {key: walk(item, flow_into(value, key, flow), (*path, key)) for key, item in value.items()}
-        return [walk(item, flow, (*path, n)) for n, item in enumerate(value)] if isinstance(value, list) else value
+        if not isinstance(value, list):
+            return value
+        return [walk(item, flow, (*path, n)) for n, item in enumerate(value, first_index if value is given else 0)]
 
     screened = walk(given, Flow(direction), (name,))
     if stopped := [each for each in found if each.verdict == "tripwire" and not each.redacted]:

@@ -40,7 +40,7 @@ from ullage_server.engine.session.events import Delivered, Event, Record
 from ullage_server.engine.session.state import Session
 from ullage_server.runtime.core.ports import Stale
 from ullage_server.runtime.core.session_cache import fold, now, record_for
-from ullage_server.runtime.core.work import mark_committed, report_and_check_cancel
+from ullage_server.runtime.core.work import report_and_check_cancel
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases.guards import append_mode, screen
 
@@ -70,13 +70,16 @@ def _updated(workspace: Workspace, session: Session, params: CreateParams | Upda
 def _opening_events(workspace: Workspace, session: Session, params: CreateParams) -> Iterator[Event]:
     """Each is applied before the next is made."""
     yield _updated(workspace, session, params)
-    if params.preset is not None:
+    yield from preset_events(workspace, session, params.preset)
+
+
+def preset_events(workspace: Workspace, session: Session, name: str | None) -> Iterator[Event]:
+    if name is not None:
         presets = workspace.preferences().presets
-        if params.preset not in presets:
-            raise NotFound(f"The config has no preset {params.preset[:60]!r}. It has: {', '.join(presets) or 'none'}.")
-        preset = presets[params.preset]
-        yield from (commands.section_set(session, label, content) for label, content in preset.sections.items())
-        yield from (commands.rule_added(session, rule) for rule in preset.reminders)
+        if name not in presets:
+            raise NotFound(f"The config has no preset {name[:60]!r}. It has: {', '.join(presets) or 'none'}.")
+        yield from (commands.section_set(session, label, text) for label, text in presets[name].sections.items())
+        yield from (commands.rule_added(session, rule) for rule in presets[name].reminders)
 
 
 def _imported(workspace: Workspace, params: CreateParams) -> tuple[list[Record], str | None]:
@@ -115,11 +118,12 @@ def _screened(workspace: Workspace, guarding: JsonObject, event: Event, *, follo
 
 
 def _forked(workspace: Workspace, params: CreateParams) -> tuple[list[Record], None]:
-    stored = (workspace.store.salvage if params.salvage else workspace.store.read)(params.fork_of or "")
-    records = [replace(record, sequence=sequence) for sequence, record in enumerate(stored.records, 1)]
+    salvaged = workspace.store.salvage(params.fork_of or "") if params.salvage else None
+    source = salvaged.records if salvaged else workspace.sessions.records_of(params.fork_of or "")
+    records = [replace(record, sequence=sequence) for sequence, record in enumerate(source, 1)]
     if not records:
         raise Unreadable(f"Nothing in session {params.fork_of} is readable.")
-    losses = [problem.to_wire() for problem in stored.problems] if params.salvage else []
+    losses = [problem.to_wire() for problem in salvaged.problems] if salvaged else []
     forked = Record(len(records) + 1, records[-1].revision + 1, now(), {"type": "forked", "problems": losses})
     return [*records, forked], None
 
@@ -184,7 +188,8 @@ async def update(workspace: Workspace, params: UpdateParams) -> Summary:
 async def save(workspace: Workspace, params: SessionParams) -> Saved:
     def work() -> Saved:
         workspace.sessions.get(params.session_id, afresh=True)
-        path = workspace.store.save(params.session_id)
+        is_held = any(session.id == params.session_id for session in workspace.sessions.held())
+        path = None if is_held else workspace.store.save(params.session_id)
         return Saved(**dict(workspace.sessions.get(params.session_id).summary()), path=path)
 
     return await workspace.run(work, params.session_id)
@@ -205,9 +210,7 @@ async def delete(workspace: Workspace, params: SessionParams) -> Summary:
             summary = Session(params.session_id).summary()
             summary.problems = [Problem(message=damage.message, session_id=params.session_id)]
         report_and_check_cancel()
-        workspace.store.delete(params.session_id)
-        mark_committed()
-        workspace.sessions.forget(params.session_id)
+        workspace.sessions.delete(params.session_id)
         return summary
 
     return await workspace.run(work, params.session_id)
@@ -215,7 +218,7 @@ async def delete(workspace: Workspace, params: SessionParams) -> Summary:
 
 async def list_all(workspace: Workspace, params: Params) -> SessionList:
     def work() -> SessionList:
-        found: list[Summary] = []
+        found = [session.summary() for session in workspace.sessions.held()]
         problems: list[Problem] = []
         ids = workspace.store.ids()
         for done, session_id in enumerate(ids):

@@ -1,5 +1,6 @@
 """Anthropic Messages."""
 
+import re
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -35,6 +36,7 @@ _OWN_BLOCKS = (
 class Anthropic(Format):
     name = "anthropic"
     title = "Anthropic Messages"
+    path = re.compile(r"/messages$|/models/(?P<model>[^/]+):(stream)?[rR]awPredict$")
     system_key = "system"
     roles: ClassVar[dict[str, Role]] = {"user": "user", "assistant": "assistant", "system": "system"}
     kinds = blocks.KINDS

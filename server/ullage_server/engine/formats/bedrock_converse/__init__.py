@@ -1,5 +1,6 @@
 """Amazon Bedrock's Converse."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +23,7 @@ from ullage_server.engine.messages.view import PROVIDER_TOOLS, Part, RequestOpti
 class BedrockConverse(Format):
     name = "bedrock-converse"
     title = "Bedrock Converse"
+    path = re.compile(r"/model/(?P<model>.+)/converse(-stream)?$")
     system_key = "system"
     tools_key = "toolConfig"
     roles: ClassVar[dict[str, Role]] = {"user": "user", "assistant": "assistant", "system": "system"}
@@ -161,6 +163,11 @@ class BedrockConverse(Format):
 
     def with_cache_mark(self, message: JsonObject, mark: JsonObject) -> JsonObject:
         return {**message, "content": [*as_list(message.get("content")), mark]}
+
+    def without_cache_marks(self, message: JsonObject) -> JsonObject:
+        if self.cache_mark(message) is None:
+            return message
+        return {**message, "content": [block for block in message["content"] if "cachePoint" not in as_object(block)]}
 
     def is_signed(self, message: JsonObject) -> bool:
         thoughts = [as_object(block.get("reasoningContent")) for block in as_objects(message.get("content"))]

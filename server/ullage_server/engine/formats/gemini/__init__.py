@@ -1,5 +1,6 @@
 """Gemini's generateContent."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -33,6 +34,7 @@ _CHARGED_SIGNATURE = "E"
 class Gemini(Format):
     name = "gemini"
     title = "Gemini"
+    path = re.compile(r"/(?P<model>[^/]+):(streamG|g)enerateContent$")
     messages_key = "contents"
     content_key = "parts"
     system_key = "systemInstruction"
@@ -197,6 +199,12 @@ class Gemini(Format):
         own = zip(listed(message.get("parts")), self.read(message).parts, strict=False)
         kept = [block for block, part in own if part.kind != "thinking" and part.nature not in PROVIDER_TOOLS]
         return {**message, "parts": kept} if kept else None
+
+    def identity(self, message: JsonObject) -> JsonObject:
+        # Gemini CLI replaces old signatures when it resumes.
+        signatures = both_spellings("thoughtSignature")
+        own = as_objects(listed(message.get("parts")))
+        return {**message, "parts": [{key: each[key] for key in each if key not in signatures} for each in own]}
 
     def repair(self, repairs: Repairs) -> None:
         lint.repair(repairs)

@@ -1,5 +1,6 @@
 """OpenAI Chat Completions."""
 
+import re
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -27,6 +28,7 @@ from ullage_server.engine.messages.view import Part, Role, View
 class OpenAIChat(Format):
     name = "openai-chat"
     title = "OpenAI Chat"
+    path = re.compile(r"/chat/completions$")
     system_key = None
     roles: ClassVar[dict[str, Role]] = {
         "system": "system",
@@ -118,6 +120,7 @@ class OpenAIChat(Format):
         return [{"role": "tool", "tool_call_id": each.call_id, "content": result_text(each)} for each in results]
 
     def compose(self, frame: Frame, messages: list[JsonObject]) -> JsonObject:
+        messages = [*frame.preamble, *messages]
         if frame.system is not None:
             messages = [{"role": "system", "content": frame.system}, *messages]
         if frame.sections:

@@ -1,5 +1,6 @@
 """OpenAI Responses."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -25,6 +26,7 @@ _BLANK_IMAGE = (
 class OpenAIResponses(Format):
     name = "openai-responses"
     title = "OpenAI Responses"
+    path = re.compile(r"/responses$")
     messages_key = "input"
     system_key = "instructions"
     roles: ClassVar[dict[str, Role]] = {

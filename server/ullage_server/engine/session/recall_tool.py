@@ -1,0 +1,82 @@
+"""Recall as a tool that a model can call."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import ValidationError
+
+from ullage_protocol.base import JsonObject, explain
+from ullage_protocol.errors import UllageError
+from ullage_protocol.fitting import RecallParams
+from ullage_server.engine.formats import format_of
+from ullage_server.engine.formats.base import Format
+from ullage_server.engine.messages.conversation import Frame
+from ullage_server.engine.messages.view import Part
+from ullage_server.engine.session.recall import recall
+from ullage_server.engine.session.state import Session
+
+NAME = "ullage_recall"
+_DESCRIPTION = (
+    "Gives back earlier parts of this conversation that were cut to save room. Pass either the handle that a "
+    "placeholder or the digest shows, or words to search for."
+)
+_ARGUMENTS = {
+    "handle": "Such as m17, m17.2 or m3-m9.",
+    "query": "Words to search for.",
+    "cursor": "For the next page of a long answer.",
+}
+_PAGE_CHARACTERS = 8000
+
+
+def definition(message_format: Format) -> JsonObject:
+    properties = {name: {"type": "string", "description": text} for name, text in _ARGUMENTS.items()}
+    return message_format.tool_definition(NAME, _DESCRIPTION, {"type": "object", "properties": properties})
+
+
+def is_callable(message_format: Format, frame: Frame) -> bool:
+    """The caller's own tool counts too, such as that of ullage's MCP server."""
+    entries = message_format.frame_entries(frame)
+    return any("recall" in tool.name.lower() for entry in entries for part in entry.view.parts for tool in part.tools)
+
+
+def with_tool(message_format: Format, frame: Frame) -> Frame:
+    """Unchanged if the caller answers the tool itself, or has no tools and so may not expect a call."""
+    tools = message_format.tools_in(frame.fields) if message_format.tools_key in frame.fields else []
+    if not tools or any(tool.name == NAME for tool in message_format.tool_specs(frame.fields)):
+        return frame
+    changed = message_format.tool_fields([*tools, definition(message_format)], frame.fields)
+    return replace(frame, fields=frame.fields | changed)
+
+
+def answer(session: Session, call: Part) -> Part:
+    result = Part("result", call_id=call.call_id, name=call.name)
+    given = {key: value for key, value in (call.arguments or {}).items() if key in _ARGUMENTS and value}
+    try:
+        params = RecallParams(session_id=session.id, max_characters=_PAGE_CHARACTERS, **given)
+        page = recall(session.archive, set(session.conversation.entries), params)
+    except ValidationError as error:
+        return replace(result, text=explain(error), is_error=True)
+    except UllageError as error:
+        return replace(result, text=error.message, is_error=True)
+    texts = [f"[{item.handle}, {item.role}]\n{item.text}" for item in page.items] or ["Nothing was found."]
+    more = [f"There is more. Call again with the cursor {page.next_cursor}."] if page.next_cursor else []
+    return replace(result, text="\n\n".join([*texts, *more]))
+
+
+def calls_in(message_format: Format, messages: Sequence[JsonObject]) -> list[Part]:
+    return [call for each in messages for call in message_format.read(each).of_kind("call") if call.name == NAME]
+
+
+def with_answers(session: Session, messages: list[JsonObject]) -> list[JsonObject]:
+    """With the real answers in place of what a framework said to a tool that it does not know."""
+    message_format, waiting, served = format_of(session.conversation), list[Part](), []
+    for message in messages:
+        for index, part in enumerate(message_format.read(message).parts):
+            if part.kind == "call" and part.name == NAME:
+                waiting.append(part)
+            calls = (call for call in waiting if part.kind == "result" and part.call_id in (call.call_id, call.name))
+            if call := next(calls, None):
+                waiting.remove(call)
+                message = message_format.with_new_result(message, index, answer(session, call))
+        served.append(message)
+    return served

@@ -1,0 +1,221 @@
+"""`context/prepare` and what goes with it: a session's stable prefix, for an agent that keeps its own history."""
+
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+
+from ullage_protocol.errors import AlreadyExists, InvalidParams, NotFound, Unreadable
+from ullage_protocol.fitting import FitParams, Fitted
+from ullage_protocol.guards import MessageFinding
+from ullage_protocol.preparing import (
+    Observed,
+    ObserveParams,
+    Prepared,
+    PrepareParams,
+    RecallAnswerParams,
+    RecallAnswers,
+    RecallTool,
+    RecallToolParams,
+)
+from ullage_protocol.settings import MAX_TOKENS
+from ullage_server.engine.formats import FORMATS, check_messages, format_of, read_usage
+from ullage_server.engine.formats.requests import read_url, split_request
+from ullage_server.engine.formats.responses import Answer, read_answer
+from ullage_server.engine.session import events, observing, recall_tool, reconcile
+from ullage_server.engine.session.identity import Chain, rewound_id_at, session_id_at
+from ullage_server.engine.session.state import Session
+from ullage_server.runtime.core.session_cache import fold, now
+from ullage_server.runtime.core.work import in_thread
+from ullage_server.runtime.core.workspace import Workspace
+from ullage_server.runtime.usecases import expiry
+from ullage_server.runtime.usecases.fitting import Shrinking, fit_planner, unchanged
+from ullage_server.runtime.usecases.guards import append_mode, screen
+from ullage_server.runtime.usecases.sessions import preset_events
+from ullage_server.runtime.usecases.summaries import find_model
+
+
+async def prepare(workspace: Workspace, params: PrepareParams) -> Prepared:
+    if params.summarizer is not None:
+        find_model(workspace, params.summarizer)
+    await expiry.remove_idle_sessions(workspace)
+    call = await in_thread(lambda: _Call(workspace, params))
+    while True:
+        # One turn in the queue covers both the append and the fit, so no other branch can come between them.
+        result = await call.shrinking.with_summaries(lambda: workspace.run(call.work, call.session_id))
+        if result is not None:
+            return result
+
+
+class _Call:
+    """One call of `context/prepare`."""
+
+    def __init__(self, workspace: Workspace, params: PrepareParams) -> None:
+        self.workspace, self.params, preferences = workspace, params, workspace.preferences()
+        named, model = read_url(params.url or "")
+        self.format, self.frame, messages = split_request(params.request, params.format or named, params.model or model)
+        self.frame, messages = self.format.with_preamble(self.frame, messages)
+        self.settings = params.chosen() | ({"model": model} if model and not params.model else {})
+        self.settings.pop("format", None)
+        self.guarding = {key: value for key, value in params.to_wire().items() if key in ("guardAppends", "guards")}
+        # What was stored under one guard is not sent under another. A secret must not be guessed from its hash.
+        mode = append_mode(preferences, self.guarding)
+        secret = preferences.redaction_key().hex() if mode == "redact" else ""
+        salt = repr((params.conversation_id, mode, params.guards, secret, params.recall))
+        self.chain: Chain = workspace.chains.of(self.format, messages, salt)
+        if not messages:
+            raise InvalidParams("The request has no messages to prepare.")
+        self.session_id = self.chain.session_id or ""
+        self.is_searched = False
+        self.voids_thinking = False  # of the replies that this call adds
+        self.warnings: list[MessageFinding] = []
+        self.fit_params = FitParams(
+            session_id="any", budget=params.budget, summarizer=params.summarizer, if_changed=True
+        )
+        self.shrinking = Shrinking(workspace, self.fit_params, fit_planner(self.fit_params), needs_summary=False)
+
+    def work(self) -> Prepared | None:
+        """None if the request belongs to another session, which `session_id` then names."""
+        session = self._open(self.session_id)
+        if session is None or not reconcile.can_continue(session, self.chain):
+            self.session_id = self._fork(session) if self.is_searched else self._search()
+            return None
+        if not self.is_searched and session.given.shared_with(self.chain.hashes) < len(session.given.hashes):
+            self.session_id = self._search()  # the other version of these messages may have a session already
+            return None
+        session = self.workspace.sessions.commit(session.id, self._reconciled)
+        if not reconcile.can_continue(session, self.chain):  # another daemon took it elsewhere
+            return None
+        fitted = self._fit(session)
+        session = self.workspace.sessions.get(session.id)
+        if session.given.hashes[-1:] != self.chain.hashes[-1:]:
+            return None
+        self.chain.session_id = session.id
+        self.workspace.chains.remember(self.chain)
+        request = reconcile.request_to_send(session, self.chain, self.frame)
+        fitted.changed, fitted.request = request is not None, None
+        prepared = Prepared(
+            **dict(fitted),
+            session_id=session.id,
+            original_tokens=fitted.tokens_after + session.given.tokens_removed,
+            warnings=self.warnings,
+        )
+        prepared.request = request or (None if self.params.if_changed else self.params.request)
+        return prepared
+
+    def _open(self, session_id: str) -> Session | None:
+        with suppress(NotFound):
+            try:
+                return self.workspace.sessions.get(session_id) if session_id else None
+            except Unreadable:
+                # The caller still has the whole history, so the conversation can start again beside the damage.
+                self.workspace.damaged.add(session_id)
+        return None
+
+    def _search(self) -> str:
+        """The session that is named after the longest prefix, if there is one."""
+        self.is_searched, known = True, set(self.workspace.sessions.ids()) - self.workspace.damaged
+        hashes = self.chain.hashes
+        ids = [rewound_id_at(hashes[-1]), *map(session_id_at, reversed(hashes))]
+        return next((each for each in ids if each in known), "")
+
+    def _fork(self, parent: Session | None) -> str:
+        """Makes the session for a history that no session has. It starts from all that it shares with `parent`."""
+        sessions, hashes = self.workspace.sessions, self.chain.hashes
+        shared = parent.given.shared_with(hashes) if parent else 0
+        ids = [*map(session_id_at, hashes[shared:]), rewound_id_at(hashes[-1])]
+        known = set(sessions.ids())
+        new_id = next((each for each in ids if each not in known), None)
+        if new_id is None:
+            raise Unreadable(f"Session {ids[-1]} is damaged. Delete it, and the conversation starts a new one.")
+        made: list[events.Event] = [{"type": "created", "format": self.format.name, "formatIsKnown": True}]
+        if parent:
+            # If the caller went back to this point, the replies since then have seen that call's edits.
+            source = next((each for each in [rewound_id_at(hashes[shared - 1])] if each in known), parent.id)
+            made, self.voids_thinking = reconcile.records_to_inherit(sessions.records_of(source), self.chain)
+        at = now()
+        records = [events.Record(sequence, 1, at, event) for sequence, event in enumerate(made, 1)]
+        session = fold(Session(new_id), records)
+        presets = preset_events(self.workspace, session, None if parent else self.params.preset)
+        for event in chain([events.Forked(type="forked", problems=[])] if parent else [], presets):
+            records.append(events.Record(len(records) + 1, 1, at, event))
+            session.apply(records[-1])
+        with suppress(AlreadyExists):
+            sessions.hold(session, records)
+        return new_id
+
+    def _reconciled(self, session: Session) -> events.Prepared | None:
+        given, preferences = session.given, self.workspace.preferences()
+        if not reconcile.can_continue(session, self.chain):
+            return None
+        keeps = given.shared_with(self.chain.hashes)
+        event: events.Prepared = {"type": "prepared", "keeps": keeps, "hashes": self.chain.hashes[keeps:]}
+        frame = recall_tool.with_tool(self.format, self.frame) if self.params.recall else self.frame
+        serves_recall = frame is not self.frame
+        if (frame.system, frame.preamble) != (given.frame.system, given.frame.preamble):
+            system, found = screen(preferences, self.guarding, frame.system, "system")
+            preamble, more = screen(preferences, self.guarding, list(frame.preamble))
+            frame, self.warnings = replace(frame, system=system, preamble=tuple(preamble)), [*found, *more]
+        if change := reconcile.frame_change(given.frame, frame):
+            event["frame"] = change
+        if self.settings != given.settings:
+            event["settings"] = self.settings
+        if added := [self.format.without_cache_marks(each) for each in self.chain.messages[keeps:]]:
+            check_messages(self.format, added)
+            served = recall_tool.with_answers(session, added) if serves_recall else added
+            event["messages"], found = screen(
+                preferences, self.guarding, served, first_index=keeps + len(frame.preamble)
+            )
+            self.warnings += found
+            event["first"] = session.archive.next_serial
+            if altered := [n for n, each in enumerate(event["messages"]) if each != added[n]]:
+                event["altered"] = altered
+            # Replies that this session did not ask for were signed over a request without its edits.
+            is_new_frame = not given.hashes and (frame != self.frame or bool(session.sections.current))
+            if altered or is_new_frame or self.voids_thinking:
+                event["voidedFrom"] = 0 if is_new_frame or self.voids_thinking else altered[0] + 1
+        return event if event.keys() - {"type", "keeps", "hashes"} else None
+
+    def _fit(self, session: Session) -> Fitted:
+        params, reading = self.fit_params, self.workspace.measure_session(session)
+        budget = reading.budget(self.params.budget)
+        # With no window to go by, the provider's first overflow will set one.
+        params.session_id, params.budget = session.id, MAX_TOKENS if budget is None else self.params.budget
+        return (
+            unchanged(reading, params, budget or MAX_TOKENS) if reading.lacks_history else self.shrinking.in_session()
+        )
+
+
+async def observe(workspace: Workspace, params: ObserveParams) -> Observed:
+    def work() -> Observed:
+        if params.response:
+            answer = read_answer(params.response.status, params.response.body)
+        elif usage := read_usage(params.usage):
+            answer = Answer(usage)
+        else:
+            raise InvalidParams("usage needs a prompt size, such as input_tokens, prompt_tokens or promptTokenCount.")
+        planned: events.Observed | None = None
+
+        def plan(session: Session) -> events.Observed | None:
+            nonlocal planned
+            planned = observing.observed(session, workspace.measure_session(session), answer)
+            return planned
+
+        session = workspace.sessions.commit(params.session_id, plan)
+        return Observed(overflow=planned is not None and "cap" in planned, snapshot=workspace.snapshot_of(session, {}))
+
+    return await workspace.run(work, params.session_id)
+
+
+async def tool_for_recall(workspace: Workspace, params: RecallToolParams) -> RecallTool:
+    return RecallTool(name=recall_tool.NAME, tool=recall_tool.definition(FORMATS[params.format]))
+
+
+async def answer_recall(workspace: Workspace, params: RecallAnswerParams) -> RecallAnswers:
+    def work() -> RecallAnswers:
+        session = workspace.sessions.get(params.session_id)
+        message_format = format_of(session.conversation)
+        check_messages(message_format, params.messages)
+        results = [recall_tool.answer(session, call) for call in recall_tool.calls_in(message_format, params.messages)]
+        return RecallAnswers(messages=message_format.result_messages(results) if results else [])
+
+    return await workspace.run(work, params.session_id)

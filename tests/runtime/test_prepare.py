@@ -1,0 +1,227 @@
+"""context/prepare, for an agent that keeps its own history."""
+
+import copy
+import os
+import time
+
+import pytest
+
+from tests.engine.compaction.support import check
+from tests.engine.guards.test_guards import api_key, stored_bytes
+from tests.stand_ins.agent import Agent, holds
+from tests.stand_ins.media import is_marked, mark
+from tests.stand_ins.provider_rules import listed, size
+from tests.support import assistant, user
+
+APIS = ["anthropic", "openai-chat", "openai-responses", "gemini", "bedrock-converse"]
+
+
+class Caller:
+    """An unchanged agent: it sends its whole history, and adds the reply to the request that was really sent."""
+
+    def __init__(self, server, name="anthropic", thinks=False, seed=0, **params):
+        self.server, self.agent = server, Agent(name, seed, thinks)
+        self.request = self.agent.loop(0)
+        self.params = {"budget": 6000, "model": self.agent.model, "format": name} | params
+
+    def prepare(self, request=None, **params):
+        self.result = self.server.call("context/prepare", request=request or self.request, **self.params | params)
+        check(self.agent, self.result["request"])
+        return self.result["request"]
+
+    def run(self, steps):
+        """Returns on how many calls the text that had been sent changed."""
+        breaks, before = 0, []
+        for _ in range(steps):
+            sent = copy.deepcopy(self.prepare())
+            breaks, before = breaks + (listed(sent)[: len(before)] != before), copy.deepcopy(listed(sent))
+            self.last_result = self.agent.step(sent, [60])[0]
+            listed(self.request).extend(listed(sent)[len(before) :])
+        return breaks
+
+    def branch(self, keep, seed=1):
+        other = copy.copy(self)
+        other.agent, other.request = Agent(self.agent.name, seed, self.agent.thinks), copy.deepcopy(self.request)
+        other.agent.numbers = iter(range(10_000 * seed, 10**9))
+        del listed(other.request)[keep:]
+        return other
+
+
+def journals(home):
+    return sorted((home / "sessions").glob("*.jsonl"))
+
+
+@pytest.mark.parametrize("name", APIS)
+def test_a_long_loop_stays_valid_small_and_cached_across_a_restart(server, start_server, name):
+    caller = Caller(server, name, thinks=True)
+    assert (caller.prepare(), caller.result["changed"]) == (caller.request, False)
+    assert 0 < caller.run(100) <= 15
+    sent, session = caller.prepare(), caller.result["sessionId"]
+    assert size(sent) < 6000 < caller.result["originalTokens"]
+    caller.server = start_server()
+    assert (caller.prepare(), caller.result["sessionId"], caller.result["edits"]) == (sent, session, [])
+
+
+@pytest.mark.parametrize("name", ["anthropic", "openai-chat", "bedrock-converse"])
+def test_each_calls_own_prompt_parameters_and_marks_are_kept(server, name):
+    caller = Caller(server, name)
+    caller.run(60)
+    sessions = set()
+    for number in range(3):
+        caller.run(1)
+        request = copy.deepcopy(caller.request) | {"user": None if number else "a"}
+        mark(name, listed(request)[-1])
+        system = f"It is {number} o'clock."
+        if name == "openai-chat":
+            listed(request)[0]["content"] = system
+        else:
+            request["system"] = system if name == "anthropic" else [{"text": system}]
+        sent = caller.server.call("context/prepare", request=request, **caller.params)
+        sessions.add(sent["sessionId"])
+        assert (sent["request"]["user"], holds(sent["request"], system)) == (request["user"], True)
+        assert [is_marked(each) for each in listed(sent["request"])[-4:]] == [False, False, False, True]
+    assert sessions == {caller.result["sessionId"]}
+
+
+def test_a_fork_keeps_the_cached_prefix_and_never_sees_the_other_branch(server):
+    caller = Caller(server, thinks=True, conversationId="same")
+    caller.run(70)
+    sent, keep = caller.prepare(), len(listed(caller.request))
+    caller.run(60)
+    latest = caller.prepare()
+    rewound = caller.branch(keep)
+    assert rewound.prepare() == sent
+    rewound.run(1)
+    assert listed(rewound.prepare())[: len(listed(sent))] == listed(sent)
+    rewound.run(60)
+    found = server.call("context/recall", sessionId=rewound.result["sessionId"], query=caller.last_result[:5])
+    assert not holds([found, rewound.prepare()], caller.last_result)
+    assert caller.prepare() == latest
+
+
+def test_sub_agents_that_share_a_prefix_take_turns(server):
+    first = Caller(server, thinks=True)
+    first.run(2)
+    second = first.branch(5)
+    for _ in range(50):
+        first.run(1)
+        second.run(1)
+    assert first.result["sessionId"] != second.result["sessionId"]
+    assert not holds(first.prepare(), second.last_result)
+
+
+def test_an_edit_of_an_old_message_leaves_nothing_of_the_old_text(server):
+    caller = Caller(server)
+    listed(caller.request).extend([assistant("Which port?"), user("Use port 4711.")])
+    caller.run(60)
+    listed(caller.request)[2] = user("Use port 8080.")
+    assert (holds(caller.prepare(), "4711"), holds(caller.prepare(), "8080")) == (False, True)
+
+
+def test_a_last_message_that_changes_on_every_call_makes_no_forks(server, home):
+    caller = Caller(server)
+    for number in range(20):
+        request = copy.deepcopy(caller.request)
+        listed(request).append(user(f"It is minute {number}."))
+        assert caller.prepare(request) == request
+        caller.agent.step(caller.request, [5])
+    assert len(journals(home)) == 1
+
+
+def test_a_one_off_request_leaves_nothing_on_disk(server, home):
+    session = server.call("context/prepare", request={"model": "gpt-4o", "messages": [user("A title?")]})["sessionId"]
+    snapshot = server.call("context/observe", sessionId=session, usage={"prompt_tokens": 50, "completion_tokens": 4})
+    assert (snapshot["snapshot"]["usedTokens"], snapshot["snapshot"]["approximationNote"]) == (54, None)
+    assert journals(home) == []
+
+
+def test_with_no_days_nothing_is_stored(server, home):
+    (home / "config.toml").write_text("[prepare]\nkeep_days = 0")
+    assert 0 < Caller(server).run(60) < 10
+    assert journals(home) == []
+
+
+def test_only_its_own_idle_sessions_expire(server, start_server, home):
+    Caller(server).run(3)
+    server.call("session/create", sessionId="mine")
+    for path in journals(home):
+        os.utime(path, (time.time() - 8 * 86_400,) * 2)
+    fresh = Caller(start_server(), seed=1)
+    fresh.run(3)
+    assert [path.stem for path in journals(home)] == [fresh.result["sessionId"], "mine"]
+
+
+def test_a_damaged_session_does_not_stop_the_agent(server, start_server, home):
+    caller = Caller(server, thinks=True)
+    caller.run(60)
+    (path,) = journals(home)
+    path.write_bytes(path.read_bytes().replace(b"parser", b"parsec"))
+    caller.server = start_server()
+    assert caller.run(5) <= 1
+
+
+def test_sections_and_reminders_reach_the_model(server):
+    caller = Caller(server, thinks=True)
+    caller.run(2)
+    server.call("section/set", sessionId=caller.result["sessionId"], label="Rules", content="Never push.")
+    server.call(
+        "inject/add", sessionId=caller.result["sessionId"], rule={"trigger": "afterCompaction", "content": "Plan."}
+    )
+    assert caller.run(2) == 0
+    assert holds(listed(caller.prepare()), "Never push.")
+    caller.run(60)
+    assert (holds(caller.prepare()["system"], "Never push."), holds(caller.prepare(), "Plan.")) == (True, True)
+
+
+def test_guards_cover_system_notes(server, home):
+    caller, key = Caller(server, thinks=True, guardAppends="redact"), api_key()
+    caller.run(2)
+    listed(caller.request).append({"role": "system", "content": f"The file changed: {key}"})
+    assert not holds(caller.prepare(), key)
+    assert [each["path"] for each in caller.result["warnings"]] == ["$.messages[5].content"]
+    assert caller.run(3) == 0
+    assert key.encode() not in stored_bytes(home)
+    assert server.error("context/prepare", request=caller.request, guardAppends="reject").kind == "tripwire"
+
+
+def test_a_history_at_the_provider_passes_through(server):
+    request = Agent("openai-responses").loop(30) | {"previous_response_id": "r"}
+    assert server.call("context/prepare", request=request, budget=1000)["request"] == request
+
+
+@pytest.mark.parametrize(
+    ("name", "url", "budget"),
+    [
+        ("gemini", "https://host/v1beta/models/gemini-2.5-pro:streamGenerateContent?alt=sse", 1_032_192),
+        ("bedrock-converse", "/model/us.anthropic.claude-opus-4-5-20251101-v1%3A0/converse-stream", 183_616),
+    ],
+)
+def test_the_url_names_the_model(server, name, url, budget):
+    assert server.call("context/prepare", request=Agent(name).loop(1), url=url)["budget"] == budget
+
+
+def renamed(value, old, new):
+    if isinstance(value, dict):
+        return {key: new if (key, each) == ("name", old) else renamed(each, old, new) for key, each in value.items()}
+    return [renamed(each, old, new) for each in value] if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize("name", APIS)
+def test_recall_is_served_or_handled_and_is_mentioned_only_then(server, name):
+    plain, caller = Caller(server, name), Caller(server, name, recall=True)
+    plain.run(50)
+    assert not holds(plain.prepare(), "ecall")
+    caller.run(1)
+    wanted = caller.last_result
+    caller.run(70)
+    sent = caller.prepare()
+    assert (holds(sent, "ullage_recall"), holds(listed(sent), "ecall"), holds(sent, wanted)) == (True, True, False)
+    assert holds(server.call("recall/tool", format=name)["tool"], "ullage_recall")
+    reply, ids = caller.agent.reply(sent, [{"query": wanted[:40]}])
+    reply = renamed(reply, "read", "ullage_recall")
+    handled = server.call("recall/answer", sessionId=caller.result["sessionId"], messages=reply)["messages"]
+    assert holds(handled, wanted)
+    listed(caller.request).extend(
+        [*reply, *renamed(caller.agent.results(ids, ["Unknown tool"]), "read", "ullage_recall")]
+    )
+    assert (holds(caller.prepare(), wanted), holds(caller.prepare(), "Unknown tool")) == (True, False)
