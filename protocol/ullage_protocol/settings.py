@@ -44,7 +44,8 @@ class Settings(Input):
         default=None, description="UTF-8 bytes a token, for `ratio`. Default 4."
     )
     low_water_percent: Annotated[float, Field(ge=10, le=100)] | None = Field(
-        default=None, description="A session that is over its budget is compacted down to this share of it. Default 70."
+        default=None,
+        description="A fit that must shrink aims at this share of the budget. Default: 70 in a session, else 100.",
     )
 
     def chosen(self) -> JsonObject:

@@ -29,6 +29,7 @@ from ullage_server.adapters.sandboxes import Bubblewrap, NoSandbox
 from ullage_server.adapters.stores.file_store import FileStore
 from ullage_server.adapters.stores.memory_store import MemoryStore
 from ullage_server.engine.counting.windows import model_window
+from ullage_server.engine.messages.calls import Action
 from ullage_server.runtime.core.ports import CommandTool, Preferences, Preset, RunBackend, Sandbox, Store
 
 Positive = Annotated[int, Field(gt=0)]
@@ -89,6 +90,7 @@ class Config(Settings):
     models: dict[str, ModelConfig] = Field(default_factory=dict)
     presets: dict[str, PresetConfig] = Field(default_factory=dict)
     tools: dict[Name, ToolConfig] = Field(default_factory=dict)
+    tool_roles: dict[str, Action] = Field(default_factory=dict)
     sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
     durable: DurableConfig = Field(default_factory=DurableConfig)
     store: StoreConfig = Field(default_factory=StoreConfig)
@@ -224,6 +226,7 @@ class ConfigFile:
             guards=build_guards(config.guards, self._kingfisher),
             guard_appends=config.guard_appends,
             redaction_key=partial(redaction_key, store_folder().with_name("redaction.key")),
+            tool_roles=config.tool_roles,
             keep_days=config.prepare.keep_days,
             max_hot_sessions=config.store.max_hot_sessions,
             max_hot_bytes=config.store.max_hot_megabytes * 1024 * 1024,

@@ -1,18 +1,23 @@
 """What fitting and the strategies share: their inputs, what must stay, and what stands in for what goes."""
 
 from bisect import bisect_left
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from ullage_protocol.fitting import LintProblem
-from ullage_server.engine.compaction.digest import LATEST, SUMMARY, TASK, write_digest
-from ullage_server.engine.compaction.shorten import head_and_tail
+from ullage_server.engine.compaction.clipping import Clipper
+from ullage_server.engine.compaction.digest.collect import remember
+from ullage_server.engine.compaction.digest.model import Memory
+from ullage_server.engine.compaction.digest.render import write_digest
+from ullage_server.engine.compaction.digest.shown import shown_by
 from ullage_server.engine.editing import lint, thinking
 from ullage_server.engine.editing.draft import Draft
-from ullage_server.engine.editing.groups import MessageGroup, groups_of, user_requests
+from ullage_server.engine.editing.groups import MessageGroup, groups_of
 from ullage_server.engine.editing.order import keep_cache_marks, settle_order
 from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.messages import marks
+from ullage_server.engine.messages.calls import ToolRoles
 from ullage_server.engine.messages.conversation import Conversation, Entry
 from ullage_server.engine.messages.drafted import DraftMessage
 
@@ -26,9 +31,9 @@ class Summary:
     covers: frozenset[int | None] = frozenset()  # indexes in the request as it was
 
 
-@dataclass(eq=False)
-class NeedsSummary(Exception):
-    """Plan again with the answer added to `FitInput.summaries`."""
+@dataclass(frozen=True)
+class SummaryWanted:
+    """An attempt has stopped for this. Make a new one, with the answer added to `FitInput.summaries`."""
 
     summarizer: str
     record: list[str]  # one text for each message
@@ -43,11 +48,29 @@ class FitInput:
     conversation: Conversation
     sizer: Sizer
     pinned: frozenset[Entry] = frozenset()
-    past: Sequence[Entry] = ()  # a session's messages as they came, removed ones included
+    memory_of_session: Callable[[], Memory] | None = None
     sections: str | None = None  # a session's, as they stand now
     voided: Set[Entry] = frozenset()
     offers_recall: bool = True
+    tool_roles: ToolRoles = field(default_factory=dict)
     summaries: Sequence[Summary] = ()  # in the order in which they were asked for
+
+    @cached_property
+    def numbers(self) -> dict[Entry, int]:
+        return {entry: number for number, entry in enumerate(self.conversation.entries)}
+
+    def number_of(self, entry: Entry) -> int | None:
+        """By which the memory knows a message."""
+        return entry.serial if self.memory_of_session else self.numbers.get(entry)
+
+    @cached_property
+    def memory(self) -> Memory:
+        if self.memory_of_session:
+            return self.memory_of_session()
+        memory = Memory()
+        for entry, number in self.numbers.items():
+            remember(memory, number, entry.view, self.tool_roles)
+        return memory
 
 
 @dataclass
@@ -58,6 +81,8 @@ class Attempt:
     repairs: bool = True
     problems: list[LintProblem] = field(init=False)
     draft: Draft = field(init=False)
+    notes: list[str] = field(default_factory=list)
+    wanted: SummaryWanted | None = None
     _signed: list[DraftMessage] = field(init=False)
     _summaries_used: int = 0
 
@@ -76,6 +101,10 @@ class Attempt:
     def is_compaction(self) -> bool:
         kinds = {edit.kind for edit in self.draft.edits}
         return bool(kinds - {"repair", "stripThinking"}) or (bool(kinds) and "repair" not in kinds)
+
+    @property
+    def has_dropped(self) -> bool:
+        return any(edit.kind in ("drop", "digest") for edit in self.draft.edits)
 
     def fold_sections(self) -> None:
         """A compaction may remove the notes that told of changed sections, and loses the cache in any case."""
@@ -107,16 +136,28 @@ class Attempt:
         return self.draft.insert(self._place_for_a_record(), message, "summary")
 
     def take_digests(self) -> list[DraftMessage]:
-        """Removes the earlier digests, which `add_digest` carries on."""
+        """Removes the earlier digests, whose contents the memory has."""
         earlier = [group.messages[0] for group in groups_of(self.draft) if group.kind == "digest" and not group.is_held]
         for drafted in earlier:
             self.draft.drop(drafted, "digest")
         return earlier
 
-    def add_digest(self, earlier: Sequence[DraftMessage], room: float) -> None:
-        has_lost = earlier or any(edit.kind in _REMOVALS for edit in self.draft.edits)
-        if has_lost and (text := write_digest(self.draft, earlier, self.fit_input.past, room)):
+    def add_digest(self, room: float) -> None:
+        has_lost = self.has_dropped or any(edit.kind in _REMOVALS for edit in self.draft.edits)
+        if has_lost and (text := self.digest(room)):
             self.draft.insert(self._place_for_a_record(), self.draft.format.user_message(text), "digest")
+
+    def digest(self, room: float) -> str | None:
+        """Of all that the draft no longer shows."""
+        draft, shown = self.draft, shown_by(self.draft, self.fit_input.number_of)
+        if draft.offers_recall and self.fit_input.memory_of_session:
+            edited = (each.before.original.serial for each in draft.messages if each.before and each.edits)
+            shown.handles = f"m0-m{max(filter(None, edited), default=0)}"
+
+        def tokens_of(text: str) -> float:
+            return draft.sizer.entry(draft.format.entry(draft.format.user_message(text))).padded_tokens
+
+        return write_digest(self.fit_input.memory, shown, room, tokens_of)
 
     def _place_for_a_record(self) -> DraftMessage | None:
         """Where the last removed message stood, else before the first shortened one, and never inside a step."""
@@ -151,22 +192,14 @@ class Attempt:
 
 def digest_of_everything(fit_input: FitInput, room: int) -> str:
     attempt = Attempt(fit_input, repairs=False)
-    earlier, requests = attempt.take_digests(), user_requests(attempt.draft)
-    summaries = [group.messages[0].entry.view.text for group in groups_of(attempt.draft) if group.kind == "summary"]
-    # An earlier digest or summary has the task already.
-    task = [] if earlier or summaries else [drafted.entry.view.text for drafted in requests[:1]]
-    latest = [drafted.entry.view.text for drafted in requests[-1:] if drafted.entry.view.text not in task]
     for drafted in attempt.draft.live():
         attempt.draft.drop(drafted)
-    return (
-        write_digest(attempt.draft, earlier, fit_input.past, room, {TASK: task, SUMMARY: summaries, LATEST: latest})
-        or ""
-    )
+    return attempt.digest(room) or ""
 
 
-def ask_for_summary(summarizer: str, messages: Sequence[DraftMessage], tokens: int) -> NeedsSummary:
+def summary_wanted(summarizer: str, messages: Sequence[DraftMessage], tokens: int) -> SummaryWanted:
     record = [text for drafted in messages if drafted.before and (text := _as_record(drafted.before.original))]
-    return NeedsSummary(summarizer, record, frozenset(drafted.index for drafted in messages if drafted.before), tokens)
+    return SummaryWanted(summarizer, record, frozenset(each.index for each in messages if each.before), tokens)
 
 
 def is_covered(group: MessageGroup, summary: Summary) -> bool:
@@ -177,7 +210,7 @@ def _as_record(entry: Entry) -> str:
     speaker = {"user": "User", "assistant": "Assistant"}.get(entry.view.role, "Note")
     lines = []
     for part in entry.view.parts if entry.view.sent else ():
-        short = head_and_tail(part.text, _CHARACTERS_OF_A_RESULT_TO_SUMMARISE, None)
+        short = Clipper(part.text, None).to(_CHARACTERS_OF_A_RESULT_TO_SUMMARISE)
         if part.kind == "call":
             lines.append(f"Assistant called {part.name}: {short}")
         elif part.kind == "result":

@@ -1,11 +1,12 @@
 """Fits a request into a budget. docs/fitting.md gives the contract and the order of the stages."""
 
+import math
 from dataclasses import dataclass, replace
 
 from ullage_protocol.errors import CannotFit
 from ullage_protocol.strategies import Strategy
 from ullage_server.engine.compaction import strategies
-from ullage_server.engine.compaction.attempt import Attempt, FitInput, NeedsSummary, Summary
+from ullage_server.engine.compaction.attempt import Attempt, FitInput, Summary
 from ullage_server.engine.compaction.stages import Stages
 from ullage_server.engine.editing.groups import groups_of
 from ullage_server.engine.editing.sizer import NoteRoom
@@ -28,22 +29,31 @@ class Goal:
 
 
 def fit(fit_input: FitInput, goal: Goal) -> Attempt:
+    """The caller must see whether the attempt has stopped for a summary."""
     policy_limit = _policy_limit(fit_input, goal)
     slack: float = 0
+    smallest = math.inf
     for number in range(_ATTEMPTS):
         attempt = Attempt(fit_input)
         if goal.policy and policy_limit is not None:
             strategies.run(attempt, goal.policy, policy_limit, keep_task=True)
+        if attempt.wanted:
+            return attempt
         if not attempt.draft.edits and fit_input.sizer.padded_tokens + goal.note_room.without_compaction <= goal.budget:
             return attempt
         limit = goal.budget - goal.note_room.after_compaction
         if not attempt.draft.edits or attempt.draft.excess_over(limit - slack) > 0:
             Stages(attempt, limit - slack, goal.low_water, goal.summarizer).run()
+        if attempt.wanted:
+            return attempt
         attempt.settle()
         if (excess := attempt.draft.excess_over(limit)) <= 0:
             return attempt
         # Carrying a tool round as text can add a little, so aim lower. The last attempt gives up all that it may.
-        slack = limit if number >= _ATTEMPTS - 2 else 2 * slack + excess
+        if slack >= limit:
+            break
+        has_gained, smallest = excess < smallest, min(excess, smallest)
+        slack = 2 * slack + excess if has_gained and number < _ATTEMPTS - 2 else limit
     raise _cannot_fit(attempt, goal)
 
 
@@ -55,12 +65,10 @@ def _policy_limit(fit_input: FitInput, goal: Goal) -> int | None:
     stand_ins: list[Summary] = []
     while now > limit and not fit_input.summaries:
         trial = Attempt(replace(fit_input, summaries=stand_ins))
-        try:
-            strategies.run(trial, goal.policy, limit, keep_task=True)
-        except NeedsSummary as need:
-            stand_ins.append(Summary(None, need.covers))
-        else:
+        strategies.run(trial, goal.policy, limit, keep_task=True)
+        if trial.wanted is None:
             return limit if trial.draft.tokens <= max(limit, (1 - _WORTHWHILE_SAVING) * now) else None
+        stand_ins.append(Summary(None, trial.wanted.covers))
     return limit if now > limit else None
 
 
@@ -80,9 +88,13 @@ def _cannot_fit(attempt: Attempt, goal: Goal) -> CannotFit:
     parts = {name: tokens for name, tokens in (parts | {"margin": draft.margin}).items() if tokens}
     needed = sum(parts.values())
     listed = ", ".join(f"{name} {tokens:,}" for name, tokens in sorted(parts.items(), key=lambda part: -part[1]))
+    is_stuck = draft.conversation.kind == "session" and 2 * parts.get("userRequests", 0) > needed
+    remedy = (
+        "append a shorter message, after which the long one is clipped" if is_stuck else "make one of these smaller"
+    )
     return CannotFit(
         f"What cannot shrink takes {needed:,} tokens, and the budget is {goal.budget:,}: {listed}. "
-        "Raise the budget, or make one of these smaller.",
+        f"Raise the budget, or {remedy}.",
         budget=goal.budget,
         needed=needed,
         parts=parts,

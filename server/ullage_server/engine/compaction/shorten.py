@@ -5,6 +5,7 @@ from typing import Any
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.fitting import EditKind
+from ullage_server.engine.compaction.clipping import Clipper
 from ullage_server.engine.editing.draft import Draft
 from ullage_server.engine.formats.content import join_parts
 from ullage_server.engine.messages import marks
@@ -33,18 +34,6 @@ def _apply(
             draft.replace(drafted, entry, kind, call_id=parts[0].call_id if len(parts) == 1 else None)
 
 
-def head_and_tail(text: str, characters: int, handle: str | None) -> str:
-    if len(text) <= characters:
-        return text
-    head, tail = text[: characters - characters // 2], text[len(text) - characters // 2 :]
-    # At a line end if one is near, so that no half line misleads.
-    if (end := head.rfind("\n")) > 0.8 * len(head):
-        head = head[:end]
-    if 0 <= (start := tail.find("\n")) < 0.2 * len(tail):
-        tail = tail[start + 1 :]
-    return f"{head}\n{marks.cut(f'{len(text) - len(head) - len(tail):,} characters', handle)}\n{tail}"
-
-
 def _clipped(draft: Draft, part: Part, tokens: float, handle: str | None) -> tuple[str, int]:
     """The text for about `tokens`, and how many of its images and documents stay."""
     kept = 0
@@ -54,10 +43,10 @@ def _clipped(draft: Draft, part: Part, tokens: float, handle: str | None) -> tup
         kept, tokens = kept + 1, tokens - cost
     lost = len(part.media) - kept
     notice = f"\n{marks.cut(f'{lost} image(s) or document(s)', handle)}" if lost else ""
-    characters, text = len(part.text), part.text
+    characters, text, clipper = len(part.text), part.text, Clipper(part.text, handle)
     while (size := part_tokens(draft, Part("text", text + notice))) > tokens and characters > _LEAST_CLIP:
         characters = max(_LEAST_CLIP, int(min(characters, len(text)) * max(0, tokens) / size * 0.97))
-        text = head_and_tail(part.text, characters, handle)
+        text = clipper.to(characters)
     return text + notice if text else notice.lstrip(), kept
 
 
@@ -107,6 +96,15 @@ def clear_results(draft: Draft, drafted: DraftMessage, most: int | None = None, 
             message = draft.format.with_result(message, index, text) or message
             cleared.append(part)
     _apply(draft, drafted, message, "clear", cleared)
+
+
+def clear_superseded(draft: Draft, drafted: DraftMessage, indexes: Sequence[int]) -> None:
+    message, parts = drafted.entry.message, [drafted.entry.view.parts[index] for index in set(indexes)]
+    for index in set(indexes):
+        handle = draft.handle(drafted.entry, drafted.entry.view.parts[index].call_id)
+        text = marks.cut("this result, since the same was fetched again later", handle)
+        message = draft.format.with_result(message, index, text) or message
+    _apply(draft, drafted, message, "clear", parts)
 
 
 def clear_arguments(draft: Draft, drafted: DraftMessage) -> None:

@@ -2,7 +2,7 @@
 
 from ullage_protocol.strategies import Composite, SlidingWindow, Strategy, Summarization, ToolResultClearing
 from ullage_server.engine.compaction import shorten
-from ullage_server.engine.compaction.attempt import Attempt, ask_for_summary, is_covered
+from ullage_server.engine.compaction.attempt import Attempt, is_covered, summary_wanted
 from ullage_server.engine.editing.groups import (
     MessageGroup,
     drop_group,
@@ -29,7 +29,7 @@ def run(attempt: Attempt, strategy: Strategy, limit: int, *, keep_task: bool, fo
         case Composite():
             for position, child in enumerate(strategy.strategies):
                 size = attempt.draft.tokens if attempt.draft.edits else attempt.fit_input.sizer.tokens
-                if size <= limit and not (force and position == 0):
+                if attempt.wanted or (size <= limit and not (force and position == 0)):
                     break
                 run(attempt, child, limit, keep_task=keep_task, force=force)
 
@@ -77,9 +77,10 @@ def _summarise(attempt: Attempt, strategy: Summarization, limit: int) -> None:
         return
     summary = attempt.next_summary()
     if summary is None:
-        raise ask_for_summary(
+        attempt.wanted = summary_wanted(
             strategy.summarizer, [drafted for group in older for drafted in group.messages], SUMMARY_TOKENS
         )
+        return
     # Messages may have come while the model wrote, so only what it read is replaced.
     covered = [group for group in older if is_covered(group, summary) and (summary.text or group.kind != "summary")]
     if covered:
@@ -89,4 +90,4 @@ def _summarise(attempt: Attempt, strategy: Summarization, limit: int) -> None:
         if summary.text:
             attempt.add_summary(summary.text)
         carried = sum(attempt.fit_input.sizer.entry(drafted.entry).padded_tokens for drafted in earlier)
-        attempt.add_digest(earlier, min(max(limit / 3, 200), _MOST_DIGEST_TOKENS, carried + saved / 2))
+        attempt.add_digest(min(max(limit / 3, 200), _MOST_DIGEST_TOKENS, carried + saved / 2))

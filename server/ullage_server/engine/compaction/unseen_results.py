@@ -6,12 +6,13 @@ from ullage_server.engine.compaction import shorten
 from ullage_server.engine.editing import thinking
 from ullage_server.engine.editing.draft import Draft
 from ullage_server.engine.editing.groups import MessageGroup, groups_of, unseen
-from ullage_server.engine.messages import marks
+from ullage_server.engine.messages import hosts, marks
 from ullage_server.engine.messages.drafted import DraftMessage
 
 _MOST_NOTES = 8
 _ATTEMPTS = 6
 _TOKENS_WITHOUT_MEDIA = 30
+_TOKENS_OF_A_STUB = 80
 
 
 class _Piece(NamedTuple):
@@ -43,6 +44,11 @@ class UnseenResults:
     def padded_tokens(self) -> float:
         """Of what may be clipped."""
         return sum(piece.tokens for piece in self._pieces()) * (1 + self._draft.sizer.token_rules.margin)
+
+    @property
+    def spare_tokens(self) -> float:
+        """The most that clipping can save."""
+        return max(0, self.padded_tokens - _TOKENS_OF_A_STUB * len(self._pieces()))
 
     def shrink_reply(self, tokens: float) -> None:
         """Cuts the reply that made the calls to about `tokens`. The model wrote it, so it misses it least."""
@@ -94,7 +100,9 @@ class UnseenResults:
             view = drafted.entry.view
             if drafted.is_pinned or drafted.is_gone:
                 continue
-            if view.role == "other":
+            if view.role == "other" or (
+                view.role == "user" and not hosts.is_request(view) and not view.of_kind("result")
+            ):
                 pieces.append(_Piece(drafted, None, drafted.tokens))
             counts = enumerate(
                 zip(view.parts, self._draft.sizer.running_count.part_counts.part_tokens(drafted.entry), strict=False)

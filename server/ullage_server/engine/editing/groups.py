@@ -5,7 +5,7 @@ from itertools import pairwise, takewhile
 from typing import Literal
 
 from ullage_server.engine.editing.draft import Draft
-from ullage_server.engine.messages import marks
+from ullage_server.engine.messages import hosts, marks
 from ullage_server.engine.messages.drafted import DraftMessage
 from ullage_server.engine.messages.view import Part, View
 
@@ -14,7 +14,7 @@ GroupKind = Literal["fixed", "user", "step", "note", "summary", "digest"]
 _MOST_SENT_TOGETHER = 2
 # A host that adds a system message to step after step is reminding, not instructing.
 _NOTES_THAT_MAKE_A_HABIT = 3
-_SUMMARY_OPENINGS = (marks.SUMMARY_OPENING, "This session is being continued from a previous conversation")
+_SUMMARY_OPENINGS = (marks.SUMMARY_OPENING, *hosts.SUMMARY_OPENINGS)
 
 
 @dataclass(eq=False)
@@ -141,7 +141,7 @@ def _kind(drafted: DraftMessage) -> GroupKind:
     view = drafted.entry.view
     if view.role == "system" or view.is_unknown:
         return "fixed"
-    if view.role == "user":
+    if hosts.is_request(view):
         return "user"
     if marks.is_enclosed(marks.DIGEST, view.text):
         return "digest"
@@ -156,7 +156,9 @@ def unseen(groups: list[MessageGroup]) -> MessageGroup | None:
 
 
 def user_requests(draft: Draft) -> list[DraftMessage]:
-    return [drafted for drafted in draft.sent() if drafted.entry.view.role == "user" and not drafted.is_superseded]
+    """Those in which a person wrote something. If the host wrote them all, one of its own must be the task."""
+    messages = [each for each in draft.sent() if each.entry.view.role == "user" and not each.is_superseded]
+    return [drafted for drafted in messages if hosts.is_request(drafted.entry.view)] or messages
 
 
 def sent_together(groups: list[MessageGroup], requests: list[DraftMessage]) -> list[MessageGroup]:

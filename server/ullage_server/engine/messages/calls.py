@@ -1,32 +1,64 @@
-"""What a tool call does, judged by the names that coding agents commonly give their tools and arguments."""
+"""What a tool call does, judged by the names that agents commonly give their tools and arguments."""
 
 import re
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from ullage_server.engine.messages.loose_json import as_text
 from ullage_server.engine.messages.view import Part
 
-_PATH_KEYS = ("path", "file_path", "filePath", "notebook_path", "filename", "file_name", "file", "target_file")
+# `plan` writes a todo list, `ask` returns the user's answer, and `instruct` returns instructions such as a skill.
+Action = Literal["read", "change", "run", "plan", "ask", "instruct", "other"]
+ToolRoles = Mapping[str, Action]
+
+# By name, in small letters and without underscores.
+_KNOWN: dict[str, Action] = {
+    **dict.fromkeys(("todowrite", "updateplan", "writetodos", "taskcreate", "taskupdate", "updatetodolist"), "plan"),
+    **dict.fromkeys(("askuserquestion", "askuser", "requestuserinput", "question", "askfollowupquestion"), "ask"),
+    **dict.fromkeys(("skill", "activateskill", "loadskill"), "instruct"),
+}
+_PATH_KEYS = (
+    "path",
+    "file_path",
+    "filePath",
+    "absolute_path",
+    "notebook_path",
+    "filename",
+    "file_name",
+    "file",
+    "target_file",
+)
 _CHANGES = re.compile(r"edit|write|create|patch|replace|insert|delete|remove|append|update", re.IGNORECASE)
 _READS = re.compile(r"read|view|open|cat\b|get_file", re.IGNORECASE)
-_PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)$", re.MULTILINE)
-_SHELL_READ = re.compile(r"(?:cat|nl -ba|(?:head|tail)(?: -n)?(?: ?-?\d+)?|sed -n \S+) ['\"]?([\w./~@+-]+)['\"]?")
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
+_FILE = r"['\"]?([\w./\\:~@+-]+)['\"]?"
+_SHELL_READ = re.compile(
+    r"(?:(?:ba|z)?sh -l?c )?(?:cd \S+ && )?"
+    r"(?:cat(?: -n)?|nl -ba|Get-Content(?: -(?:Raw|Path|LiteralPath))*|"
+    rf"(?:head|tail)(?: -n)?(?: ?-?\d+)?|sed -n \S+) {_FILE}"
+    r"(?: \| (?:sed -n \S+|(?:head|tail)(?: -n)? ?-?\d+)| -Raw)?"
+)
 
 
 class Activity(NamedTuple):
-    action: Literal["read", "change", "run", "other"]
+    action: Action
     files: tuple[str, ...] = ()
     command: str = ""
 
 
-def activity(call: Part) -> Activity:
+def activity(call: Part, roles: ToolRoles | None = None) -> Activity:
+    """`roles` is the user's word on what their tools do."""
     arguments = call.arguments or {}
     given = arguments.get("command") or arguments.get("cmd")
     command = " ".join(map(as_text, given)) if isinstance(given, list) else as_text(given)
-    patch = as_text(arguments.get("input") or arguments.get("patch")) or command if arguments else call.text
-    if patched := _PATCHED_FILE.findall(patch):
+    path = next((value for key in _PATH_KEYS if (value := as_text(arguments.get(key)))), None)
+    if role := (roles or {}).get(call.name) or _KNOWN.get(call.name.lower().replace("_", "")):
+        first = next(filter(None, map(as_text, arguments.values())), "")
+        files = tuple(filter(None, [path or first])) if role in ("read", "change") else ()
+        return Activity(role, files, (command or first) if role == "run" else "")
+    if "*** " in call.text and (patched := _PATCHED_FILE.findall(patch_in(call) or command)):
         return Activity("change", tuple(dict.fromkeys(patched)))
-    if path := next((value for key in _PATH_KEYS if (value := as_text(arguments.get(key)))), None):
+    if path:
         # An editor tool with sub-commands is named for editing even when it only views.
         verb = command if command.isidentifier() else call.name
         if _READS.search(verb) and not _CHANGES.search(verb):
@@ -36,3 +68,10 @@ def activity(call: Part) -> Activity:
     if shown := _SHELL_READ.fullmatch(command):
         return Activity("read", (shown[1],), command)
     return Activity("run", command=command) if command else Activity("other")
+
+
+def patch_in(call: Part) -> str:
+    arguments = call.arguments
+    if arguments is None:
+        return call.text
+    return next(filter(None, (as_text(arguments.get(key)) for key in ("input", "patch", "patchText", "diff"))), "")

@@ -8,6 +8,8 @@ CLEARED = "[tool result cleared]"
 CUT_OPENING = "[ullage cut "
 # Short turns that stand between two messages which a provider would not accept side by side.
 BRIDGE_REPLY = "(Continuing.)"
+CLOSING_REPLY = "I have these results."
+OWN_REPLIES = (BRIDGE_REPLY, CLOSING_REPLY)
 BRIDGE_NOTE = f"<{NOTE}>\nCarry on.\n</{NOTE}>"
 
 _OWN_TAG = re.compile(rf"<(?=\s{{0,9}}/?\s{{0,9}}(?:{NOTE}|{DIGEST}|{STEP}))", re.IGNORECASE)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ullage_server.engine.compaction.digest.model import Memory
 from ullage_server.engine.messages.conversation import Entry, Frame
 from ullage_server.engine.session.sections import Section
 
@@ -26,6 +27,8 @@ class Archive:
     pins: set[int | None] = field(default_factory=set)  # serials of originals
     voided: set[Entry] = field(default_factory=set)  # any thinking in these was signed over text that was redacted
     undo_points: list[UndoPoint] = field(default_factory=list)
+    memory: Memory = field(default_factory=Memory)
+    remembered: int = 0  # how many of the originals the memory has taken in
 
     def add(self, serial: int, entry: Entry) -> Entry:
         self.by_serial[serial], entry.serial, self.next_serial = entry, serial, max(self.next_serial, serial + 1)
@@ -33,6 +36,8 @@ class Archive:
 
     def remove_last(self, entries: list[Entry]) -> None:
         del self.originals[-len(entries) :]
+        if self.remembered > len(self.originals):
+            self.memory, self.remembered = Memory(), 0
         for entry in entries:
             self.by_serial.pop(entry.serial or 0, None)
 

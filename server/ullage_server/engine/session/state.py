@@ -8,9 +8,12 @@ from ullage_protocol.base import JsonObject, Problem
 from ullage_protocol.reminders import Rule
 from ullage_protocol.report import SubAgents
 from ullage_protocol.sessions import Summary
+from ullage_server.engine.compaction.digest.collect import remember
+from ullage_server.engine.compaction.digest.model import Memory
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.editing.lint import LintProgress
 from ullage_server.engine.formats import DEFAULT_FORMAT, FORMATS, format_of, read_usage
+from ullage_server.engine.messages.calls import ToolRoles
 from ullage_server.engine.messages.conversation import (
     Answered,
     Change,
@@ -51,6 +54,14 @@ class Session:
 
     def pinned_entries(self) -> frozenset[Entry]:
         return self.archive.pinned_among(self.conversation.entries)
+
+    def memory(self, roles: ToolRoles) -> Memory:
+        """It takes in new messages only when it is needed, so an ordinary turn pays nothing for it."""
+        archive = self.archive
+        for entry in archive.originals[archive.remembered :]:
+            remember(archive.memory, entry.serial or 0, entry.view, roles)
+            archive.remembered += 1
+        return archive.memory
 
     def summary(self) -> Summary:
         return Summary(

@@ -14,6 +14,7 @@ from ullage_protocol.report import SubAgents
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats.base import Reply
 from ullage_server.engine.guards.spans import Scan
+from ullage_server.engine.messages.calls import ToolRoles
 from ullage_server.engine.messages.conversation import Conversation
 from ullage_server.engine.session.events import Record
 
@@ -194,6 +195,7 @@ class Preferences:
     guards: Mapping[str, Guard] = field(default_factory=dict)
     models: Mapping[str, Model] = field(default_factory=dict)
     presets: Mapping[str, Preset] = field(default_factory=dict)
+    tool_roles: ToolRoles = field(default_factory=dict)
     keep_days: float = 7  # for the sessions of `context/prepare`
     max_hot_sessions: int = 64
     max_hot_bytes: int = 256 * 1024 * 1024

@@ -103,7 +103,7 @@ class ConversationAnalysis(Analysis):
 
     @cached_property
     def _repaired(self) -> Attempt:
-        return Attempt(input_for(self.reading, None, []))
+        return Attempt(input_for(self.reading, None, [], {}))
 
     def remarks(self) -> list[Remark]:
         found = super().remarks()

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeVar
 
 from ullage_protocol.errors import Conflict, InvalidParams, ModelError
@@ -24,12 +25,13 @@ from ullage_protocol.sessions import Summary as SessionSummary
 from ullage_protocol.settings import SessionParams, Settings
 from ullage_server.engine.compaction import fit as fitting
 from ullage_server.engine.compaction import strategies
-from ullage_server.engine.compaction.attempt import Attempt, FitInput, NeedsSummary, Summary, digest_of_everything
+from ullage_server.engine.compaction.attempt import Attempt, FitInput, Summary, SummaryWanted, digest_of_everything
 from ullage_server.engine.counting.capacity import AT_PROVIDER_NOTE, Reading
 from ullage_server.engine.counting.running_count import RunningCount
 from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.formats.requests import Request, first_index, request_of
+from ullage_server.engine.messages.calls import ToolRoles
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.session import delivery, rewrites, sections
 from ullage_server.engine.session import recall as recalling
@@ -51,7 +53,7 @@ _MOST_TOKENS_TO_LINT_ON_THE_LOOP = 20_000
 Planner = Callable[[FitInput, Reading, Session | None], tuple[Attempt, int]]
 
 
-def input_for(reading: Reading, session: Session | None, pinned: list[int]) -> FitInput:
+def input_for(reading: Reading, session: Session | None, pinned: list[int], roles: ToolRoles) -> FitInput:
     conversation = reading.conversation
     pins = frozenset(filter(None, (rewrites.entry_at(conversation, index) for index in pinned)))
     if session:
@@ -60,17 +62,18 @@ def input_for(reading: Reading, session: Session | None, pinned: list[int]) -> F
             conversation,
             sizer,
             pins | session.pinned_entries(),
-            session.archive.originals,
+            partial(session.memory, roles),
             sections.render(session.sections.current),
             session.archive.voided,
             # The client of any other session sees the handles, and decides how the model can use them.
             offers_recall=not session.given.hashes or is_callable(format_of(conversation), conversation.frame),
+            tool_roles=roles,
         )
     # Counted from its content alone, so that the result counts the same when it is sent back.
     content = conversation.without_usage()
     running_count = RunningCount(reading.running_count.token_rules, format_of(content))
     running_count.catch_up(content, lambda done, total: report_and_check_cancel("Counting", done, total))
-    return FitInput(content, Sizer(running_count, content, reading.model), pins)
+    return FitInput(content, Sizer(running_count, content, reading.model), pins, tool_roles=roles)
 
 
 def _budget(given: int | None, reading: Reading, name: str) -> int:
@@ -92,7 +95,7 @@ def _notes(reading: Reading, params: ShrinkParams, budget: int) -> list[str]:
 
 async def lint(workspace: Workspace, params: LintParams) -> Linted:
     def check(opened: Opened) -> Linted:
-        attempt = Attempt(input_for(opened.reading, opened.session, []))
+        attempt = Attempt(input_for(opened.reading, opened.session, [], workspace.preferences().tool_roles))
         return Linted(problems=attempt.problems, request=attempt.draft.request() if params.repair else None)
 
     return await workspace.with_source(params, check)
@@ -108,12 +111,13 @@ async def fit(workspace: Workspace, params: FitParams) -> Fitted:
 
 def fit_planner(params: FitParams) -> Planner:
     def planner(fit_input: FitInput, reading: Reading, session: Session | None) -> tuple[Attempt, int]:
-        goal = fitting.Goal(_budget(params.budget, reading, "budget"), summarizer=params.summarizer)
+        low_water = reading.settings.get("lowWaterPercent", _LOW_WATER_PERCENT if session else 100) / 100
+        goal = fitting.Goal(
+            _budget(params.budget, reading, "budget"), low_water=low_water, summarizer=params.summarizer
+        )
         if session:
-            low_water = reading.settings.get("lowWaterPercent", _LOW_WATER_PERCENT) / 100
             goal = replace(
                 goal,
-                low_water=low_water,
                 policy=session.options.policy,
                 note_room=delivery.room_for_notes(session, reading),
             )
@@ -132,6 +136,7 @@ async def compact(workspace: Workspace, params: CompactParams) -> Compacted:
         attempt = Attempt(fit_input, repairs=False)
         if params.force or fit_input.sizer.tokens > limit:
             strategies.run(attempt, strategy, limit, keep_task=False, force=params.force)
+        if attempt.draft.edits and not attempt.wanted:
             attempt.settle()
         return attempt, limit
 
@@ -159,14 +164,15 @@ class Shrinking:
         work = self._outside if params.session_id is None else self.in_session
         return await self.with_summaries(lambda: self.workspace.run(work, params.session_id, path=params.path))
 
-    async def with_summaries(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        while True:
-            try:
-                return await attempt()
-            except NeedsSummary as need:
-                self.summaries.append(await self._summary(need))
+    async def with_summaries(self, attempt: Callable[[], Awaitable[T | SummaryWanted]]) -> T:
+        while isinstance(result := await attempt(), SummaryWanted):
+            self.summaries.append(await self._summary(result))
+        return result
 
-    async def _summary(self, need: NeedsSummary) -> Summary:
+    def _input_for(self, reading: Reading, session: Session | None) -> FitInput:
+        return input_for(reading, session, self.params.pinned, self.workspace.preferences().tool_roles)
+
+    async def _summary(self, need: SummaryWanted) -> Summary:
         if self.params.dry_run:
             self.notes.append("A dry run calls no model, so the summary is left out.")
             return Summary(None, need.covers)
@@ -180,17 +186,17 @@ class Shrinking:
         self.spent += spent
         return Summary(text, need.covers)
 
-    def _outside(self) -> Fitted:
+    def _outside(self) -> Fitted | SummaryWanted:
         if self._opened is None:
             reading = self.workspace.open(self.params).reading
-            self._opened, self._window = (input_for(reading, None, self.params.pinned), reading), reading.window()[0]
+            self._opened, self._window = (self._input_for(reading, None), reading), reading.window()[0]
         fit_input, reading = self._opened
         attempt, budget = self.planner(replace(fit_input, summaries=self.summaries), reading, None)
-        return self._result(attempt, reading, budget)
+        return attempt.wanted or self._result(attempt, reading, budget)
 
-    def in_session(self) -> Fitted:
+    def in_session(self) -> Fitted | SummaryWanted:
         workspace, params, session_id = self.workspace, self.params, self.params.session_id or ""
-        result: Fitted | None = None
+        result: Fitted | SummaryWanted | None = None
 
         def make_event(session: Session) -> Event | None:
             nonlocal result
@@ -200,12 +206,11 @@ class Shrinking:
                 result = _if_it_plainly_fits(session, reading, params)
                 if result:
                     return None
-            fit_input = replace(input_for(reading, session, params.pinned), summaries=self.summaries)
-            try:
-                attempt, budget = self.planner(fit_input, reading, session)
-            except NeedsSummary:
+            fit_input = replace(self._input_for(reading, session), summaries=self.summaries)
+            attempt, budget = self.planner(fit_input, reading, session)
+            if result := attempt.wanted:
                 self._serials, self._window = _serials(session), reading.window()[0]
-                raise
+                return None
             upcoming = delivery.delivery(session, reading) if params.dry_run and not attempt.draft.edits else None
             result = self._result(attempt, reading, budget)
             if added := delivery.messages_of(upcoming):
@@ -221,6 +226,8 @@ class Shrinking:
 
         session = workspace.sessions.commit(session_id, make_event)
         assert result is not None
+        if isinstance(result, SummaryWanted):
+            return result
         if not params.dry_run and (session.reminders.rules or session.sections.known != session.sections.current):
             held, known = session.archive.next_serial, session.sections.known
             session = deliver(workspace, session_id, params.chosen())
@@ -253,7 +260,7 @@ class Shrinking:
             margin=draft.margin if edits else sizer.margin,
             revision=None,
             headers=draft.format.needed_headers(draft.frame),
-            notes=[*_notes(reading, self.params, budget), *self.notes],
+            notes=[*_notes(reading, self.params, budget), *attempt.notes, *self.notes],
         )
 
 
@@ -335,7 +342,9 @@ async def recall(workspace: Workspace, params: RecallParams) -> RecallPage:
 
 async def digest(workspace: Workspace, params: DigestParams) -> Digest:
     def write(opened: Opened) -> Digest:
-        text = digest_of_everything(input_for(opened.reading, opened.session, []), params.budget)
+        text = digest_of_everything(
+            input_for(opened.reading, opened.session, [], workspace.preferences().tool_roles), params.budget
+        )
         return Digest(text=text, tokens=opened.reading.running_count.token_rules.estimate(text))
 
     return await workspace.with_source(params, write)

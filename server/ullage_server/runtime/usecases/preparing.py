@@ -18,6 +18,7 @@ from ullage_protocol.preparing import (
     RecallToolParams,
 )
 from ullage_protocol.settings import MAX_TOKENS
+from ullage_server.engine.compaction.attempt import SummaryWanted
 from ullage_server.engine.formats import FORMATS, check_messages, format_of, read_usage
 from ullage_server.engine.formats.requests import read_url, split_request
 from ullage_server.engine.formats.responses import Answer, read_answer
@@ -73,7 +74,7 @@ class _Call:
         )
         self.shrinking = Shrinking(workspace, self.fit_params, fit_planner(self.fit_params), needs_summary=False)
 
-    def work(self) -> Prepared | None:
+    def work(self) -> Prepared | SummaryWanted | None:
         """None if the request belongs to another session, which `session_id` then names."""
         session = self._open(self.session_id)
         if session is None or not reconcile.can_continue(session, self.chain):
@@ -86,6 +87,8 @@ class _Call:
         if not reconcile.can_continue(session, self.chain):  # another daemon took it elsewhere
             return None
         fitted = self._fit(session)
+        if isinstance(fitted, SummaryWanted):
+            return fitted
         session = self.workspace.sessions.get(session.id)
         if session.given.hashes[-1:] != self.chain.hashes[-1:]:
             return None
@@ -175,7 +178,7 @@ class _Call:
                 event["voidedFrom"] = 0 if is_new_frame or self.voids_thinking else altered[0] + 1
         return event if event.keys() - {"type", "keeps", "hashes"} else None
 
-    def _fit(self, session: Session) -> Fitted:
+    def _fit(self, session: Session) -> Fitted | SummaryWanted:
         params, reading = self.fit_params, self.workspace.measure_session(session)
         budget = reading.budget(self.params.budget)
         # With no window to go by, the provider's first overflow will set one.

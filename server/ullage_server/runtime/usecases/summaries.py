@@ -9,7 +9,7 @@ from ullage_protocol.base import explain
 from ullage_protocol.errors import ModelError, NotFound, UllageError
 from ullage_protocol.fitting import Completion
 from ullage_protocol.methods import CLIENT_COMPLETE
-from ullage_server.engine.compaction.attempt import NeedsSummary
+from ullage_server.engine.compaction.attempt import SummaryWanted
 from ullage_server.engine.counting.tokenizer import count_tokens
 from ullage_server.engine.formats import DEFAULT_FORMAT, read_usage
 from ullage_server.engine.messages.loose_json import well_formed
@@ -65,7 +65,7 @@ def find_model(workspace: Workspace, name: str, client_window: int | None = None
     return models[name]
 
 
-async def summarise(workspace: Workspace, need: NeedsSummary, client_window: int | None) -> tuple[str, list[Usage]]:
+async def summarise(workspace: Workspace, need: SummaryWanted, client_window: int | None) -> tuple[str, list[Usage]]:
     """Each call gets the summary so far and the next chunk. Raises ModelError rather than return a poor summary."""
     model = find_model(workspace, need.summarizer, client_window)
     window = model.window or UNKNOWN_WINDOW
