@@ -46,7 +46,8 @@ class MessageGroup:
     @property
     def is_running(self) -> bool:
         """One of its calls runs on while the conversation goes on, so a later message will name it."""
-        return any({part.call_id: part.is_open for part in self.parts if part.kind in ("call", "result")}.values())
+        last_word_on = {part.call_id: part for part in self.parts if part.kind in ("call", "result")}
+        return any(part.is_open for part in last_word_on.values())
 
     @property
     def is_held(self) -> bool:
@@ -59,58 +60,80 @@ class MessageGroup:
 
 def groups_of(draft: Draft) -> list[MessageGroup]:
     """In the order of their last messages. A step whose result came late has other groups between its messages."""
-    found: list[MessageGroup] = []
-    owners: dict[str, MessageGroup] = {}  # by the ids of their calls
-    live = draft.live()
-    sent = [drafted for drafted in live if drafted.entry.view.sent and not drafted.is_superseded]
-    notes, openers = _notes(draft, sent), _openers(sent)
-    last: MessageGroup | None = None
-    is_in_reply = False
-    for drafted in live:
-        view = drafted.entry.view
-        if not view.sent or drafted.is_superseded:
-            found.append(MessageGroup("fixed" if drafted.is_superseded else _kind(drafted), [drafted]))
-            continue
-        is_reply = view.role == "assistant" or drafted in openers or (is_in_reply and view.is_unknown)
-        is_answer = view.role == "tool" or bool(view.of_kind("result"))
-        earlier = _linked(view, owners)
-        if last and (
-            is_in_reply if is_reply else last.kind == "step" if is_answer else drafted in notes or view.is_unknown
-        ):
-            group = last
-        elif earlier or is_reply:
-            found.append(group := MessageGroup("step"))
-        else:
-            # An answer here is to a call that only the provider holds.
-            found.append(group := MessageGroup("step" if is_answer else _kind(drafted), may_be_the_task=is_answer))
-        group.messages.append(drafted)
-        for other in earlier:
-            if other is not group:
-                _merge(other, group, found, owners, draft)
-        owners.update(
-            (key, group) for part in view.parts if part.kind != "result" for key in (part.call_id, *part.links) if key
-        )
-        last, is_in_reply = group, is_reply
-    opening = next((group for group in found if group.kind in ("user", "step")), None)
+    grouper = _Grouper(draft)
+    for drafted in draft.live():
+        grouper.add(drafted)
+    opening = next((group for group in grouper.groups if group.kind in ("user", "step")), None)
     if opening and any(part.is_unclear for part in opening.parts):
         opening.may_be_the_task = opening.kind == "step"
-    return found
+    return grouper.groups
 
 
-def _linked(view: View, owners: dict[str, MessageGroup]) -> list[MessageGroup]:
-    ids = (key for part in view.parts for key in ((part.call_id,) if part.kind == "result" else part.links))
-    return list(dict.fromkeys(owners[key] for key in ids if key in owners))
+class _Grouper:
+    """Takes messages in order. Each joins the latest group or starts one, and pulls in the groups that it refers to."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.groups: list[MessageGroup] = []
+        self._draft = draft
+        read = [drafted for drafted in draft.sent() if not drafted.is_superseded]
+        self._notes, self._openers = _notes(draft, read), _openers(read)
+        self._owners: dict[str, MessageGroup] = {}  # by the ids of their calls
+        self._latest: MessageGroup | None = None  # among those that the model reads
+        self._is_in_reply = False
+
+    def add(self, drafted: DraftMessage) -> None:
+        view = drafted.entry.view
+        if drafted.is_superseded or not view.sent:
+            self.groups.append(MessageGroup("fixed" if drafted.is_superseded else _kind(drafted), [drafted]))
+            return
+        is_reply = view.role == "assistant" or drafted in self._openers or (self._is_in_reply and view.is_unknown)
+        referred = self._referred_to(view)
+        if self._latest and self._continues(self._latest, drafted, is_reply):
+            group = self._latest
+        else:
+            group = MessageGroup("step") if is_reply or referred else _group_for(drafted)
+            self.groups.append(group)
+        group.messages.append(drafted)
+        for earlier in referred:
+            if earlier is not group:
+                self._merge(earlier, into=group)
+        for part in view.parts:
+            if part.kind != "result":
+                self._owners.update((key, group) for key in (part.call_id, *part.links) if key)
+        self._latest, self._is_in_reply = group, is_reply
+
+    def _continues(self, latest: MessageGroup, drafted: DraftMessage, is_reply: bool) -> bool:
+        if is_reply:
+            return self._is_in_reply
+        if _is_answer(drafted.entry.view):
+            return latest.kind == "step"
+        return drafted in self._notes or drafted.entry.view.is_unknown
+
+    def _referred_to(self, view: View) -> list[MessageGroup]:
+        ids: list[str] = []
+        for part in view.parts:
+            ids += [part.call_id] if part.kind == "result" else part.links
+        return list(dict.fromkeys(self._owners[key] for key in ids if key in self._owners))
+
+    def _merge(self, earlier: MessageGroup, into: MessageGroup) -> None:
+        self.groups.remove(earlier)
+        both = {*earlier.messages, *into.messages}
+        into.messages = [drafted for drafted in self._draft.messages if drafted in both]
+        if earlier.kind == "step" and into.kind != "fixed":
+            into.kind = "step"
+        into.may_be_the_task |= earlier.may_be_the_task
+        self._owners.update({key: into for key, owner in self._owners.items() if owner is earlier})
 
 
-def _merge(
-    earlier: MessageGroup, group: MessageGroup, found: list[MessageGroup], owners: dict[str, MessageGroup], draft: Draft
-) -> None:
-    found.remove(earlier)
-    both = {*earlier.messages, *group.messages}
-    group.messages = [drafted for drafted in draft.messages if drafted in both]
-    group.kind = "step" if earlier.kind == "step" and group.kind != "fixed" else group.kind
-    group.may_be_the_task |= earlier.may_be_the_task
-    owners.update({key: group for key, owner in owners.items() if owner is earlier})
+def _is_answer(view: View) -> bool:
+    return view.role == "tool" or bool(view.of_kind("result"))
+
+
+def _group_for(drafted: DraftMessage) -> MessageGroup:
+    """For a message that belongs with no other. If it is an answer, only the provider holds its call."""
+    if _is_answer(drafted.entry.view):
+        return MessageGroup("step", may_be_the_task=True)
+    return MessageGroup(_kind(drafted))
 
 
 def _notes(draft: Draft, sent: list[DraftMessage]) -> set[DraftMessage]:
@@ -126,15 +149,20 @@ def _notes(draft: Draft, sent: list[DraftMessage]) -> set[DraftMessage]:
 
 
 def _openers(sent: list[DraftMessage]) -> set[DraftMessage]:
-    """Unknown items that open a reply. One that follows a result may close that step instead, so its kind decides."""
-    unknown = [n for n, drafted in enumerate(sent) if drafted.entry.view.is_unknown]
-    kinds = set()
-    for n in unknown:
-        before, after = sent[n - 1].entry.view if n else None, next(iter(sent[n + 1 : n + 2]), None)
-        is_mid_step = before is not None and (before.role in ("tool", "assistant") or before.is_unknown)
-        if after and not is_mid_step and after.entry.view.role in ("assistant", "tool"):
-            kinds.add(sent[n].entry.view.parts[0].name)
-    return {sent[n] for n in unknown if sent[n].entry.view.parts[0].name in kinds}
+    """Unknown items that open a reply.
+
+    One that follows a result may close that step instead. So a kind counts as an opener if it ever opens a step that
+    follows no other.
+    """
+    opening_kinds = set()
+    before: View | None = None
+    for view, after in pairwise(drafted.entry.view for drafted in sent):
+        follows_a_step = before is not None and (before.role in ("tool", "assistant") or before.is_unknown)
+        if view.is_unknown and not follows_a_step and after.role in ("assistant", "tool"):
+            opening_kinds.add(view.parts[0].name)
+        before = view
+    unknown = (drafted for drafted in sent if drafted.entry.view.is_unknown)
+    return {drafted for drafted in unknown if drafted.entry.view.parts[0].name in opening_kinds}
 
 
 def _kind(drafted: DraftMessage) -> GroupKind:
@@ -161,14 +189,17 @@ def user_requests(draft: Draft) -> list[DraftMessage]:
 
 def sent_together(groups: list[MessageGroup], requests: list[DraftMessage]) -> list[MessageGroup]:
     """User messages that adjoin the first or the latest one, and so may be part of the same request."""
+    if not requests:
+        return []
+
+    def position_of(request: DraftMessage) -> int:
+        return next(n for n, group in enumerate(groups) if request in group.messages)
+
+    after_first = groups[position_of(requests[0]) + 1 :]
+    before_latest = groups[: position_of(requests[-1])][::-1]
     found: list[MessageGroup] = []
-    for request, direction in [
-        *((drafted, 1) for drafted in requests[:1]),
-        *((drafted, -1) for drafted in requests[-1:]),
-    ]:
-        position = next(n for n, group in enumerate(groups) if request in group.messages)
-        near = groups[position::direction][1 : 1 + _MOST_SENT_TOGETHER]
-        found += takewhile(lambda group: group.kind == "user", near)
+    for near in (after_first, before_latest):
+        found += takewhile(lambda group: group.kind == "user", near[:_MOST_SENT_TOGETHER])
     return found
 
 

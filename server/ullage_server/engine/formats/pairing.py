@@ -12,8 +12,6 @@ from ullage_server.engine.formats.repairs import Editable, Repairs
 from ullage_server.engine.messages.drafted import DraftMessage
 from ullage_server.engine.messages.view import Part
 
-_OF_THIS_STEP = "\0"  # a key beside the calls' ids
-
 
 @dataclass(eq=False, slots=True)
 class Place:
@@ -26,6 +24,8 @@ class Place:
 
 @dataclass(eq=False, slots=True)
 class Pair:
+    """A call, and what answers it."""
+
     call: Place
     result: Place | None = None  # the first, if there are several
     is_running: bool = False  # its latest result says that another will follow
@@ -38,83 +38,105 @@ class Pair:
 
 def pair_up(draft: Editable) -> tuple[list[Pair], list[tuple[Place, rules.Rule]]]:
     """The pairs, and the results that are surely left over. An id that is used again means its latest calls."""
-    pairs: list[Pair] = []
-    latest: dict[str, list[Pair]] = {}
-    spare, of_this_step = [], 0
-    named: set[str] = set()  # ids in opaque parts
-    is_unclear = was_reply = False
+    matcher = _Matcher()
     for drafted in draft.sent():
+        matcher.read(drafted)
+    for pair in matcher.pairs:
+        if pair.call.part.call_id in matcher.opaque_ids:
+            pair.is_in_doubt = True
+    return matcher.pairs, matcher.spare
+
+
+class _Matcher:
+    """Reads messages in order, and gives each result to its call."""
+
+    def __init__(self) -> None:
+        self.pairs: list[Pair] = []
+        self.spare: list[tuple[Place, rules.Rule]] = []
+        self.opaque_ids: set[str] = set()  # an opaque part that names an id may be its call or its result
+        self._by_id: dict[str, list[Pair]] = {}  # the calls that a result may answer, the likeliest first
+        self._step: list[Pair] = []  # the calls of the latest reply
+        self._last_calls: list[Pair] = []  # the calls of the latest reply that made any
+        self._is_in_reply = False
+        self._step_is_unclear = False  # it holds something that may be a call
+
+    def read(self, drafted: DraftMessage) -> None:
         view = drafted.entry.view
-        if view.role == "assistant" and not was_reply:
-            of_this_step, is_unclear = len(pairs), False
-        was_reply = view.role == "assistant" or (was_reply and view.is_unknown)
+        if view.role == "assistant" and not self._is_in_reply:
+            self._step, self._step_is_unclear = [], False
+        self._is_in_reply = view.role == "assistant" or (self._is_in_reply and view.is_unknown)
         for index, part in enumerate(view.parts):
             if part.kind == "call":
-                pairs.append(Pair(Place(drafted, index, part), is_in_doubt=part.is_open))
-                _note_call(latest, pairs[-1], opens_step=len(pairs) == of_this_step + 1)
-            elif part.kind == "opaque":
-                named.update(filter(None, (part.call_id, *part.links)))
-                is_unclear = is_unclear or part.is_unclear
-                # Inside a reply, an unknown block is more of that reply. A reference may be to anything.
-                if part.nature == "reference" or (part.is_unclear and view.role != "assistant"):
-                    for pair in pairs[of_this_step:]:
-                        pair.is_in_doubt = True
+                self._read_call(Place(drafted, index, part))
             elif part.kind == "result":
-                place = Place(drafted, index, part)
-                if candidates := _calls_for(latest, part):
-                    spare += _answer(candidates, place)
-                elif not is_unclear and part.call_id not in named:
-                    spare.append((place, rules.ORPHAN_RESULT))
-    for pair in pairs if named else ():
-        pair.is_in_doubt = pair.is_in_doubt or pair.call.part.call_id in named
-    return pairs, spare
+                self._read_result(Place(drafted, index, part))
+            elif part.kind == "opaque":
+                self._read_opaque(part, is_models=view.role == "assistant")
 
+    def _read_call(self, call: Place) -> None:
+        new = Pair(call, is_in_doubt=call.part.is_open)
+        earlier = self._by_id.get(call.part.call_id, [])
+        same_reply = [pair for pair in earlier if pair.call.drafted is call.drafted]
+        unanswered = [pair for pair in earlier if pair not in same_reply and pair.result is None]
+        self._by_id[call.part.call_id] = [*same_reply, new, *unanswered]
+        self.pairs.append(new)
+        self._step.append(new)
+        self._last_calls = self._step
 
-def _note_call(latest: dict[str, list[Pair]], new: Pair, *, opens_step: bool) -> None:
-    drafted = new.call.drafted
-    earlier = latest.get(new.call.part.call_id, [])
-    same_reply = [pair for pair in earlier if pair.call.drafted is drafted]
-    unanswered = [pair for pair in earlier if pair.call.drafted is not drafted and pair.result is None]
-    latest[new.call.part.call_id] = [*same_reply, new, *unanswered]
-    if opens_step:
-        latest[_OF_THIS_STEP] = []
-    latest[_OF_THIS_STEP].append(new)
+    def _read_opaque(self, part: Part, *, is_models: bool) -> None:
+        self.opaque_ids.update(filter(None, (part.call_id, *part.links)))
+        self._step_is_unclear |= part.is_unclear
+        # Inside a reply, an unknown block is more of that reply. A reference may be to anything.
+        may_be_a_result = part.nature == "reference" or (part.is_unclear and not is_models)
+        if may_be_a_result:
+            for pair in self._step:
+                pair.is_in_doubt = True
 
+    def _read_result(self, result: Place) -> None:
+        calls = self._calls_for(result.part)
+        if calls:
+            unanswered = (pair for pair in calls if pair.result is None)
+            self._answer(next(unanswered, calls[0]), result)
+        elif not self._step_is_unclear and result.part.call_id not in self.opaque_ids:
+            self.spare.append((result, rules.ORPHAN_RESULT))
 
-def _calls_for(latest: dict[str, list[Pair]], result: Part) -> list[Pair]:
-    """In Gemini's format, a call or a result may have no id. Its name then stands in for one."""
-    if not result.name:
-        return latest.get(result.call_id, [])
-    by_name = [pair for pair in latest.get(_OF_THIS_STEP, []) if pair.call.part.name == result.name]
-    if result.call_id == result.name:
-        return by_name
-    return latest.get(result.call_id) or [pair for pair in by_name if pair.call.part.call_id == result.name]
+    def _calls_for(self, result: Part) -> list[Pair]:
+        """In Gemini's format, a call or a result may have no id. Its name then stands in for one."""
+        by_id = self._by_id.get(result.call_id, [])
+        if not result.name:
+            return by_id
+        by_name = [pair for pair in self._last_calls if pair.call.part.name == result.name]
+        if result.call_id == result.name:
+            return by_name
+        return by_id or [pair for pair in by_name if pair.call.part.call_id == result.name]
 
-
-def _answer(candidates: list[Pair], place: Place) -> list[tuple[Place, rules.Rule]]:
-    """Gives the result to its call. Returns the result that is one too many, if there is one."""
-    pair = next((pair for pair in candidates if pair.result is None), candidates[0])
-    earlier, was_running = pair.result, pair.is_running
-    if earlier and not was_running and earlier.part.text != rules.INTERRUPTED:
-        return [] if pair.call.part.is_open else [(place, rules.DUPLICATE_RESULT)]
-    pair.is_running = place.part.is_open
-    if was_running:
-        return []
-    pair.result = place
-    return [(earlier, rules.DUPLICATE_RESULT)] if earlier else []  # the real result has come after all
+    def _answer(self, pair: Pair, result: Place) -> None:
+        if pair.result is None:
+            pair.result = result
+        elif pair.is_running:
+            pass
+        elif pair.result.part.text == rules.INTERRUPTED:  # the real result has come after all
+            self.spare.append((pair.result, rules.DUPLICATE_RESULT))
+            pair.result = result
+        else:
+            if not pair.call.part.is_open:
+                self.spare.append((result, rules.DUPLICATE_RESULT))
+            return
+        pair.is_running = result.part.is_open
 
 
 def repeated_calls(draft: Editable, *, in_one_message: bool) -> list[Place]:
     """Copies of an earlier call, id included, that have no result of their own."""
-    twins: dict[object, list[Pair]] = {}
+    alike: dict[object, list[Pair]] = {}
     for pair in pair_up(draft)[0]:
-        call = pair.call.part
+        call, scope = pair.call.part, pair.call.drafted if in_one_message else None
         if call.call_id:
-            twins.setdefault((call.call_id, call.name, call.text, in_one_message and pair.call.drafted), []).append(
-                pair
-            )
-    answered = {key: len([pair for pair in pairs if pair.result]) for key, pairs in twins.items() if len(pairs) > 1}
-    return [pair.call for key, count in answered.items() for pair in twins[key][max(1, count) :]]
+            alike.setdefault((call.call_id, call.name, call.text, scope), []).append(pair)
+    copies: list[Place] = []
+    for pairs in alike.values():
+        answered = len([pair for pair in pairs if pair.result])
+        copies += [pair.call for pair in pairs[max(1, answered) :]]
+    return copies
 
 
 def rename_calls(
