@@ -259,3 +259,26 @@ def test_the_commands(monkeypatch):
     assert "repair missing-result" in ullage("fit", "--budget", "3k", "--dry-run", input=given).stdout
     refused = ullage("fit", "--budget", "100", input=given)
     assert (refused.returncode, refused.stdout, "tools" in refused.stderr) == (1, "", True)
+
+
+def repaired(server, request, **settings):
+    return server.call("context/lint", request=request, repair=True, **settings)["request"]
+
+
+def test_a_result_that_was_sent_as_a_reply_moves_to_the_users_side(server):
+    request = [GEMINI_GO, GEMINI_CALL, {**GEMINI_RESULT, "role": "model"}]
+    assert repaired(server, request) == [GEMINI_GO, GEMINI_CALL, GEMINI_RESULT]
+    assert repaired(server, [GO, use(), assistant([result()])]) == [GO, use(), user([result()])]
+
+
+def test_a_new_id_reaches_every_result_of_a_running_call(server):
+    running, final = (user([result("a|b") | {"status": status}]) for status in ("running", "completed"))
+    _, call, first, _, last = repaired(server, [GO, use("a|b"), running, assistant("Waiting."), final])
+    assert call["content"][0]["id"] == first["content"][0]["tool_use_id"] == last["content"][0]["tool_use_id"]
+
+
+def test_calls_that_share_an_id_keep_their_own_outputs(server):
+    calls = [{**ITEM, "name": name} for name in "fg"]
+    outputs = [{"type": "function_call_output", "call_id": "a", "output": name} for name in "fg"]
+    _, f, g, *answers = repaired(server, [GO, *calls, *outputs], model="gpt-5")
+    assert {each["call_id"]: each["output"] for each in answers} == {f["call_id"]: "f", g["call_id"]: "g"}

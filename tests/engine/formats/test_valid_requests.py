@@ -42,6 +42,7 @@ VALID = {
     "unknown to another server": claude(GO, assistant([{"type": "thinking", "thinking": "x"}]), GO, model="kimi-k2"),
     "referenced call": gpt(REFERENCE, OUTPUT),
     "reference without a type": gpt({"id": "fc_1"}, OUTPUT),
+    "referenced call, answered late": gpt(REFERENCE, CALL, OUTPUT, assistant("Waiting."), {**OUTPUT, "call_id": "b"}),
     "referenced output": gpt(CALL, {**REFERENCE, "id": "fco_1"}),
     "reasoning, then a reference": gpt(REASONING, REFERENCE, OUTPUT),
     "reasoning, then a program": gpt(REASONING, PROGRAM),

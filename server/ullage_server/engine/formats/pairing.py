@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from ullage_protocol.base import JsonObject
@@ -28,6 +28,7 @@ class Pair:
 
     call: Place
     result: Place | None = None  # the first, if there are several
+    later_results: list[Place] = field(default_factory=list)  # of a call that was running
     is_running: bool = False  # its latest result says that another will follow
     is_in_doubt: bool = False  # it has no result, but needs none yet, or something opaque may be its result
 
@@ -59,6 +60,7 @@ class _Matcher:
         self._last_calls: list[Pair] = []  # the calls of the latest reply that made any
         self._is_in_reply = False
         self._step_is_unclear = False  # it holds something that may be a call
+        self._has_reference = False  # which may be to a call whose result comes much later
 
     def read(self, drafted: DraftMessage) -> None:
         view = drafted.entry.view
@@ -76,7 +78,7 @@ class _Matcher:
     def _read_call(self, call: Place) -> None:
         new = Pair(call, is_in_doubt=call.part.is_open)
         earlier = self._by_id.get(call.part.call_id, [])
-        same_reply = [pair for pair in earlier if pair.call.drafted is call.drafted]
+        same_reply = [pair for pair in earlier if pair in self._step]
         unanswered = [pair for pair in earlier if pair not in same_reply and pair.result is None]
         self._by_id[call.part.call_id] = [*same_reply, new, *unanswered]
         self.pairs.append(new)
@@ -86,6 +88,7 @@ class _Matcher:
     def _read_opaque(self, part: Part, *, is_models: bool) -> None:
         self.opaque_ids.update(filter(None, (part.call_id, *part.links)))
         self._step_is_unclear |= part.is_unclear
+        self._has_reference |= part.nature == "reference"
         # Inside a reply, an unknown block is more of that reply. A reference may be to anything.
         may_be_a_result = part.nature == "reference" or (part.is_unclear and not is_models)
         if may_be_a_result:
@@ -97,7 +100,7 @@ class _Matcher:
         if calls:
             unanswered = (pair for pair in calls if pair.result is None)
             self._answer(next(unanswered, calls[0]), result)
-        elif not self._step_is_unclear and result.part.call_id not in self.opaque_ids:
+        elif not (self._step_is_unclear or self._has_reference or result.part.call_id in self.opaque_ids):
             self.spare.append((result, rules.ORPHAN_RESULT))
 
     def _calls_for(self, result: Part) -> list[Pair]:
@@ -113,14 +116,13 @@ class _Matcher:
     def _answer(self, pair: Pair, result: Place) -> None:
         if pair.result is None:
             pair.result = result
-        elif pair.is_running:
-            pass
+        elif pair.is_running or (pair.call.part.is_open and pair.result.part.text != rules.INTERRUPTED):
+            pair.later_results.append(result)
         elif pair.result.part.text == rules.INTERRUPTED:  # the real result has come after all
             self.spare.append((pair.result, rules.DUPLICATE_RESULT))
             pair.result = result
         else:
-            if not pair.call.part.is_open:
-                self.spare.append((result, rules.DUPLICATE_RESULT))
+            self.spare.append((result, rules.DUPLICATE_RESULT))
             return
         pair.is_running = result.part.is_open
 
@@ -157,7 +159,7 @@ def rename_calls(
             repairs.flag(rule, caller, path_of(pair.call))
             # The same in every request that holds this call, so that the provider's cache stays warm.
             new = f"call_{hashlib.sha256(ascii((old, caller.index, pair.call.index)).encode()).hexdigest()[:24]}"
-            for place in filter(None, (pair.call, pair.result)):
+            for place in filter(None, (pair.call, pair.result, *pair.later_results)):
                 repairs.replace(rule, place.drafted, with_id(place, new))
         seen.add((turns[caller], old))
 

@@ -34,21 +34,22 @@ def repair_result_blocks(
         by_caller.setdefault(pair.call.drafted, []).append(pair)
     turns = [list(turn) for _, turn in groupby((each for each in draft.sent() if not _is_silent(each)), _side)]
     moved: list[tuple[Place, Rule]] = []
-    arrivals: list[tuple[DraftMessage, JsonObject, Rule]] = []
+    arrivals: list[tuple[list[DraftMessage], JsonObject, Rule]] = []
     for turn, following in zip(turns, [*turns[1:], []], strict=False):
         own = [pair for drafted in turn for pair in by_caller.get(drafted, [])]
         in_place = _results_in_place(following[:1] if in_one_message else following, before_text) if own else set()
         for pair in own:
             if pair.lacks_result:
                 repairs.flag(rules.MISSING_RESULT, pair.call.drafted, block_at(repairs, pair.call))
-                arrivals.append((turn[-1], interrupted(pair.call), rules.MISSING_RESULT))
+                arrivals.append((turn, interrupted(pair.call), rules.MISSING_RESULT))
             elif pair.result and (pair.result.drafted, pair.result.index) not in in_place:
                 repairs.flag(rules.MISPLACED_RESULT, pair.result.drafted, block_at(repairs, pair.result))
                 moved.append((pair.result, rules.MISPLACED_RESULT))
-                arrivals.append((turn[-1], block_at(repairs, pair.result), rules.MISPLACED_RESULT))
+                arrivals.append((turn, block_at(repairs, pair.result), rules.MISPLACED_RESULT))
     take_out(repairs, moved)
-    for caller, block, rule in arrivals:
-        _add_result(repairs, caller, block, rule, user_message)
+    for turn, block, rule in arrivals:
+        last = next(drafted for drafted in reversed(turn) if not drafted.is_gone)
+        _add_result(repairs, last, block, rule, user_message)
 
 
 def block_at(repairs: Repairs, place: Place) -> Any:
