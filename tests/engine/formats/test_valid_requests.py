@@ -59,6 +59,13 @@ VALID = {
             {"role": "user", "parts": [{"function_response": {"name": "f", "response": {}}}]},
         ],
     },
+    "the role that Gemini's SDK gives results": {
+        "contents": [
+            {"role": "user", "parts": [{"text": "Go."}]},
+            {"role": "model", "parts": [{"functionCall": {"name": "f"}}]},
+            {"role": "tool", "parts": [{"functionResponse": {"name": "f", "response": {}}}]},
+        ]
+    },
     "one content": {"contents": {"parts": {"text": "Go."}}},
 }
 
@@ -88,6 +95,9 @@ def test_every_recording_comes_back_unchanged(server, corpus):
         ({"type": "ai", "content": "Hi"}, "LangChain"),
         ({"kind": "request", "parts": [{"part_kind": "user-prompt", "content": "Hi"}]}, "pydantic-ai"),
         ({"type": "function_call", "callId": "a", "name": "f"}, "Agents SDK"),
+        ({"type": "function_result", "call_id": "a", "result": "ok"}, "Interactions"),
+        ({"role": "user", "parts": "Hi"}, "Gemini's SDK"),
+        ({"role": "tool", "toolCallId": "a", "content": "ok"}, "renames `tool_call_id`"),
         ({"role": "user", "words": "Hi"}, "`words`"),
     ],
 )
@@ -95,6 +105,17 @@ def test_another_shape_is_refused_by_name(server, message, shape):
     for request in ([GO, message], {"messages": [GO, message]}):
         error = server.error("context/fit", request=request, budget=9000)
         assert (error.code, shape in error.message) == (-32602, True), error.message
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ({"contents": [{"parts": [{"text": "Hi"}]}], "config": {"system_instruction": "Be brief."}}, "Gemini's SDK"),
+        ({"message": "Hi", "chat_history": []}, "`chat_history`"),
+    ],
+)
+def test_another_body_is_refused_by_name(server, body, shape):
+    assert shape in server.error("context/fit", request=body, budget=9000).message
 
 
 def test_system_notes_go_with_their_steps(server):

@@ -106,7 +106,11 @@ class Format(ABC):
         fields = dict(request)
         messages = fields.pop(self.messages_key, None)
         if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
-            raise InvalidParams(f"A request in the {self.name} format needs `{self.messages_key}`, a list of objects.")
+            keys = ", ".join(f"`{key[:30]}`" for key in list(request)[:6])
+            found = f" This one has {keys}." if keys and self.messages_key not in request else ""
+            raise InvalidParams(
+                f"A request in the {self.name} format needs `{self.messages_key}`, a list of objects.{found}"
+            )
         system = fields.pop(self.system_key) if self.system_key and fields.get(self.system_key) is not None else None
         return Frame(fields, system), messages
 

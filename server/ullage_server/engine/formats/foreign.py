@@ -6,6 +6,8 @@ from ullage_server.engine.messages.loose_json import as_objects, as_text
 _VERCEL_PARTS = ("tool-call", "tool-result", "tool-approval-request", "tool-approval-response")
 _LANGCHAIN_KINDS = ("human", "ai", "system", "tool", "HumanMessage", "AIMessage", "ToolMessage")
 _AUTOGEN_KINDS = ("SystemMessage", "UserMessage", "AssistantMessage", "FunctionExecutionResultMessage", "TextMessage")
+_OTHER_ID_KEYS = {"toolCallId", "call_id", "callId", "tool_use_id"}
+_INTERACTION_KINDS = ("user_input", "model_output", "function_result")
 
 
 def foreign_shape(message: JsonObject) -> str | None:
@@ -24,6 +26,12 @@ def foreign_shape(message: JsonObject) -> str | None:
         return "a message of AutoGen"
     if not has_role and "callId" in message and as_text(kind):
         return "an item of the OpenAI Agents SDK for JavaScript"
+    if not has_role and kind in _INTERACTION_KINDS:
+        return "a step of Gemini's Interactions API"
+    if isinstance(message.get("parts"), str):
+        return "the shorthand of Gemini's SDK, with text for `parts`"
+    if message.get("role") == "tool" and "tool_call_id" not in message and message.keys() & _OTHER_ID_KEYS:
+        return "a tool result of an SDK that renames `tool_call_id`"
     if "blocks" in message and "additional_kwargs" in message:
         return "a message of LlamaIndex"
     if "toolCalls" in message:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from ullage_protocol.base import JsonObject
+from ullage_protocol.errors import InvalidParams
 from ullage_server.engine.formats import limits
 from ullage_server.engine.formats.base import Format
 from ullage_server.engine.formats.content import join_text, with_blocks_replaced
@@ -36,7 +37,13 @@ class Gemini(Format):
     messages_key = "contents"
     content_key = "parts"
     system_key = "systemInstruction"
-    roles: ClassVar[dict[str, Role]] = {"user": "user", "model": "assistant", "function": "user", "": "user"}
+    roles: ClassVar[dict[str, Role]] = {
+        "user": "user",
+        "model": "assistant",
+        "function": "user",
+        "tool": "user",
+        "": "user",
+    }
     kinds = parts.KINDS
     rules = lint.RULES
     usage_keys = UsageKeys(
@@ -75,6 +82,11 @@ class Gemini(Format):
         return as_object(get(response, "usageMetadata"))
 
     def split(self, request: JsonObject) -> tuple[Frame, list[JsonObject]]:
+        if any(get(request.get("config"), key) for key in ("systemInstruction", "tools")):
+            raise InvalidParams(
+                "This looks like the arguments of Gemini's SDK, whose `config` ullage does not read. "
+                "Put `systemInstruction` and `tools` beside `contents`, as in the body that the provider gets."
+            )
         contents, snake_case = request.get("contents"), request.get("system_instruction")
         frame, messages = super().split({**request, "contents": listed(contents) or contents})
         # The fields remember how the request wrote these two, so that it comes back equal.
