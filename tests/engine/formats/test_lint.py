@@ -74,6 +74,8 @@ CASES = [
     ("anthropic", "duplicate-call-id", "[1].content[1]", [GO, assistant(use()["content"] * 2), user([result()] * 2)]),
     ("anthropic", "invalid-call-id", "[1].content[0]", [GO, use("a|b"), user([result("a|b")])]),
     ("anthropic", "empty-text", "[0].content[1]", [user([text("x"), text(" ")])]),
+    ("anthropic", "trailing-space", ".messages[1]", {"messages": [GO, assistant("It is ")]}, "claude-haiku-4-5"),
+    ("anthropic", "broken-text", "[1]", [GO, assistant([text("x", citations=[{"cited_text": "\ud83d"}])]), GO]),
     ("anthropic", "empty-turn", "[1]", [GO, assistant([]), GO]),
     ("anthropic", "cache-breakpoints", "[0].content[0]", [user([text("x", cache_control={"type": "ephemeral"})])] * 5),
     (

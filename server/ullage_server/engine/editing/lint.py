@@ -38,8 +38,19 @@ def repair(draft: Draft, *, has_start: bool = True) -> list[LintProblem]:
     return repairs.problems
 
 
-def _is_broken(text: str) -> bool:
-    return not text.isascii() and _SURROGATE.search(text) is not None
+def _is_broken(value: Any) -> bool:
+    """Whether any text in it, even a key, holds half of a character."""
+    waiting = [value]
+    while waiting:
+        each = waiting.pop()
+        if isinstance(each, str):
+            if not each.isascii() and _SURROGATE.search(each):
+                return True
+        elif isinstance(each, dict):
+            waiting += [*each, *each.values()]
+        elif isinstance(each, list):
+            waiting += each
+    return False
 
 
 def _mended(value: Any) -> Any:
@@ -48,11 +59,11 @@ def _mended(value: Any) -> Any:
 
 def _mend_text(repairs: Repairs, draft: Draft) -> None:
     for name, path in (("system", f".{draft.format.system_key or draft.format.messages_key}"), ("fields", "")):
-        if repairs.has_start and _is_broken(compact(value := getattr(draft.frame, name))):
+        if repairs.has_start and _is_broken(value := getattr(draft.frame, name)):
             repairs.flag(BROKEN_TEXT, None, path)
             draft.reframe(replace(draft.frame, **{name: _mended(value)}), "repair", BROKEN_TEXT.id)
     for drafted in draft.sent():
-        if any(_is_broken(part.text) for part in drafted.entry.view.parts):
+        if _is_broken(drafted.entry.message):
             repairs.flag(BROKEN_TEXT, drafted)
             repairs.replace(BROKEN_TEXT, drafted, _mended(drafted.entry.message))
 

@@ -39,6 +39,7 @@ UNPAIRED_SERVER_TOOL = Rule(
 UNKNOWN_TOOL = Rule(
     "unknown-tool-reference", "A `tool_reference` names a tool that is not in `tools`.", "Put a notice in its place."
 )
+TRAILING_SPACE = Rule("trailing-space", "A prefilled reply ends with white space.", "Remove the white space.")
 RULES = (
     *rules.PAIRING,
     rules.MISPLACED_RESULT,
@@ -49,6 +50,7 @@ RULES = (
     rules.CACHE_BREAKPOINTS,
     rules.CACHE_ORDER,
     rules.PREFILL,
+    TRAILING_SPACE,
     UNSIGNED_THINKING,
     COMPACTION_FIRST,
     SYSTEM_POSITION,
@@ -78,6 +80,7 @@ def repair(repairs: Repairs) -> None:
         automatic = 1 if fields.get("cache_control") else 0
         repair_cache_marks(repairs, "cache_control", fields.get("tools"), ".tools", automatic=automatic)
         flag_prefill(repairs, fields)
+        _trim_prefill(repairs)
 
 
 def continues_a_thread(frame: Frame) -> bool:
@@ -101,6 +104,19 @@ def flag_prefill(repairs: Repairs, fields: JsonObject) -> None:
         # A turn that the provider paused ends with its own blocks, and is sent back as it is.
         if view.role == "assistant" and not view.of_kind("opaque"):
             repairs.flag(rules.PREFILL, last)
+
+
+def _trim_prefill(repairs: Repairs) -> None:
+    sent = repairs.draft.sent()
+    if not repairs.knows_frame or not sent or sent[-1].entry.view.role != "assistant":
+        return
+    last, blocks = sent[-1], repairs.blocks(sent[-1])
+    # A reply with thinking or with the provider's own blocks is the model's, and goes back as it is.
+    is_prefill = all(part.kind == "text" for part in last.entry.view.parts)
+    text = as_text(as_object(blocks[-1]).get("text")) if blocks else ""
+    if is_prefill and text != text.rstrip():
+        repairs.flag(TRAILING_SPACE, last)
+        repairs.change_block(TRAILING_SPACE, last, len(blocks) - 1, {**blocks[-1], "text": text.rstrip()})
 
 
 def _user(blocks: list[JsonObject]) -> JsonObject:
