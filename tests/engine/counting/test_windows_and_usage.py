@@ -57,6 +57,19 @@ def test_shell_output_is_clipped_like_any_result(server):
 
 
 @pytest.mark.parametrize(
+    ("kind", "key", "arguments"),
+    [
+        ("apply_patch_call", "operation", {"type": "create_file", "path": "a.py", "diff": LONG}),
+        ("shell_call", "action", {"commands": [LONG]}),
+    ],
+)
+def test_a_long_patch_or_command_is_cut_like_any_argument(server, kind, key, arguments):
+    items = [GO, {"type": kind, "call_id": "a", key: arguments}, {"type": f"{kind}_output", "call_id": "a"}]
+    _, call, _ = server.call("context/fit", request=items, model="gpt-5", budget=1000)["request"]
+    assert call[key].keys() == arguments.keys()
+
+
+@pytest.mark.parametrize(
     ("model", "window", "is_inferred"),
     [
         ("claude-opus-9-1", 1_000_000, True),

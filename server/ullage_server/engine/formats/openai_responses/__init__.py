@@ -110,6 +110,10 @@ class OpenAIResponses(Format):
     def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
         if message.get("type") == "function_call" and isinstance(arguments, dict):
             return {**message, "arguments": compact(arguments)}
+        if message.get("type") == "apply_patch_call" and isinstance(arguments, dict):
+            return {**message, "operation": arguments}
+        if message.get("type") in ("shell_call", "local_shell_call") and isinstance(arguments, dict):
+            return {**message, "action": arguments}
         is_free_form = message.get("type") == "custom_tool_call" and isinstance(arguments, str)
         return {**message, "input": arguments} if is_free_form else None
 
