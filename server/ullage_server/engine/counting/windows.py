@@ -19,9 +19,11 @@ _FAMILIES = (
     ("OpenAI o", r"(^|/)o[3-9](-|$)", 200_000),
     ("DeepSeek", r"deepseek[-.](v[3-9]|r[1-9]|chat|reasoner)", 128_000),
     ("Grok", r"grok-[3-9]", 131_072),
-    ("Mistral", r"(mi|dev|code|magi|mini|pix)s?tral-(large|medium|small|latest|\d{4})", 128_000),
+    ("Mistral", r"(mi|dev|code|magi|mini|pix)s?tral-(large|medium|small|latest|\d{4}|[2-9]$)", 128_000),
     ("Kimi", r"kimi-k[2-9]", 131_072),
     ("GLM", r"glm-(4\.[5-9]|[5-9])", 128_000),
+    ("Qwen", r"qwen[3-9][\d.]*-(coder|max|plus)", 131_072),
+    ("Llama", r"llama-?[4-9](?![\db])", 128_000),
     ("Nova", r"nova-(\d-)?(micro|lite|pro|premier)", 128_000),
 )
 _OUTPUT_OF_GPT_5 = 128_000
