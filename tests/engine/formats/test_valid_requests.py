@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.engine.compaction.support import errors
+from tests.engine.guards.test_guards import api_key
 from tests.stand_ins.agent import MISTRAL, Agent, holds, start
 from tests.stand_ins.provider_rules import CHECKS, listed
 from tests.support import assistant, user
@@ -197,3 +198,18 @@ def test_a_session_adds_no_model_to_a_body_that_has_none(server, name):
     assert server.call("context/fit", sessionId="s")["request"] == request | start(name, "Be brief.") | {
         "contents" if name == "gemini" else "messages": listed(request)
     }
+
+
+@pytest.mark.parametrize("is_signed", [True, False])
+@pytest.mark.parametrize("name", ["gemini", "bedrock-converse"])
+def test_redaction_spares_only_thinking_that_is_signed(server, name, is_signed):
+    thought = {"text": f"The key is {api_key()}"}
+    if name == "gemini":
+        seal = {"thoughtSignature": "c2ln"} if is_signed else {}
+        reply = {"role": "model", "parts": [thought | {"thought": True} | seal]}
+    else:
+        seal = {"signature": "c2ln"} if is_signed else {}
+        reply = assistant([{"reasoningContent": {"reasoningText": thought | seal}}])
+    server.call("session/create", sessionId="s", format=name, guardAppends="redact")
+    server.call("session/append", sessionId="s", messages=[Agent(name).user(), reply])
+    assert holds(server.call("session/get", sessionId="s")["request"], api_key()) == is_signed

@@ -80,9 +80,10 @@ class FlowKeys(NamedTuple):
     result_kinds: Keys = ()  # how the `type` of a result ends
     result_blocks: Keys = ()  # hold a result with its id, in formats whose blocks have no `type`
     result_data: Keys = ()  # inside those, hold the tool's own object
-    signed_blocks: Keys = ()
     reply_roles: Keys = ()
     thinking_kinds: Keys = ()
+    thinking_blocks: Keys = ()  # hold thinking with its seal, in formats whose blocks have no `type`
+    thinking_flags: Keys = ()  # are true on a block of thinking
     seals: Keys = ()  # make thinking signed
 
     def flow_into(self, holder: Any, key: str | int, flow: Flow) -> Flow | None:
@@ -98,16 +99,19 @@ class FlowKeys(NamedTuple):
             return Flow("toolCall", is_data=True)
         if key in self.result_blocks or (flow.direction == "toolResult" and key in self.result_data):
             return Flow("toolResult", is_data=key in self.result_data)
-        if key in self.signed_blocks:
-            return Flow("output", is_signed=True)
+        if key in self.thinking_blocks:
+            return self._flow_of_thinking(as_object(value))
         is_result = role in self.result_roles or (isinstance(kind, str) and kind.endswith(self.result_kinds))
         if is_result or key in self.results:
             items = value if isinstance(value, list) else [value]
             has_own_objects = any(isinstance(item, dict) and "type" not in item for item in items)
             return Flow("toolResult", is_data=key in self.tool_data or has_own_objects)
-        if kind in self.thinking_kinds:
-            return Flow("output", is_signed=any(holder.get(seal) for seal in self.seals))
+        if kind in self.thinking_kinds or any(holder.get(flag) is True for flag in self.thinking_flags):
+            return self._flow_of_thinking(holder)
         return flow._replace(direction="output") if role in self.reply_roles else flow
+
+    def _flow_of_thinking(self, block: JsonObject) -> Flow:
+        return Flow("output", is_signed=any(block.get(seal) for seal in self.seals))
 
 
 COMMON_FLOW_KEYS = FlowKeys(

@@ -38,7 +38,8 @@ class BedrockConverse(Format):
         encoded=("bytes", "redactedContent"),
         result_blocks=("toolResult",),
         result_data=("json",),
-        signed_blocks=("reasoningContent",),
+        thinking_blocks=("reasoningText",),
+        seals=("signature",),
     )
     ties_system_messages = True
     joins_user_messages = False

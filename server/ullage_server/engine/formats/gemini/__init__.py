@@ -58,6 +58,8 @@ class Gemini(Format):
         result_blocks=both_spellings("functionResponse", "toolResponse", "codeExecutionResult"),
         result_data=("response",),
         reply_roles=("model",),
+        thinking_flags=("thought",),
+        seals=both_spellings("thoughtSignature"),
     )
 
     def read(self, message: JsonObject) -> View:
