@@ -47,14 +47,18 @@ def likely_format(model: str | None, messages: Sequence[JsonObject]) -> Format:
     return next((each for each in FORMATS.values() if each.is_usual_for(model or "", messages)), DEFAULT_FORMAT)
 
 
-def check_messages(expected: Format, messages: Sequence[JsonObject]) -> None:
-    """Refuse what would be miscounted in silence."""
+def refuse_foreign_shapes(messages: Sequence[JsonObject]) -> None:
     for index, message in enumerate(messages):
         if shape := foreign_shape(message):
             raise InvalidParams(
                 f"Message {index} looks like {shape}, which ullage does not read. "
                 f"Send the body that the provider gets, in one of these formats: {', '.join(FORMATS)}."
             )
+
+
+def check_messages(expected: Format, messages: Sequence[JsonObject]) -> None:
+    """Refuse what would be miscounted in silence."""
+    refuse_foreign_shapes(messages)
     for index, message in enumerate(messages):
         if not expected.recognises(message) and (other := evident_format({}, [message])):
             raise InvalidParams(

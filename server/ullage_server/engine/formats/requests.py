@@ -8,6 +8,7 @@ from ullage_server.engine.formats import (
     evident_format,
     format_of,
     likely_format,
+    refuse_foreign_shapes,
 )
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.conversation import Conversation, Frame
@@ -24,6 +25,8 @@ def read_request(request: Request, format_name: str | None, model: str | None) -
         fields, messages = request, as_objects(next(lists, None))
     model = model or DEFAULT_FORMAT.model_in(fields)
     found = FORMATS.get(format_name or "") or evident_format(fields, messages) or likely_format(model, messages)
+    if isinstance(request, dict) and found.messages_key not in request:
+        refuse_foreign_shapes(messages)  # one may have misled the detection
     frame, messages = (Frame(), request) if isinstance(request, list) else found.split(request)
     check_messages(found, messages)
     conversation = Conversation(found.name, "request", starts_midway=found.has_history_at_provider(frame))

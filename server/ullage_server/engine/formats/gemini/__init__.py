@@ -90,7 +90,7 @@ class Gemini(Format):
                 "Put `systemInstruction` and `tools` beside `contents`, as in the body that the provider gets."
             )
         contents, snake_case = request.get("contents"), request.get("system_instruction")
-        frame, messages = super().split({**request, "contents": listed(contents) or contents})
+        frame, messages = super().split({**request, "contents": [contents]} if isinstance(contents, dict) else request)
         # The fields remember how the request wrote these two, so that it comes back equal.
         fields: JsonObject = frame.fields | ({"contents": {}} if isinstance(contents, dict) else {})
         if snake_case is not None and frame.system is None:
