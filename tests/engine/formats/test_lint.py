@@ -284,3 +284,18 @@ def test_calls_that_share_an_id_keep_their_own_outputs(server):
     outputs = [{"type": "function_call_output", "call_id": "a", "output": name} for name in "fg"]
     _, f, g, *answers = repaired(server, [GO, *calls, *outputs], model="gpt-5")
     assert {each["call_id"]: each["output"] for each in answers} == {f["call_id"]: "f", g["call_id"]: "g"}
+
+
+def test_a_reply_whose_result_has_another_id_is_not_joined_to_the_next(server):
+    request = [BEDROCK_GO, bedrock_use(), user([bedrock_result("z")]), bedrock_use("b"), user([bedrock_result("b")])]
+    mended = repaired(server, request)
+    assert (mended[2]["content"][0]["toolResult"]["toolUseId"], mended[3:]) == ("a", request[3:])
+
+
+def test_a_compaction_does_not_undo_a_bridge_that_a_repair_added(server):
+    agent = Agent("gemini")
+    request = agent.loop(20)
+    task = request["contents"].pop(0)
+    request["contents"].insert(2, task)
+    fitted = server.call("context/fit", request=request, model=agent.model, budget=1500, pinned=[0])["request"]
+    assert server.call("context/lint", request=fitted, model=agent.model)["problems"] == []

@@ -16,12 +16,25 @@ def settle_order(draft: Draft, kind: EditKind, rule: str | None = None) -> None:
     given = [entry for entry in draft.conversation.entries if _is_spoken(entry)]
     were_neighbours = set(pairwise([None, *given, None]))
     spoken = [drafted for drafted in draft.sent() if _is_spoken(drafted.entry)]
-    for before, after in pairwise([None, *spoken, None]):
-        if (_as_it_was(before), _as_it_was(after)) in were_neighbours or not spoken:
+    unbridged = _after_lost_repairs(draft)
+    for before, after in pairwise([None, *spoken, None]) if spoken else ():
+        if (_as_it_was(before), _as_it_was(after)) in were_neighbours and after not in unbridged:
             continue
         for _ in range(_MOST_BRIDGES):
             if bridge := draft.format.bridge(_view(before), _view(after), draft.model):
                 before = draft.insert(before, bridge, kind, rule)
+
+
+def _after_lost_repairs(draft: Draft) -> set[DraftMessage]:
+    """Messages before which a repair put another, which has since been removed. So the fault is back."""
+    found, is_lost = set(), False
+    for drafted in draft.messages:
+        if drafted.is_gone:
+            is_lost |= drafted.before is None and any(edit.kind == "repair" for edit in drafted.edits)
+        elif is_lost:
+            found.add(drafted)
+            is_lost = False
+    return found
 
 
 def _is_spoken(entry: Entry) -> bool:

@@ -24,16 +24,14 @@ def repair_result_blocks(
     """`interrupted` makes the result for a call that has none. The first two flags say where results must stand."""
     draft = repairs.draft
     pairs, spare = pair_up(draft)
-    if spare := [(place, rule) for place, rule in spare if not (calls_are_stored and rule is rules.ORPHAN_RESULT)]:
-        for place, rule in spare:
-            repairs.flag(rule, place.drafted, block_at(repairs, place))
-        take_out(repairs, spare)
-        pairs, _ = pair_up(draft)
+    # These leave only at the end. Until then, a message that holds nothing else still ends the reply before it.
+    leaving = [(place, rule) for place, rule in spare if not (calls_are_stored and rule is rules.ORPHAN_RESULT)]
+    for place, rule in leaving:
+        repairs.flag(rule, place.drafted, block_at(repairs, place))
     by_caller: dict[DraftMessage, list[Pair]] = {}
     for pair in pairs:
         by_caller.setdefault(pair.call.drafted, []).append(pair)
     turns = [list(turn) for _, turn in groupby((each for each in draft.sent() if not _is_silent(each)), _side)]
-    moved: list[tuple[Place, Rule]] = []
     arrivals: list[tuple[list[DraftMessage], JsonObject, Rule]] = []
     for turn, following in zip(turns, [*turns[1:], []], strict=False):
         own = [pair for drafted in turn for pair in by_caller.get(drafted, [])]
@@ -44,9 +42,9 @@ def repair_result_blocks(
                 arrivals.append((turn, interrupted(pair.call), rules.MISSING_RESULT))
             elif pair.result and (pair.result.drafted, pair.result.index) not in in_place:
                 repairs.flag(rules.MISPLACED_RESULT, pair.result.drafted, block_at(repairs, pair.result))
-                moved.append((pair.result, rules.MISPLACED_RESULT))
+                leaving.append((pair.result, rules.MISPLACED_RESULT))
                 arrivals.append((turn, block_at(repairs, pair.result), rules.MISPLACED_RESULT))
-    take_out(repairs, moved)
+    take_out(repairs, leaving)
     for turn, block, rule in arrivals:
         last = next(drafted for drafted in reversed(turn) if not drafted.is_gone)
         _add_result(repairs, last, block, rule, user_message)

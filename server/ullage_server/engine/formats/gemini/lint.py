@@ -31,6 +31,9 @@ def repair(repairs: Repairs) -> None:
     for drafted in draft.sent():
         if not listed(drafted.entry.message.get("parts")):
             repairs.flag_and_drop(rules.EMPTY_TURN, drafted)
+        elif drafted.entry.view.role == "assistant" and all(part.kind == "result" for part in drafted.entry.view.parts):
+            repairs.flag(rules.MISPLACED_RESULT, drafted)
+            repairs.replace(rules.MISPLACED_RESULT, drafted, {**drafted.entry.message, "role": "user"})
     interrupted = partial(_interrupted, repairs)
     repair_result_blocks(
         repairs, interrupted, user_content, in_one_message=True, before_text=False, calls_are_stored=is_cached
