@@ -299,3 +299,14 @@ def test_a_compaction_does_not_undo_a_bridge_that_a_repair_added(server):
     request["contents"].insert(2, task)
     fitted = server.call("context/fit", request=request, model=agent.model, budget=1500, pinned=[0])["request"]
     assert server.call("context/lint", request=fitted, model=agent.model)["problems"] == []
+
+
+def test_no_bridge_parts_a_call_from_its_result(server):
+    request = [BEDROCK_GO, bedrock_use(), user([]), bedrock_use("b"), user([bedrock_result(), bedrock_result("b")])]
+    assert server.call("context/lint", request=repaired(server, request))["problems"] == []
+
+
+def test_a_system_message_does_not_take_a_turn(server):
+    note, reply = {"role": "system", "content": "Be brief."}, assistant("Done.")
+    request = [GO, CHAT_CALL, CHAT_RESULT, note, CHAT_RESULT, reply]
+    assert repaired(server, request, model="mistral-large") == [GO, CHAT_CALL, CHAT_RESULT, note, reply]

@@ -17,12 +17,18 @@ def settle_order(draft: Draft, kind: EditKind, rule: str | None = None) -> None:
     were_neighbours = set(pairwise([None, *given, None]))
     spoken = [drafted for drafted in draft.sent() if _is_spoken(drafted.entry)]
     unbridged = _after_lost_repairs(draft)
+    speaker: View | None = None  # whose turn came last
     for before, after in pairwise([None, *spoken, None]) if spoken else ():
+        if before and (draft.format.ties_system_messages or before.entry.view.role != "system"):
+            speaker = before.entry.view
         if (_as_it_was(before), _as_it_was(after)) in were_neighbours and after not in unbridged:
             continue
+        if speaker and speaker.of_kind("call"):
+            continue  # a bridge would part the call from its result
         for _ in range(_MOST_BRIDGES):
-            if bridge := draft.format.bridge(_view(before), _view(after), draft.model):
+            if bridge := draft.format.bridge(speaker, _view(after), draft.model):
                 before = draft.insert(before, bridge, kind, rule)
+                speaker = before.entry.view
 
 
 def _after_lost_repairs(draft: Draft) -> set[DraftMessage]:
