@@ -192,3 +192,8 @@ def test_a_note_says_that_the_history_is_at_the_provider(server, field):
     request = {"model": "gpt-5", field: "x", "input": [GO]}
     assert "at the provider" in server.call("context/snapshot", request=request)["approximationNote"]
     assert holds(server.call("context/fit", request=request)["notes"], "at the provider")
+
+
+def test_an_output_larger_than_the_window_is_passed_over(server):
+    _, snapshot = after_usage(server, {"input_tokens": 10, "output_tokens": 900_000})
+    assert snapshot["usedTokens"] < 100

@@ -297,12 +297,13 @@ class RunningCount:
             self.hidden = max(0, self.offset - self._unlogged())
 
     def _settle_reply(self, reply: Sequence[Entry], places: Sequence[Place], usage: Usage) -> bool:
-        """False if the reported output is a placeholder from early in a stream; the estimate then stands."""
+        """False if the reported output is impossible, or a placeholder from early in a stream. The estimate stands."""
         part_counts = self.part_counts
         thought = [place for place in places if place.part.kind == "thinking"]
         spoken = [place for place in places if place.part.kind != "thinking"]
         spoken_estimate = part_counts.total(spoken)
-        if usage.output < 0.7 * spoken_estimate - 20 or not usage.output:
+        is_impossible = self.window is not None and usage.output > self.window
+        if is_impossible or usage.output < 0.7 * spoken_estimate - 20 or not usage.output:
             return False
         reasoning = min(usage.output, usage.reasoning or 0)
         # Reasoning that the reply does not carry is not sent again.
