@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 _ONE_MILLION_SUFFIX = "[1m]"  # how Claude Code names a model's long-context variant
-_OUT_OF_DATE = {"deepseek-chat": 131_072, "deepseek-reasoner": 131_072}
+_OUT_OF_DATE = {"deepseek-chat": 131_072, "deepseek-reasoner": 131_072, "gpt-5-chat-latest": 128_000}
 
 
 @lru_cache(maxsize=1024)

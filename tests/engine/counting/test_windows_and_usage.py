@@ -57,12 +57,29 @@ def test_shell_output_is_clipped_like_any_result(server):
 
 
 @pytest.mark.parametrize(
+    ("kind", "key", "arguments"),
+    [
+        ("apply_patch_call", "operation", {"type": "create_file", "path": "a.py", "diff": LONG}),
+        ("shell_call", "action", {"commands": [LONG]}),
+    ],
+)
+def test_a_long_patch_or_command_is_cut_like_any_argument(server, kind, key, arguments):
+    items = [GO, {"type": kind, "call_id": "a", key: arguments}, {"type": f"{kind}_output", "call_id": "a"}]
+    _, call, _ = server.call("context/fit", request=items, model="gpt-5", budget=1000)["request"]
+    assert call[key].keys() == arguments.keys()
+
+
+@pytest.mark.parametrize(
     ("model", "window", "is_inferred"),
     [
         ("claude-opus-9-1", 1_000_000, True),
         ("claude-haiku-9", 200_000, True),
         ("gemini-9.5-pro", 1_048_576, True),
         ("gpt-9", 400_000, True),
+        ("qwen9-coder", 131_072, True),
+        ("llama-9-scout", 128_000, True),
+        ("codellama-7b", None, False),
+        ("devstral-9", 128_000, True),
         ("deepseek-chat", 131_072, False),
         ("us.anthropic.claude-opus-4-5-20251101-v1:0", 200_000, False),
         ("my-local-model", None, False),
@@ -175,3 +192,8 @@ def test_a_note_says_that_the_history_is_at_the_provider(server, field):
     request = {"model": "gpt-5", field: "x", "input": [GO]}
     assert "at the provider" in server.call("context/snapshot", request=request)["approximationNote"]
     assert holds(server.call("context/fit", request=request)["notes"], "at the provider")
+
+
+def test_an_output_larger_than_the_window_is_passed_over(server):
+    _, snapshot = after_usage(server, {"input_tokens": 10, "output_tokens": 900_000})
+    assert snapshot["usedTokens"] < 100

@@ -74,6 +74,8 @@ CASES = [
     ("anthropic", "duplicate-call-id", "[1].content[1]", [GO, assistant(use()["content"] * 2), user([result()] * 2)]),
     ("anthropic", "invalid-call-id", "[1].content[0]", [GO, use("a|b"), user([result("a|b")])]),
     ("anthropic", "empty-text", "[0].content[1]", [user([text("x"), text(" ")])]),
+    ("anthropic", "trailing-space", ".messages[1]", {"messages": [GO, assistant("It is ")]}, "claude-haiku-4-5"),
+    ("anthropic", "broken-text", "[1]", [GO, assistant([text("x", citations=[{"cited_text": "\ud83d"}])]), GO]),
     ("anthropic", "empty-turn", "[1]", [GO, assistant([]), GO]),
     ("anthropic", "cache-breakpoints", "[0].content[0]", [user([text("x", cache_control={"type": "ephemeral"})])] * 5),
     (
@@ -259,3 +261,52 @@ def test_the_commands(monkeypatch):
     assert "repair missing-result" in ullage("fit", "--budget", "3k", "--dry-run", input=given).stdout
     refused = ullage("fit", "--budget", "100", input=given)
     assert (refused.returncode, refused.stdout, "tools" in refused.stderr) == (1, "", True)
+
+
+def repaired(server, request, **settings):
+    return server.call("context/lint", request=request, repair=True, **settings)["request"]
+
+
+def test_a_result_that_was_sent_as_a_reply_moves_to_the_users_side(server):
+    request = [GEMINI_GO, GEMINI_CALL, {**GEMINI_RESULT, "role": "model"}]
+    assert repaired(server, request) == [GEMINI_GO, GEMINI_CALL, GEMINI_RESULT]
+    assert repaired(server, [GO, use(), assistant([result()])]) == [GO, use(), user([result()])]
+
+
+def test_a_new_id_reaches_every_result_of_a_running_call(server):
+    running, final = (user([result("a|b") | {"status": status}]) for status in ("running", "completed"))
+    _, call, first, _, last = repaired(server, [GO, use("a|b"), running, assistant("Waiting."), final])
+    assert call["content"][0]["id"] == first["content"][0]["tool_use_id"] == last["content"][0]["tool_use_id"]
+
+
+def test_calls_that_share_an_id_keep_their_own_outputs(server):
+    calls = [{**ITEM, "name": name} for name in "fg"]
+    outputs = [{"type": "function_call_output", "call_id": "a", "output": name} for name in "fg"]
+    _, f, g, *answers = repaired(server, [GO, *calls, *outputs], model="gpt-5")
+    assert {each["call_id"]: each["output"] for each in answers} == {f["call_id"]: "f", g["call_id"]: "g"}
+
+
+def test_a_reply_whose_result_has_another_id_is_not_joined_to_the_next(server):
+    request = [BEDROCK_GO, bedrock_use(), user([bedrock_result("z")]), bedrock_use("b"), user([bedrock_result("b")])]
+    mended = repaired(server, request)
+    assert (mended[2]["content"][0]["toolResult"]["toolUseId"], mended[3:]) == ("a", request[3:])
+
+
+def test_a_compaction_does_not_undo_a_bridge_that_a_repair_added(server):
+    agent = Agent("gemini")
+    request = agent.loop(20)
+    task = request["contents"].pop(0)
+    request["contents"].insert(2, task)
+    fitted = server.call("context/fit", request=request, model=agent.model, budget=1500, pinned=[0])["request"]
+    assert server.call("context/lint", request=fitted, model=agent.model)["problems"] == []
+
+
+def test_no_bridge_parts_a_call_from_its_result(server):
+    request = [BEDROCK_GO, bedrock_use(), user([]), bedrock_use("b"), user([bedrock_result(), bedrock_result("b")])]
+    assert server.call("context/lint", request=repaired(server, request))["problems"] == []
+
+
+def test_a_system_message_does_not_take_a_turn(server):
+    note, reply = {"role": "system", "content": "Be brief."}, assistant("Done.")
+    request = [GO, CHAT_CALL, CHAT_RESULT, note, CHAT_RESULT, reply]
+    assert repaired(server, request, model="mistral-large") == [GO, CHAT_CALL, CHAT_RESULT, note, reply]

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.engine.compaction.support import errors
+from tests.engine.guards.test_guards import api_key
 from tests.stand_ins.agent import MISTRAL, Agent, holds, start
 from tests.stand_ins.provider_rules import CHECKS, listed
 from tests.support import assistant, user
@@ -42,6 +43,7 @@ VALID = {
     "unknown to another server": claude(GO, assistant([{"type": "thinking", "thinking": "x"}]), GO, model="kimi-k2"),
     "referenced call": gpt(REFERENCE, OUTPUT),
     "reference without a type": gpt({"id": "fc_1"}, OUTPUT),
+    "referenced call, answered late": gpt(REFERENCE, CALL, OUTPUT, assistant("Waiting."), {**OUTPUT, "call_id": "b"}),
     "referenced output": gpt(CALL, {**REFERENCE, "id": "fco_1"}),
     "reasoning, then a reference": gpt(REASONING, REFERENCE, OUTPUT),
     "reasoning, then a program": gpt(REASONING, PROGRAM),
@@ -57,6 +59,13 @@ VALID = {
             {"role": "model", "parts": [{"function_call": {"id": "a", "name": "f"}}, {"text": ""}]},
             {"role": "user", "parts": [{"function_response": {"name": "f", "response": {}}}]},
         ],
+    },
+    "the role that Gemini's SDK gives results": {
+        "contents": [
+            {"role": "user", "parts": [{"text": "Go."}]},
+            {"role": "model", "parts": [{"functionCall": {"name": "f"}}]},
+            {"role": "tool", "parts": [{"functionResponse": {"name": "f", "response": {}}}]},
+        ]
     },
     "one content": {"contents": {"parts": {"text": "Go."}}},
 }
@@ -87,6 +96,9 @@ def test_every_recording_comes_back_unchanged(server, corpus):
         ({"type": "ai", "content": "Hi"}, "LangChain"),
         ({"kind": "request", "parts": [{"part_kind": "user-prompt", "content": "Hi"}]}, "pydantic-ai"),
         ({"type": "function_call", "callId": "a", "name": "f"}, "Agents SDK"),
+        ({"type": "function_result", "call_id": "a", "result": "ok"}, "Interactions"),
+        ({"role": "user", "parts": "Hi"}, "Gemini's SDK"),
+        ({"role": "tool", "toolCallId": "a", "content": "ok"}, "renames `tool_call_id`"),
         ({"role": "user", "words": "Hi"}, "`words`"),
     ],
 )
@@ -94,6 +106,17 @@ def test_another_shape_is_refused_by_name(server, message, shape):
     for request in ([GO, message], {"messages": [GO, message]}):
         error = server.error("context/fit", request=request, budget=9000)
         assert (error.code, shape in error.message) == (-32602, True), error.message
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ({"contents": [{"parts": [{"text": "Hi"}]}], "config": {"system_instruction": "Be brief."}}, "Gemini's SDK"),
+        ({"message": "Hi", "chat_history": []}, "`chat_history`"),
+    ],
+)
+def test_another_body_is_refused_by_name(server, body, shape):
+    assert shape in server.error("context/fit", request=body, budget=9000).message
 
 
 def test_system_notes_go_with_their_steps(server):
@@ -175,3 +198,18 @@ def test_a_session_adds_no_model_to_a_body_that_has_none(server, name):
     assert server.call("context/fit", sessionId="s")["request"] == request | start(name, "Be brief.") | {
         "contents" if name == "gemini" else "messages": listed(request)
     }
+
+
+@pytest.mark.parametrize("is_signed", [True, False])
+@pytest.mark.parametrize("name", ["gemini", "bedrock-converse"])
+def test_redaction_spares_only_thinking_that_is_signed(server, name, is_signed):
+    thought = {"text": f"The key is {api_key()}"}
+    if name == "gemini":
+        seal = {"thoughtSignature": "c2ln"} if is_signed else {}
+        reply = {"role": "model", "parts": [thought | {"thought": True} | seal]}
+    else:
+        seal = {"signature": "c2ln"} if is_signed else {}
+        reply = assistant([{"reasoningContent": {"reasoningText": thought | seal}}])
+    server.call("session/create", sessionId="s", format=name, guardAppends="redact")
+    server.call("session/append", sessionId="s", messages=[Agent(name).user(), reply])
+    assert holds(server.call("session/get", sessionId="s")["request"], api_key()) == is_signed

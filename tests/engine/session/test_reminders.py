@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.stand_ins.agent import Agent
 from tests.stand_ins.transcripts import PI_HEADER, pi_chain, pi_reply, pi_user
 from tests.support import assistant, user, write_jsonl
 
@@ -121,3 +122,17 @@ def test_a_presets_rules_can_follow_a_transcript(server, home, tmp_path):
         path = write_jsonl(tmp_path / "log", [PI_HEADER, *pi_chain(pi_user("a"), pi_reply("b", prompt, 5))])
         fired.append(len(server.call("inject/check", sessionId="s", path=path, contextWindow=1000)["reminders"]))
     assert fired == [0, 1, 0, 0, 1]
+
+
+def test_a_reminder_waits_for_a_call_that_the_provider_has_yet_to_run(server):
+    agent = Agent("anthropic")
+    request = agent.loop(1)
+    request["messages"][1]["content"].insert(
+        1, {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    )
+    server.call("session/create", sessionId="s", request=request)
+    server.call("inject/add", sessionId="s", rule={"trigger": "tokenThreshold", "value": 1, "content": "Be careful."})
+    assert server.call("context/fit", sessionId="s")["request"] == request
+    found = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
+    server.call("session/append", sessionId="s", messages=[{"role": "assistant", "content": [found]}, agent.user()])
+    assert "Be careful." in server.call("context/fit", sessionId="s")["request"]["messages"][-1]["content"]

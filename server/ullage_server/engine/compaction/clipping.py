@@ -12,7 +12,8 @@ from ullage_server.engine.messages.loose_json import compact
 _COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]{0,500}(?:\x07|\x1b\\))")
 _PROGRESS = re.compile(r"[█▉▊▋▌▍▎▏━░▒▓]{5}|\[[=#>. -]{10,}\] *\(?\d|\d% *[|\[][=#>. -]{5}")
 _ERROR_LINE = re.compile(
-    r"\b(?:ERROR|FAIL|FAILED|FAILURE|FATAL|Traceback|panicked|Segmentation fault)\b|\b\w*(?:Error|Exception)(?::| \[|$)|"
+    r"\b(?:ERROR|FAIL|FAILED|FAILURE|FATAL|Traceback|panicked|Segmentation fault)\b|"
+    r"\b\w*(?:Error|Exception)(?::| \[|$)|"
     r"\b(?:[Ee]rror(?: \w*\d+|\[\w+\])?|[Ff]atal|panic|[Ff]ailed):|\d+ (?:failed|failing|errors?)\b|^E  |[✗✖✘]|ERR!|"
     r"^not ok|[Ee]xit(?:ed with)? (?:code|status):? [1-9]|"
     r"command not found|No such file|Permission denied"

@@ -10,6 +10,7 @@ from ullage_server.engine.formats import (
     evident_format,
     format_of,
     likely_format,
+    refuse_foreign_shapes,
 )
 from ullage_server.engine.formats.base import Format
 from ullage_server.engine.messages import marks
@@ -38,6 +39,8 @@ def split_request(
         fields, messages = request, as_objects(next(lists, None))
     model = model or DEFAULT_FORMAT.model_in(fields)
     found = FORMATS.get(format_name or "") or evident_format(fields, messages) or likely_format(model, messages)
+    if isinstance(request, dict) and found.messages_key not in request:
+        refuse_foreign_shapes(messages)  # one may have misled the detection
     return (found, Frame(), request) if isinstance(request, list) else (found, *found.split(request))
 
 

@@ -81,17 +81,25 @@ class TurnState:
 
     count: int = 0
     open_calls: set[str] = field(default_factory=set)
+    provider_calls: set[str] = field(default_factory=set)  # those among them that the provider runs in its next reply
     awaits_usage: bool = False  # the last thing appended was a reply, without its usage
     early_usage: Usage | None = None  # of a reply that has been observed, but not yet appended
 
     def track_calls(self, entry: Entry) -> None:
         if entry.view.role == "user":
             self.open_calls.clear()  # the user has moved on, so no result will come
+        if entry.view.role == "assistant":
+            self.open_calls -= self.provider_calls  # it has run them, or never will
         for part in entry.view.parts if entry.view.sent else ():
-            if part.kind == "call":
+            if part.kind == "call" and not part.is_open:
                 self.open_calls.add(part.call_id)
             elif part.kind == "result":
                 self.open_calls.discard(part.call_id)
+            elif part.nature == "providerCall" and part.call_id:
+                self.provider_calls = {part.call_id} | (self.provider_calls & self.open_calls)
+                self.open_calls.add(part.call_id)
+            elif part.nature == "providerResult":
+                self.open_calls -= {part.call_id, *part.links}
 
 
 @dataclass

@@ -5,8 +5,9 @@ from typing import Any
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats import FORMATS, format_of, read_usage
 from ullage_server.engine.formats.requests import Request, read_request
+from ullage_server.engine.formats.responses import read_answer
 from ullage_server.engine.messages.conversation import Answered, Conversation
-from ullage_server.engine.messages.loose_json import as_object, as_objects
+from ullage_server.engine.messages.loose_json import as_object, as_objects, compact
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.transcripts.base import Reader
 
@@ -27,7 +28,11 @@ def find_request(document: Any) -> Request | None:
         return document if _is_message_list(document) or not document else None
     record = as_object(document)
     lists = [record.get(each.messages_key) for each in FORMATS.values()]
-    if any(map(_is_message_list, lists)) or record.get("messages") == []:
+    if (
+        any(map(_is_message_list, lists))
+        or "parts" in as_object(record.get("contents"))
+        or record.get("messages") == []
+    ):
         return record
     if isinstance(record.get("input"), str) and "model" in record:
         return record
@@ -48,10 +53,11 @@ def read_saved_request(document: Any, format_name: str | None) -> Conversation:
     if request is document and response:
         # A logged call: its own bookkeeping is no part of the request.
         own = {key for each in FORMATS.values() for key in (each.system_key, each.tools_key, each.messages_key)}
-        request = {key: value for key, value in record.items() if key in own or key == "model"}
+        request = {key: value for key, value in record.items() if key in own or key in ("model", "generationConfig")}
     conversation = read_request(request, format_name, model)
     conversation.model = conversation.model or model
-    usage = read_usage(format_of(conversation).usage_in(response) or record.get("usage"))
+    logged = read_answer(200, as_text(response.get("body")) or compact(record.get("response"))).usage
+    usage = logged or read_usage(record.get("usage"))
     if usage and usage.prompt:
         replies = [as_object(choice.get("message")) for choice in as_objects(response.get("choices"))[:1]]
         conversation.extend(format_of(conversation).entry(reply) for reply in replies)
