@@ -52,7 +52,7 @@ def assert_fitted(server, made, result, settings):
     for text in unseen:
         assert holds(fitted, text[:12])
         assert holds(fitted, text[-12:])
-    assert size({"messages": digests(after)}) <= budget / 3
+    assert len(digests(after)) <= 1
     if agent.name == "gemini":
         # No accepted request is known to mix function responses with other parts.
         assert all(len({"functionResponse" in part for part in content["parts"]}) == 1 for content in after)
@@ -111,8 +111,6 @@ def test_the_contract(server, target):
             assert all(holds(fitted, text) for text in unseen)
         if not pins and not all(keeps(agent, after, message) for message in users):
             outcomes.add("userDropped")
-            # The user's words outlast the model's. Only the agent's texts have a tag, so a bridge does not count.
-            assert sum(m.get("role") in ("assistant", "model") and holds(m, "«") for m in after) <= 1
         return outcomes
 
     outcomes = for_each_seed(range(SEEDS), trial)

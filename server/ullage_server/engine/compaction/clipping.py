@@ -14,7 +14,8 @@ _PROGRESS = re.compile(r"[█▉▊▋▌▍▎▏━░▒▓]{5}|\[[=#>. -]{10
 _ERROR_LINE = re.compile(
     r"\b(?:ERROR|FAIL|FAILED|FAILURE|FATAL|Traceback|panicked|Segmentation fault)\b|"
     r"\b\w*(?:Error|Exception)(?::| \[|$)|"
-    r"\b(?:[Ee]rror(?: \w*\d+|\[\w+\])?|[Ff]atal|panic|[Ff]ailed):|\d+ (?:failed|failing|errors?)\b|^E  |[✗✖✘]|ERR!|"
+    r"\b(?:[Ee]rror(?: \w*\d+|\[\w+\])?|[Ff]atal|panic|[Ff]ailed):|"
+    r"\b[1-9]\d* (?:failed|failing|errors)\b|^E  |[✗✖✘]|ERR!|"
     r"^not ok|[Ee]xit(?:ed with)? (?:code|status):? [1-9]|"
     r"command not found|No such file|Permission denied"
 )
@@ -131,7 +132,8 @@ class Clipper:
         distinct = list({re.sub(r"\d+", "", lines[n]): n for n in reversed(self._errors)}.values())[::-1]
         errors = list(dict.fromkeys([*_from_both_ends(distinct), *self._errors]))
         take((0, len(lines) - 1), characters)
-        take(errors, 0.8 * characters)
+        take(_from_both_ends(range(len(lines))), 0.12 * characters)
+        take(errors, 0.85 * characters)
         take((n + step for step in (1, -1, 2, 3) for n in errors if n in kept), 0.5 * characters)
         take(_from_both_ends(range(len(lines))), characters)
         short = {n: head_and_tail(lines[n], _LONGEST_LINE, None).replace("\n", " ") for n in kept}

@@ -5,6 +5,7 @@ from functools import partial
 
 from ullage_server.engine.compaction import redundant, shorten
 from ullage_server.engine.compaction.attempt import Attempt, Summary, is_covered, summary_wanted
+from ullage_server.engine.compaction.digest.render import most_useful_tokens
 from ullage_server.engine.compaction.protection import Protection
 from ullage_server.engine.compaction.strategies import SUMMARY_TOKENS
 from ullage_server.engine.editing import thinking
@@ -20,9 +21,9 @@ _LARGE_STEP = 1 / 4
 _WORKING_ROOM = 0.15
 _CLIPPED_REQUEST = 1 / 4
 # Of the room that the protected messages leave: the digest's share, which is less in a large budget.
-_DIGEST, _DIGEST_OF_A_LARGE_BUDGET, _DIGEST_TOKENS = 0.6, 0.25, 3000
+_DIGEST, _DIGEST_OF_A_LARGE_BUDGET, _DIGEST_TOKENS = 0.7, 0.25, 4000
 # Of the room that is then left for steps: the share of the newest, which keep their results.
-_VERBATIM_TAIL = 0.4
+_VERBATIM_TAIL = 0.25
 
 Edits = Iterator[Callable[[], None]]
 
@@ -150,7 +151,8 @@ class Stages:
         """In proportion to what has to go."""
         gone = sum(edit.tokens_saved for edit in self.draft.edits if edit.kind == "drop")
         wanted = carried + 100 + (gone + max(0, self.draft.padded_tokens + carried - target)) / 2
-        return min(wanted, _DIGEST * free, _DIGEST_TOKENS + _DIGEST_OF_A_LARGE_BUDGET * free)
+        useful = most_useful_tokens(self.attempt.fit_input.memory)
+        return min(wanted, useful, _DIGEST * free, _DIGEST_TOKENS + _DIGEST_OF_A_LARGE_BUDGET * free)
 
     def _clip_a_long_last_reply(self) -> Edits:
         for group in self._dropped_last():

@@ -7,7 +7,7 @@ from ullage_server.engine.formats import FORMATS, format_of, read_usage
 from ullage_server.engine.formats.requests import Request, read_request
 from ullage_server.engine.formats.responses import read_answer
 from ullage_server.engine.messages.conversation import Answered, Conversation
-from ullage_server.engine.messages.loose_json import as_object, as_objects, compact
+from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text, compact
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.transcripts.base import Reader
 

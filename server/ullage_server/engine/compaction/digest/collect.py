@@ -28,9 +28,11 @@ T = TypeVar("T")
 _FAILED = re.compile(r"exit(?:ed with)? code:? [1-9]|^Traceback \(most|^Error\b|^<tool_use_error>", re.I | re.MULTILINE)
 # How Claude Code passes on what the user typed when they refused a call.
 _REFUSAL, _REFUSAL_WORDS = "The user doesn't want to proceed with this tool use", "the user said:\n"
+# A command that the user ran, a background task's report, and a step that an earlier fit carried as text.
+_NOTES_WITH_OUTPUT = ("$ ", "<bash-", "<user_shell_command>", "<task-notification>", f"<{marks.STEP}>")
 _INSTRUCTION_FILES = ("skill.md", "agents.md", "claude.md", "gemini.md")
 _BEFORE_A_PROGRAM = re.compile(r"\A(?:cd \S+ *(?:&&|;) *|\w+=\S* +|(?:ba|z)?sh -l?c )*")
-_MOST = {"files": 24, "results": 60, "paths": 2000, "commands": 150, "failures": 12, "instructions": 8, "remarks": 12}
+_MOST = {"files": 40, "results": 60, "paths": 2000, "commands": 150, "failures": 12, "instructions": 8, "remarks": 12}
 _LONGEST_RESULT, _LONGEST_COMMAND, _LONGEST_INSTRUCTIONS = 8000, 600, 24_000
 
 
@@ -72,6 +74,9 @@ def _note_text(memory: Memory, at: int, view: View, text: str) -> None:
             _note_instructions(memory, at, f"The skill {posixpath.basename(folder.strip())}", body)
         if words := hosts.typed_words(view):
             add_to_dialogue(memory, Said(at, "user", words))
+        elif text.startswith(_NOTES_WITH_OUTPUT):
+            source = _source(memory, at, f"a note in message {at}", is_file=False)
+            source.passages = [Passage(without_decoration(head_and_tail(text, _LONGEST_RESULT, None)))]
 
 
 def _note_instructions(memory: Memory, at: int, name: str, text: str) -> None:
@@ -112,6 +117,7 @@ def _note_result(memory: Memory, at: int, call: Call, result: Part, roles: ToolR
         _put(memory.changed if done.action == "change" else memory.read, path, call.at, "paths")
         if done.action == "change":
             files.note_change(source, arguments, files.hunks_of(patch_in(part), path), memory.steps)
+            files.note_snippet(source, text, memory.steps)
         elif not is_lost and not result.media:
             files.note_read(source, text, arguments, done.command, memory.steps)
             if posixpath.basename(path).lower() in _INSTRUCTION_FILES and path not in memory.changed:
@@ -134,11 +140,18 @@ def _note_command(memory: Memory, at: int, call: Call, done: Activity, output: s
     command = memory.commands.get(name) or Command()
     command.at, command.runs = call.at, command.runs + 1
     command.outcome = "failed" if has_failed else "ok" if output else command.outcome
+    if name not in memory.commands and len(memory.commands) >= _MOST["commands"]:
+        older = list(memory.commands)[: _MOST["commands"] // 2]
+        del memory.commands[min(older, key=lambda each: memory.commands[each].runs > 1)]  # a one-off if there is one
     _put(memory.commands, name, command, "commands")
     if done.command:
         files.forget_what_it_may_have_written(memory, done.command)
-    if output and not has_failed:
-        source = _source(memory, at, name, is_file=False)
+    # A failure's output often quotes the code at fault. It is kept only until the failure is solved.
+    failed = f"{_subject(call, done)}, which failed"
+    if output:
+        memory.sources.pop(failed, None)
+        memory.sources.pop(name, None)
+        source = _source(memory, at, failed if has_failed else name, is_file=False)
         source.passages = [Passage(without_decoration(head_and_tail(output, _LONGEST_RESULT, None)))]
 
 

@@ -18,8 +18,9 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
 _MOST_KEPT, _MOST_OLD_RULES = 400, 60
 _LONGEST, _LONGEST_OLD, _RECENT = 24_000, 1500, 40
 # In bytes, which follow tokens more closely than characters do. Less than this tells the model nothing.
-_LEAST_OF_A_USERS, _LEAST_OF_A_REPLY, _NEEDS_ITS_QUESTION = 420, 160, 30
+_LEAST_OF_A_USERS, _LEAST_OF_A_REPLY, _NEEDS_ITS_QUESTION = 420, 120, 30
 _LABEL_BYTES = 10
+_USERS_SHARE = 0.75
 
 
 def size(text: str) -> int:
@@ -71,7 +72,10 @@ def shortened(text: str, most: float, speaker: str) -> str:
 
 def within(dialogue: Sequence[Said], room: float) -> list[Said]:
     """As much as `room` bytes hold. The newest get room first, and each one's share falls with its age."""
-    least = {n: min(size(said.text), _least_of(said)) for n, said in enumerate(dialogue)}
+    least = {
+        n: min(size(said.text), _least_of(said), max(_NEEDS_ITS_QUESTION, int(room / 4)))
+        for n, said in enumerate(dialogue)
+    }
     users = [n for n in reversed(least) if dialogue[n].speaker != "reply"]
     # The user's words are cheap and cannot be found again, so they come before the replies. Rules outlast the rest.
     rules = [n for n in users[4:] if dialogue[n].speaker == "summary" or _states_a_rule(dialogue[n])]
@@ -92,7 +96,7 @@ def within(dialogue: Sequence[Said], room: float) -> list[Said]:
     replies = [n for n in reversed(least) if dialogue[n].speaker == "reply"]
     take(users[:4], 0.5 * room)
     take([*rules[-1:], *rules], 0.15 * room)
-    take(users, 0.62 * room - (room - left))
+    take(users, _USERS_SHARE * room - (room - left))
     take([n for n in replies if n + 1 in chosen or n + 1 == len(dialogue)], 0.6 * left)
     order = sorted(chosen, reverse=True)
     weights = {n: _weight(dialogue[n], age) for age, n in enumerate(order)}

@@ -4,15 +4,22 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ullage_server.engine.compaction.digest.model import Memory, Passage, Source
+from ullage_server.engine.compaction.digest.plans import DONE
 from ullage_server.engine.messages import marks
+from ullage_server.engine.messages.view import Part, View
 
 _WORD = re.compile(r"[^\W\d]\w{3,}")
-_LEAST_LINES, _MOST_LINES, _MOST_CHARACTERS = 8, 20, 900
+_LEAST_LINES, _MOST_LINES, _MOST_CHARACTERS = 13, 30, 1400
 # Only these are cut up and ranked, so that a compaction takes the same time however much was read.
 _CHARACTERS_FOR_A_TOKEN_OF_ROOM = 40
+# A chunk's score is the log of the odds that a coming edit quotes it. The weights were fitted on real transcripts.
+_FILE, _CHANGED, _AGE, _LENGTH, _TOUCHED, _ASKED, _NEIGHBOUR = 2.0, 0.25, -0.45, -0.3, 0.9, 0.35, 0.15
+_TO_DO = 1.0
+# For each kind of part in the last few messages: its weight, and how many of its characters are read.
+_RECENT = {"text": (0.65, 6000), "call": (0.45, 6000), "result": (0.5, 1500)}
 
 
 class Chunk(NamedTuple):
@@ -22,40 +29,73 @@ class Chunk(NamedTuple):
     text: str
 
 
-def ranked(memory: Memory, shown_lines: set[str], recent: list[str], room: float) -> list[Chunk]:
-    """The best first. `recent` is what the last few steps said, the latest last."""
+def ranked(memory: Memory, shown_lines: set[str], recent: list[View], room: float) -> list[Chunk]:
+    """The best first. `recent` is the last few messages."""
     chunks: list[Chunk] = []
+    scores: list[float] = []
     left = _CHARACTERS_FOR_A_TOKEN_OF_ROOM * room + 60_000
     for name, source in sorted(memory.sources.items(), key=lambda item: -_in_play(memory, *item)):
         if left > 0:
             left -= sum(len(passage.text) for passage in source.passages)
-            cut = (chunk for number, each in enumerate(source.passages) for chunk in _chunks(name, number, each))
-            chunks += (chunk for chunk in cut if not _is_shown(chunk, shown_lines))
-    wanted: dict[str, float] = {}
-    for age, text in reversed(list(enumerate(reversed(recent)))):
-        wanted.update(dict.fromkeys(_WORD.findall(text[:6000]), 1 / (1 + age / 3)))
-    words = [wanted.keys() & _WORD.findall(chunk.text) for chunk in chunks]
-    holders = Counter(word for own in words for word in own)
-    scores = []
-    for chunk, own in zip(chunks, words, strict=True):
-        source = memory.sources[chunk.name]
+            own = [chunk for number, each in enumerate(source.passages) for chunk in _chunks(name, number, each)]
+            for chunk in (each for each in own if not _is_shown(each, shown_lines)):
+                touched = max(source.touched.get(line.strip(), -1000) for line in chunk.text.split("\n"))
+                nearness = 1 / (1 + (memory.steps - touched) / 15)
+                chunks.append(chunk)
+                to_do = _TO_DO if "- [ ] " in chunk.text else 0  # a plan that is kept in a file
+                scores.append(
+                    _in_play(memory, name, source) + _TOUCHED * nearness + _LENGTH * math.log(len(own)) + to_do
+                )
+    topics = list(_topics(memory, recent))
+    wanted = {word for _, words in topics for word in words}
+    held = [wanted.intersection(_WORD.findall(chunk.text)) for chunk in chunks]
+    holders = Counter(word for words in held for word in words)
+    for n, words in enumerate(held):
         # A word that few chunks have says more about where the work is.
-        relevance = sum(wanted[word] / holders[word] for word in own)
-        touched = max((source.touched.get(line.strip(), -1000) for line in chunk.text.split("\n")), default=-1000)
-        nearness = 1 / (1 + (memory.steps - touched) / 15)
-        opening = 0.3 if chunk.place == (0, 0) else 0
-        scores.append(_in_play(memory, chunk.name, source) * (0.3 + opening + math.sqrt(relevance) + 2 * nearness))
-    # An edit often runs on into the next lines, so a chunk gains from its neighbours.
-    smooth = [
-        score
-        + 0.3 * sum(scores[m] for m in (n - 1, n + 1) if 0 <= m < len(chunks) and chunks[m].name == chunks[n].name)
-        for n, score in enumerate(scores)
-    ]
-    return [chunks[n] for n in sorted(range(len(chunks)), key=lambda n: -smooth[n])]
+        for weight, topic in topics:
+            scores[n] += weight * math.log1p(
+                sum(topic[word] / math.sqrt(holders[word]) for word in words & topic.keys())
+            )
+    odds = list(map(math.exp, scores))
+
+    def with_neighbours(n: int) -> float:
+        """An edit often runs on into the next lines."""
+        near = (m for m in (n - 1, n + 1) if 0 <= m < len(chunks) and chunks[m].name == chunks[n].name)
+        return odds[n] + _NEIGHBOUR * sum(odds[m] for m in near)
+
+    return [chunks[n] for n in sorted(range(len(chunks)), key=with_neighbours, reverse=True)]
 
 
 def _in_play(memory: Memory, name: str, source: Source) -> float:
-    return (1 if source.is_file else 0.3) / (1 + (memory.steps - source.step) / 10)
+    kind = (_FILE if source.is_file else 0) + (_CHANGED if name in memory.changed else 0)
+    return kind + _AGE * math.log1p(memory.steps - source.step)
+
+
+def _topics(memory: Memory, recent: list[View]) -> Iterator[tuple[float, dict[str, float]]]:
+    """Sets of words that show what the agent is working on, each with its weight. A word counts less with age."""
+    for kind, (weight, characters) in _RECENT.items():
+        words: dict[str, float] = {}
+        for age, view in zip(range(len(recent) - 1, -1, -1), recent, strict=True):
+            for text in (text for part in view.parts if part.kind == kind for text in readable(part)):
+                words.update(dict.fromkeys(_WORD.findall(text[:characters]), 1 / (1 + age / 4)))
+        yield weight, words
+    asked = [
+        said.text[:3000] for said in [*filter(None, [memory.task]), *memory.dialogue[-12:]] if said.speaker == "user"
+    ]
+    to_do = [item.text for item in memory.plan.values() if item.status not in DONE]
+    yield _ASKED, dict.fromkeys(_WORD.findall(" ".join([" ".join(asked)[-3000:], *to_do])), 1)
+
+
+def readable(part: Part) -> Iterator[str]:
+    """Its texts. A call's are its arguments' values, without JSON's escapes."""
+
+    def strings(value: Any) -> Iterator[str]:
+        if isinstance(value, str):
+            yield value
+        for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            yield from strings(item)
+
+    return strings(part.text if part.arguments is None else part.arguments)
 
 
 def _is_shown(chunk: Chunk, shown_lines: set[str]) -> bool:

@@ -18,10 +18,15 @@ _WHOLE_KEYS = ("content", "file_text", "contents")
 _WRITES_WHAT_IT_NAMES = re.compile(
     r"\b(?:sed|perl)\b[^|;&]* -\w*i|(?<![\d&])>|\b(?:mv|cp|rm|tee|patch|python3?|node)\b"
 )
-_MAY_WRITE_ANYTHING = re.compile(
-    r"\bgit (?:checkout|switch|reset|stash|restore|pull|merge|rebase|apply|revert|cherry-pick)\b|--(?:fix|write)\b|"
-    r"\b(?:gofmt|fmt|rustfmt|black|prettier|clang-format|isort)\b|\b(?:ruff|run|make|yarn|pnpm) format\b"
+_CHANGES_THE_TREE = re.compile(
+    r"\bgit (?:checkout|switch|reset --hard|stash|restore|pull|merge|rebase|apply|revert|cherry-pick)\b"
+    r"(?! -[bc] | list| show|-)"
 )
+_FORMATTER = re.compile(
+    r"(?:--(?:fix|write)\b|(?:^|[ /])(?:gofmt|fmt|rustfmt|black|clang-format|isort)\b(?!\.)|"
+    r"\b(?:ruff|run|make|yarn|pnpm) format\b)(?![^|;&]*(?:--check|--diff| -l\b))([^|;&]*)"
+)
+_FILE_NAME = re.compile(r"\w\.[a-z]{1,5}\b")
 _MOST_CHARACTERS = 120_000  # of one file
 _MOST_TOUCHED_LINES = 400
 _SHORT_READ = 80  # lines; a read of so few shows what the agent is looking for
@@ -83,6 +88,12 @@ def note_change(source: Source, arguments: JsonObject, hunks: list[tuple[str, st
     _bound(source)
 
 
+def note_snippet(source: Source, result: str, step: int) -> None:
+    """Some edit tools answer with the numbered lines around the change."""
+    if _NUMBER.search(result[:300]):
+        note_read(source, result, {"limit": 1}, "", step)
+
+
 def _overlaps(passage: Passage, lines: list[str]) -> bool:
     return bool(lines) and 2 * len([line for line in lines if line in passage.text]) >= len(lines)
 
@@ -102,8 +113,11 @@ def hunks_of(patch: str, path: str) -> list[tuple[str, str]]:
 
 def forget_what_it_may_have_written(memory: Memory, command: str) -> None:
     command = command.replace(">/dev/null", "").replace("> /dev/null", "")
-    writes_anything = _MAY_WRITE_ANYTHING.search(command)
-    if writes_anything or _WRITES_WHAT_IT_NAMES.search(command):
+    formats = [found[1] for found in _FORMATTER.finditer(command)]
+    writes_anything = _CHANGES_THE_TREE.search(command) or any(
+        "*" in each or not _FILE_NAME.search(each) for each in formats
+    )
+    if writes_anything or formats or _WRITES_WHAT_IT_NAMES.search(command):
         for path, source in memory.sources.items():
             if source.is_file and (writes_anything or posixpath.basename(path) in command):
                 source.passages = []

@@ -14,10 +14,11 @@ from ullage_server.engine.compaction.digest.dialogue import shortened, size
 from ullage_server.engine.compaction.digest.model import Memory, Said
 from ullage_server.engine.compaction.digest.plans import DONE
 from ullage_server.engine.messages import marks
+from ullage_server.engine.messages.view import View
 
 # The most that each part may take, as a share of the room. Excerpts get what is left.
-_PLAN, _CHANGED, _TASK, _DIALOGUE, _INSTRUCTIONS = 0.4, 0.3, 0.25, 0.55, 0.2
-_REMARKS, _FAILURES, _COMMANDS, _READ = 0.05, 0.06, 0.06, 0.03
+_PLAN, _CHANGED, _TASK, _DIALOGUE, _INSTRUCTIONS = 0.4, 0.3, 0.25, 0.41, 0.2
+_REMARKS, _FAILURES, _COMMANDS, _READ = 0.04, 0.06, 0.07, 0.025
 _BYTES_IN_A_TOKEN = 3.8
 _STEPS_THAT_A_FAILURE_LASTS = 20
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\x85\u2028\u2029]")
@@ -30,7 +31,7 @@ class Shown:
     messages: set[int] = field(default_factory=set)  # those whose words and calls are still there
     results: set[int] = field(default_factory=set)  # those that are unchanged
     lines: set[str] = field(default_factory=set)
-    recent: list[str] = field(default_factory=list)  # the texts of the last few steps
+    recent: list[View] = field(default_factory=list)  # the last few messages, as they came
     handles: str | None = None  # of what was removed, if the model can recall it
 
 
@@ -59,6 +60,20 @@ def write_digest(memory: Memory, shown: Shown, room: float, tokens_of: Callable[
             return text
         while chosen and excess > 0:
             excess -= size(chosen.pop().text) / 4
+
+
+def most_useful_tokens(memory: Memory) -> float:
+    """About how large a digest could be. Room beyond this is better spent on whole steps."""
+    texts = [*(said.text for said in memory.dialogue), *(each.text for each in memory.instructions.values())]
+    texts += [item.text for item in memory.plan.values()]
+    lists = [*memory.changed, *(each.text for each in memory.failures.values())]
+    return (
+        400 + 1.3 * (sum(size(text) + 10 for text in [*texts, *lists]) + _bytes_of_excerpts(memory)) / _BYTES_IN_A_TOKEN
+    )
+
+
+def _bytes_of_excerpts(memory: Memory) -> int:
+    return sum(size(each.text) + 40 for source in memory.sources.values() for each in source.passages)
 
 
 def _are_neighbours(one: excerpts.Chunk, other: excerpts.Chunk) -> bool:
@@ -113,11 +128,13 @@ class _Writer:
 
         # In order of need. They are shown in another order.
         plan, changed, task = part(self._plan, _PLAN), part(self._changed, _CHANGED), part(self._task, _TASK)
-        failures, commands = part(self._failures, _FAILURES, 200), part(self._commands, _COMMANDS, 100)
+        kept_back = min(left / 2, sum(size(said.text) + 50 for said in self._gone(self._memory.dialogue)))
+        left -= kept_back
+        failures, commands = part(self._failures, _FAILURES, 400), part(self._commands, _COMMANDS, 300)
         read, remarks = part(self._read, _READ, 80), part(self._remarks, _REMARKS)
         instructions = part(self._instructions, _INSTRUCTIONS)
-        has_excerpts = any(source.passages for source in self._memory.sources.values())
-        said = part(self._dialogue, _DIALOGUE if has_excerpts else 1)
+        left += kept_back
+        said = part(self._dialogue, _DIALOGUE, max(600, left - _bytes_of_excerpts(self._memory)))
         handles = self._shown.handles
         opening = layout.OPENING + (
             f" Recall gives back the originals, by search or by handle ({handles})." if handles else ""
