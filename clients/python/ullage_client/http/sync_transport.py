@@ -1,0 +1,72 @@
+"""The blocking httpx2 client."""
+
+import socket
+from collections.abc import Callable
+from functools import partial
+from typing import Unpack
+
+import httpx2
+
+from ullage_client.http.httpx_messages import LIMITS, TIMEOUT, refusal, request_to_send, with_stream
+from ullage_client.http.model_call import Fitter, ModelCall
+from ullage_client.http.options import Options
+from ullage_client.http.relay import Relay
+from ullage_client.http.routes import is_model_call
+from ullage_protocol.errors import UllageError
+
+
+def http_client(**options: Unpack[Options]) -> httpx2.Client:
+    """A client for a provider's SDK. It fits each request to a model before sending it."""
+    return httpx2.Client(transport=Transport(**options), timeout=TIMEOUT, follow_redirects=True)
+
+
+class Transport(httpx2.BaseTransport):
+    """Fits the model calls that pass through it to `inner`, which by default is the network."""
+
+    def __init__(self, inner: httpx2.BaseTransport | None = None, **options: Unpack[Options]) -> None:
+        self._fitter = Fitter(options)
+        # A client, because a bare transport ignores HTTPS_PROXY and NO_PROXY.
+        self._inner = inner or httpx2.Client(timeout=TIMEOUT, limits=LIMITS)
+        self._send: Callable[[httpx2.Request], httpx2.Response] = (
+            partial(self._inner.send, stream=True)
+            if isinstance(self._inner, httpx2.Client)
+            else self._inner.handle_request
+        )
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        if not is_model_call(request.method, str(request.url)):
+            return self._send(request)
+        call = ModelCall(self._fitter, str(request.url), request.headers, request.read())
+        try:
+            call.prepare()
+        except UllageError as error:
+            return refusal(error)
+        if not call.is_fitted:
+            return self._send(request)
+        while True:
+            response = self._send(request_to_send(request, call))
+            assert isinstance(response.stream, httpx2.SyncByteStream)
+            body = _Body(call, response.status_code, response.stream, response.close, partial(_hang_up, response))
+            try:
+                if not body.should_resend():
+                    call.accept()
+                    return with_stream(response, body)
+            except BaseException:
+                body.close()
+                raise
+            body.close()
+
+    def close(self) -> None:
+        self._fitter.daemon.close()
+        self._inner.close()
+
+
+class _Body(Relay, httpx2.SyncByteStream):
+    """httpx2 asks for its own base class."""
+
+
+def _hang_up(response: httpx2.Response) -> None:
+    stream = response.extensions.get("network_stream")
+    # Under HTTP/2, other calls share the socket.
+    if stream and response.http_version != "HTTP/2" and (connection := stream.get_extra_info("socket")):
+        connection.shutdown(socket.SHUT_RDWR)
