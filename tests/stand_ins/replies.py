@@ -180,8 +180,8 @@ def gemini(reply):
     return chunk(parts, usage, finishReason="STOP"), [*early, sse(chunk(parts[-1:], usage, finishReason="STOP"))]
 
 
-def aws_event(name, data):
-    fields = {":event-type": name, ":content-type": "application/json", ":message-type": "event"}
+def aws_event(name, data, kind="event"):
+    fields = {f":{kind}-type": name, ":content-type": "application/json", ":message-type": kind}
     string = 7
     headers = b"".join(
         bytes([len(key)]) + key.encode() + struct.pack(">BH", string, len(value)) + value.encode()

@@ -91,8 +91,8 @@ class StreamingProvider(ThreadingHTTPServer):
 
     - `tool` and `arguments(step)` make each call. A request that does not name the tool is answered with DONE at once.
     - `thinks`: every reply has signed thinking. Without it, only the replies to requests that turn thinking on.
-    - `script` maps a step to what the model does there instead: a `Say`, a `Fail`, or a function of the `Call` that
-      gives one, or None. Each entry is used once.
+    - `script` maps a step to what the model does there instead: a `Say`, a `Fail`, a list of a stream's events, or a
+      function of the `Call` that gives one of these or None. Each entry is used once.
     - `flowing`: clear it, and a stream stops before its last event until it is set again. `caller_left` is set if the
       caller hangs up meanwhile.
     - `calls` has every request, `answered` those that got a reply, `overflows` those over the window, and `rejected`
@@ -127,7 +127,7 @@ class StreamingProvider(ThreadingHTTPServer):
         call.api, match = matches[0]
         try:
             self._read(call, match.groupdict())
-        except (AssertionError, ValueError, LookupError, TypeError) as error:
+        except (AssertionError, ValueError, LookupError, TypeError, AttributeError) as error:
             self.rejected.append(str(error))
             return refusal(call.api, str(error))
         if call.tokens > self.window:
@@ -138,7 +138,9 @@ class StreamingProvider(ThreadingHTTPServer):
             return failure
         move = self.script.pop(call.step, None)
         move = (move(call) if callable(move) else move) or self._usual_move(call)
-        return move if isinstance(move, Fail) else (200, self._reply(call, move))
+        if isinstance(move, Fail):
+            return move
+        return 200, self._reply(call, move) if isinstance(move, Say) else move
 
     def _read(self, call, from_path):
         call.request = request = json.loads(call.body)

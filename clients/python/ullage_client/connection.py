@@ -57,7 +57,8 @@ class Connection:
         self._transport = transport
         self._accept = accept
         self._ids = itertools.count(1)
-        self._lock = threading.Lock()
+        # Reentrant, because the garbage collector can close a forgotten response, which makes a call.
+        self._lock = threading.RLock()
         self._calls: dict[int, _Call] = {}
         self._why_ended: str | None = None
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()

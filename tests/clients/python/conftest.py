@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.clients.python.http_support import daemon, model, shared_home  # noqa: F401
 from tests.clients.python.support import REQUEST, pi_records
 from tests.support import write_jsonl
 from ullage_client.warm_daemon import ask_if_running

@@ -45,6 +45,7 @@ class AsyncRelay(httpx2.AsyncByteStream):
                 self._reading.cancel()
                 await asyncio.gather(self._reading, return_exceptions=True)
             await self._source.aclose()
+            # Another task may still be reading, and then its read ends the generator.
             if isinstance(self._chunks, AsyncGenerator) and not getattr(self._chunks, "ag_running", False):
                 await self._chunks.aclose()
 

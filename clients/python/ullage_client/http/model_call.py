@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping
+from weakref import WeakValueDictionary
 
 from ullage_client.http import routes
 from ullage_client.http.daemon_link import DaemonLink
@@ -26,6 +27,7 @@ class Fitter:
         self.on_call = options.get("on_call")
         self.daemon = DaemonLink(_PATIENCE_WITH_SUMMARIZER_SECONDS if options.get("summarizer") else _PATIENCE_SECONDS)
         self.last_warning: str | None = None
+        self.calls_by_session: WeakValueDictionary[str, ModelCall] = WeakValueDictionary()
 
 
 class ModelCall:
@@ -37,6 +39,7 @@ class ModelCall:
         self._headers = {name.lower(): value for name, value in headers.items()}
         self._prepared: JsonObject | None = None
         self._observed: Recording | None = None
+        self._is_overtaken = False
         self._retries = 0
         self.body = body
         self.added_headers: dict[str, str] = {}
@@ -85,7 +88,7 @@ class ModelCall:
             self._fitter.on_call(self._prepared)
 
     def finish(self, status: int, response: Recording) -> None:
-        if self._prepared and self._observed is not response and status < 300:
+        if self._prepared and self._observed is not response and status < 300 and not self._is_overtaken:
             self._observed = response
             self._fitter.daemon.tell("context/observe", self._report(status, response))
 
@@ -94,12 +97,20 @@ class ModelCall:
         if from_headers := routes.conversation_id(self._headers):
             params.setdefault("conversationId", from_headers)
         self._prepared = prepared = self._fitter.daemon.ask("context/prepare", params)
+        self._overtake(prepared["sessionId"])
         request = prepared.pop("request", None)
         self.body = self._original if request is None else _encode(request)
         # A compressed response could not be read as it passes.
         self.added_headers = routes.merged_headers(
             self._headers, {**prepared["headers"], "accept-encoding": "identity"}
         )
+
+    def _overtake(self, session_id: str) -> None:
+        """The usage in an earlier response that is still open would now be taken for this request's."""
+        earlier = self._fitter.calls_by_session.get(session_id)
+        if earlier and earlier is not self:
+            earlier._is_overtaken = True
+        self._fitter.calls_by_session[session_id] = self
 
     def _read_request(self) -> JsonObject:
         if reason := routes.why_untouchable(self._url, self._headers):
