@@ -1,0 +1,109 @@
+import type { Prepared, PrepareParams } from "../protocol.js";
+import { Client } from "./client.js";
+import { configSetsGuard } from "./config.js";
+import { messageOf, UllageError } from "./errors.js";
+import { conversationOf, editableJson, type ModelCall, readModelCall, refusal, withEdits } from "./modelCall.js";
+import { Preparer } from "./preparer.js";
+import { Reply } from "./reply.js";
+
+const OVERFLOW_RETRIES = 2;
+
+/** The parameters of `context/prepare`, and these. */
+export interface FetchOptions extends Omit<PrepareParams, "request" | "url" | "ifChanged" | "workDoneToken"> {
+  /** Default: one client for the whole program, which runs `ullage serve`. */
+  client?: Client;
+  /** What sends the requests. Default: the global `fetch`. */
+  fetch?: typeof fetch;
+  /** Runs once for each model call that was prepared and sent. After an overflow, it gets the last attempt. */
+  onCall?: (prepared: Omit<Prepared, "request">) => void;
+  /** Default: `process.emitWarning`, once for each run of equal warnings. */
+  onWarning?: (message: string) => void;
+}
+
+const sharedClient = new Client();
+
+/** A `fetch` for a model's SDK, which keeps each request within the budget. */
+export function ullageFetch(options: FetchOptions = {}): typeof fetch {
+  const { client = sharedClient, fetch: inner, onCall, onWarning = emitWarning, ...settings } = options;
+  const preparer = Preparer.of(client);
+
+  async function prepare(call: ModelCall): Promise<Prepared> {
+    const conversationId = settings.conversationId ?? conversationOf(call);
+    // The query and the user info may hold a key.
+    const url = call.url.origin + call.url.pathname;
+    return preparer.prepare({ ...settings, request: editableJson(call), url, conversationId, ifChanged: true }, call.signal);
+  }
+
+  function mustRefuse(error: unknown): boolean {
+    if (error instanceof UllageError && error.kind === "tripwire") return true;
+    return settings.guardAppends ? settings.guardAppends !== "off" : configSetsGuard();
+  }
+
+  async function isOverflow({ sessionId }: Prepared, reply: Reply): Promise<boolean> {
+    try {
+      return await preparer.observe({ sessionId, response: reply.seen });
+    } catch (error) {
+      onWarning(`ullage could not read a response. ${messageOf(error)}`);
+      return false;
+    }
+  }
+
+  /** Sends the call, and after an overflow sends a smaller one. Gives the last attempt. */
+  async function exchange(call: ModelCall, prepared: Prepared, send: (call: ModelCall) => Promise<Response>) {
+    for (let retries = 0; ; retries++) {
+      const sent = withEdits(call, prepared);
+      const response = await send(sent);
+      if (!response.body) return { prepared, response };
+      const reply = new Reply(response, response.body);
+      if (!(await reply.hold())) return { prepared, response: reply.release(() => void isOverflow(prepared, reply)) };
+      const overflow = await isOverflow(prepared, reply);
+      const smaller = overflow && retries < OVERFLOW_RETRIES ? await prepareAgain(call, sent) : undefined;
+      if (!smaller) return { prepared, response: reply.release() };
+      prepared = smaller;
+    }
+  }
+
+  /** Gives nothing if there is no better request to send. The caller then gets the provider's own error. */
+  async function prepareAgain(call: ModelCall, sent: ModelCall): Promise<Prepared | undefined> {
+    try {
+      const prepared = await prepare(call);
+      return withEdits(call, prepared).body === sent.body ? undefined : prepared;
+    } catch (error) {
+      call.signal?.throwIfAborted();
+      onWarning(`ullage could not shrink a request that the provider found too large. ${messageOf(error)}`);
+      return undefined;
+    }
+  }
+
+  return async (input, init) => {
+    const upstream = inner ?? fetch;
+    const call = await readModelCall(input, init);
+    if (!call) return upstream(input, init);
+    const send = ({ headers, body }: ModelCall) => upstream(input, { ...init, headers, body });
+    let first: Prepared;
+    try {
+      first = await prepare(call);
+    } catch (error) {
+      call.signal?.throwIfAborted();
+      if (mustRefuse(error)) return refusal(messageOf(error));
+      onWarning(`ullage sent a request unchanged. ${messageOf(error)}`);
+      return send(call);
+    }
+    const { prepared, response } = await exchange(call, first, send);
+    const { request: _, ...outcome } = prepared;
+    try {
+      onCall?.(outcome);
+    } catch (error) {
+      // An SDK would take it for a network fault, and pay for the same call again.
+      onWarning(`onCall failed. ${messageOf(error)}`);
+    }
+    return response;
+  };
+}
+
+let lastWarning: string | undefined;
+
+function emitWarning(message: string): void {
+  if (message !== lastWarning) process.emitWarning(message, "UllageWarning");
+  lastWarning = message;
+}
