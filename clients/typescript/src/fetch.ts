@@ -2,11 +2,21 @@ import type { Prepared, PrepareParams } from "../protocol.js";
 import { Client } from "./client.js";
 import { configSetsGuard } from "./config.js";
 import { messageOf, UllageError } from "./errors.js";
-import { conversationOf, editableJson, type ModelCall, readModelCall, refusal, withEdits } from "./modelCall.js";
+import {
+  conversationOf,
+  editableJson,
+  type ModelCall,
+  readModelCall,
+  refusal,
+  withEdits,
+  withoutKeys,
+} from "./modelCall.js";
 import { Preparer } from "./preparer.js";
 import { Reply } from "./reply.js";
 
 const OVERFLOW_RETRIES = 2;
+// These errors are never overflows, and may quote a part of the key.
+const ABOUT_THE_KEY = [401, 403];
 
 /** The parameters of `context/prepare`, and these. */
 export interface FetchOptions extends Omit<PrepareParams, "request" | "url" | "ifChanged" | "workDoneToken"> {
@@ -16,7 +26,7 @@ export interface FetchOptions extends Omit<PrepareParams, "request" | "url" | "i
   fetch?: typeof fetch;
   /** Runs once for each model call that was prepared and sent. After an overflow, it gets the last attempt. */
   onCall?: (prepared: Omit<Prepared, "request">) => void;
-  /** Default: `process.emitWarning`, once for each run of equal warnings. */
+  /** Default: `process.emitWarning`, unless the warning repeats the one before. */
   onWarning?: (message: string) => void;
 }
 
@@ -31,7 +41,8 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
     const conversationId = settings.conversationId ?? conversationOf(call);
     // The query and the user info may hold a key.
     const url = call.url.origin + call.url.pathname;
-    return preparer.prepare({ ...settings, request: editableJson(call), url, conversationId, ifChanged: true }, call.signal);
+    const request = editableJson(call);
+    return preparer.prepare({ ...settings, request, url, conversationId, ifChanged: true }, call.signal);
   }
 
   function mustRefuse(error: unknown): boolean {
@@ -39,9 +50,11 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
     return settings.guardAppends ? settings.guardAppends !== "off" : configSetsGuard();
   }
 
-  async function isOverflow({ sessionId }: Prepared, reply: Reply): Promise<boolean> {
+  /** True after an overflow. */
+  async function observe(call: ModelCall, { sessionId }: Prepared, reply: Reply): Promise<boolean> {
+    const { status, body } = reply.seen;
     try {
-      return await preparer.observe({ sessionId, response: reply.seen });
+      return await preparer.observe({ sessionId, response: { status, body: withoutKeys(body, call) } });
     } catch (error) {
       onWarning(`ullage could not read a response. ${messageOf(error)}`);
       return false;
@@ -53,10 +66,10 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
     for (let retries = 0; ; retries++) {
       const sent = withEdits(call, prepared);
       const response = await send(sent);
-      if (!response.body) return { prepared, response };
+      if (!response.body || ABOUT_THE_KEY.includes(response.status)) return { prepared, response };
       const reply = new Reply(response, response.body);
-      if (!(await reply.hold())) return { prepared, response: reply.release(() => void isOverflow(prepared, reply)) };
-      const overflow = await isOverflow(prepared, reply);
+      if (!(await reply.hold())) return { prepared, response: reply.release(() => void observe(call, prepared, reply)) };
+      const overflow = await observe(call, prepared, reply);
       const smaller = overflow && retries < OVERFLOW_RETRIES ? await prepareAgain(call, sent) : undefined;
       if (!smaller) return { prepared, response: reply.release() };
       prepared = smaller;

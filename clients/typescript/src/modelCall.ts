@@ -2,8 +2,12 @@
 import type { Prepared } from "../protocol.js";
 
 const MODEL_PATH = /(\/(messages|chat\/completions|responses|converse|converse-stream)|:(streamG|g)enerateContent)\/?$/;
+// Claude's own JSON through Bedrock and Vertex. Named so that it does not bypass a guard in silence.
+const UNREAD_MODEL_PATH = /(\/model\/.+\/invoke(-with-response-stream)?|:(streamR|r)awPredict)\/?$/;
 const CONVERSATION_HEADERS = ["x-claude-code-session-id", "x-claude-code-agent-id", "thread-id", "x-session-id"];
 const LIST_HEADER = "anthropic-beta";
+const KEY_HEADER = /(authorization|key|token)$/;
+const SHORTEST_KEY = 8;
 
 /** A POST to a model, with its body read so that it can be sent more than once. */
 export interface ModelCall {
@@ -18,7 +22,7 @@ export async function readModelCall(...[input, init = {}]: Parameters<typeof fet
   const request = typeof input === "object" && "url" in input ? input : undefined;
   if ((init.method ?? request?.method)?.toUpperCase() !== "POST") return undefined;
   const url = new URL(request?.url ?? String(input));
-  if (!MODEL_PATH.test(url.pathname)) return undefined;
+  if (!MODEL_PATH.test(pathOf(url)) && !UNREAD_MODEL_PATH.test(pathOf(url))) return undefined;
   const headers = new Headers(init.headers ?? request?.headers);
   const signal = init.signal ?? request?.signal;
   if (typeof init.body === "string") return { url, headers, signal, body: init.body };
@@ -29,8 +33,13 @@ export async function readModelCall(...[input, init = {}]: Parameters<typeof fet
   return { url, headers, signal, body: new Uint8Array(await content.arrayBuffer()) };
 }
 
+function pathOf(url: URL): string {
+  return url.pathname.replace(/%3A/gi, ":");
+}
+
 /** Throws, with a reason that quotes none of it, if the body cannot be edited. */
 export function editableJson({ url, headers, body }: ModelCall): Record<string, unknown> {
+  if (!MODEL_PATH.test(pathOf(url))) throw new Error("ullage does not read this API.");
   if (headers.get("authorization")?.startsWith("AWS4-") || url.searchParams.has("X-Amz-Signature")) {
     throw new Error("Its body is signed.");
   }
@@ -46,6 +55,13 @@ export function editableJson({ url, headers, body }: ModelCall): Record<string, 
 
 export function conversationOf({ headers }: ModelCall): string | undefined {
   return CONVERSATION_HEADERS.flatMap((name) => headers.get(name) || []).join("/") || undefined;
+}
+
+/** Some gateways quote the request's key in an error. */
+export function withoutKeys(text: string, { url, headers }: ModelCall): string {
+  const values = [...headers, ...url.searchParams].filter(([name]) => KEY_HEADER.test(name)).map(([, value]) => value);
+  const keys = values.flatMap((value) => value.split(" ")).filter((word) => word.length >= SHORTEST_KEY);
+  return keys.reduce((rest, key) => rest.replaceAll(key, ""), text);
 }
 
 /** The call as the server wants it sent. If the request needs no edit, it keeps its bytes. */

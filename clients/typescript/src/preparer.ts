@@ -1,15 +1,15 @@
-import type { ObserveParams, Prepared, PrepareParams } from "../protocol.js";
+import type { Methods, ObserveParams, Prepared, PrepareParams } from "../protocol.js";
 import type { Client } from "./client.js";
 import { Disconnected } from "./errors.js";
 
-// So that a server that hangs cannot hold up the program's exit for ever.
-const OBSERVE_MS = 10_000;
+// A server that takes longer counts as down.
+const SECONDS = { observe: 30, prepare: 60, prepareWithSummarizer: 600 };
 const preparers = new WeakMap<Client, Preparer>();
 
 /** The two calls that a fetch makes to the server, in an order that lets each count use the last reply's usage. */
 export class Preparer {
   readonly #client: Client;
-  #observing: Promise<unknown> = Promise.resolve();
+  #observing = Promise.resolve();
 
   private constructor(client: Client) {
     this.#client = client;
@@ -24,19 +24,34 @@ export class Preparer {
 
   async prepare(params: PrepareParams, signal?: AbortSignal): Promise<Prepared> {
     await this.#observing;
-    return reconnecting(() => this.#client.call("context/prepare", params, { signal }));
+    const seconds = params.summarizer ? SECONDS.prepareWithSummarizer : SECONDS.prepare;
+    return this.#call("context/prepare", params, seconds, signal);
   }
 
   /** True if the provider found the prompt too large. */
   async observe(params: ObserveParams): Promise<boolean> {
-    const signal = AbortSignal.timeout(OBSERVE_MS);
-    const observed = reconnecting(() => this.#client.call("context/observe", params, { signal }));
+    const observed = this.#call("context/observe", params, SECONDS.observe);
     this.#observing = Promise.allSettled([this.#observing, observed]).then(() => {});
     return (await observed).overflow;
   }
-}
 
-/** A client may learn that its server has gone only by calling it. Its next call starts another. */
-function reconnecting<Result>(call: () => Promise<Result>): Promise<Result> {
-  return call().catch((error) => (error instanceof Disconnected ? call() : Promise.reject(error)));
+  async #call<Name extends keyof Methods>(
+    method: Name,
+    params: Methods[Name]["params"],
+    seconds: number,
+    callerSignal?: AbortSignal,
+  ): Promise<Methods[Name]["result"]> {
+    const overdue = new AbortController();
+    const timer = setTimeout(() => overdue.abort(new Error(`The server gave no answer in ${seconds} s.`)), seconds * 1000);
+    const signal = callerSignal ? AbortSignal.any([callerSignal, overdue.signal]) : overdue.signal;
+    try {
+      return await this.#client.call(method, params, { signal });
+    } catch (error) {
+      if (!(error instanceof Disconnected)) throw error;
+      // A client may learn that its server has gone only by calling it. This call starts another.
+      return await this.#client.call(method, params, { signal });
+    } finally {
+      clearTimeout(timer);
+    }
+  }
 }

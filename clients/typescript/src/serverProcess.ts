@@ -3,13 +3,14 @@ import type { Socket } from "node:net";
 
 const STDERR_TAIL_CHARACTERS = 2000;
 const LAST_OUTPUT_MS = 200;
-const EXIT_MS = 5000;
+const PATIENCE_MS = 5000;
 
 /** `ullage serve` as a child process. It stops at the end of its input, so it ends when this program does. */
 export class ServerProcess {
   /** Says why the server ended. */
   readonly ended: Promise<string>;
   readonly #child: ChildProcessWithoutNullStreams;
+  #stuckTimer?: NodeJS.Timeout;
 
   constructor([program = "", ...args]: readonly string[], onLine: (line: string) => void) {
     // Detached, so that a program that handles Ctrl-C keeps its server.
@@ -54,12 +55,16 @@ export class ServerProcess {
       if (keep) handle.ref();
       else handle.unref();
     }
+    clearTimeout(this.#stuckTimer);
+    // A write that nobody reads would keep Node alive even so.
+    const killIfStuck = () => stdin.writableLength > 0 && this.#child.kill("SIGKILL");
+    if (!keep && stdin.writableLength > 0) this.#stuckTimer = setTimeout(killIfStuck, PATIENCE_MS).unref();
   }
 
   /** Killing is safe: whatever the server has acknowledged is already on disk. */
   async stop(): Promise<void> {
     this.#child.stdin.end();
-    const timer = setTimeout(() => this.#child.kill("SIGKILL"), EXIT_MS);
+    const timer = setTimeout(() => this.#child.kill("SIGKILL"), PATIENCE_MS);
     await this.ended;
     clearTimeout(timer);
   }
