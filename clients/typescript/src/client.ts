@@ -5,7 +5,9 @@ import { Disconnected } from "./errors.js";
 
 const CLOSED = "The client is closed.";
 
-type Answer<Name extends keyof ClientMethods> = Name extends `client/${string}` ? ClientMethods[Name]["result"] : unknown;
+type Answer<Name extends keyof ClientMethods> = Name extends `client/${string}`
+  ? ClientMethods[Name]["result"]
+  : unknown;
 
 /** What to do when the server sends a request or a notification. */
 export type Handlers = {

@@ -113,7 +113,8 @@ export class Connection {
       if (handler) this.#send({ id, result: result ?? {} });
       else this.#send({ id, error: { code: METHOD_NOT_FOUND, message: `This client does not handle ${method}.` } });
     } catch (error) {
-      if (id === undefined) process.emitWarning(`The handler of ${method} failed: ${messageOf(error)}`, "UllageWarning");
+      if (id === undefined)
+        process.emitWarning(`The handler of ${method} failed: ${messageOf(error)}`, "UllageWarning");
       else this.#send({ id, error: { code: INTERNAL_ERROR, message: messageOf(error) } });
     }
   }

@@ -68,7 +68,8 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
       const response = await send(sent);
       if (!response.body || ABOUT_THE_KEY.includes(response.status)) return { prepared, response };
       const reply = new Reply(response, response.body);
-      if (!(await reply.hold())) return { prepared, response: reply.release(() => void observe(call, prepared, reply)) };
+      if (!(await reply.hold()))
+        return { prepared, response: reply.release(() => void observe(call, prepared, reply)) };
       const overflow = await observe(call, prepared, reply);
       const smaller = overflow && retries < OVERFLOW_RETRIES ? await prepareAgain(call, sent) : undefined;
       if (!smaller) return { prepared, response: reply.release() };

@@ -42,7 +42,10 @@ export class Preparer {
     callerSignal?: AbortSignal,
   ): Promise<Methods[Name]["result"]> {
     const overdue = new AbortController();
-    const timer = setTimeout(() => overdue.abort(new Error(`The server gave no answer in ${seconds} s.`)), seconds * 1000);
+    const timer = setTimeout(
+      () => overdue.abort(new Error(`The server gave no answer in ${seconds} s.`)),
+      seconds * 1000,
+    );
     const signal = callerSignal ? AbortSignal.any([callerSignal, overdue.signal]) : overdue.signal;
     try {
       return await this.#client.call(method, params, { signal });

@@ -1,0 +1,179 @@
+"""What `ullageFetch()` does to URLs, headers and bytes, called as a plain `fetch`."""
+
+import json
+
+import pytest
+
+from tests.stand_ins.streaming_provider import Fail, StreamingProvider, overflow
+from tests.support import assistant, user
+
+REQUEST = {"model": "claude-sonnet-4-6", "max_tokens": 100, "messages": [user("Hi 🍋")]}
+LONG = {**REQUEST, "messages": [user("Go."), *[assistant("well " * 300), user("And?")] * 80]}
+# A real client that shows what it sends to its server, and lets a test add to what comes back.
+WATCHED = """
+    const asked = [];
+    let added = {};
+    class Watched extends Client {
+      async call(method, params, options) {
+        asked.push({ method, ...params });
+        return { ...(await super.call(method, params, options)), ...added };
+      }
+    }
+    const client = new Watched();
+"""
+
+
+@pytest.fixture
+def model():
+    with StreamingProvider() as model:
+        yield model
+
+
+def test_an_unchanged_request_keeps_its_bytes_and_no_key_reaches_the_server(script, model):
+    body = json.dumps(REQUEST, indent=3, ensure_ascii=False)
+    quoting = Fail(400, {"error": {"message": "Neither header-secret nor query-secret has credit."}})
+    model.script[1] = lambda call: model.script.update({1: Fail(401, {"error": "Bad key: head…cret"})}) or quoting
+    *responses, asked = script(
+        WATCHED
+        + """
+        added = { headers: { "anthropic-beta": "b, c" } };
+        const headers = { "x-api-key": "header-secret", "anthropic-beta": "a,b", "x-session-id": "s1" };
+        const [send, init] = [ullageFetch({ client }), { method: "post", headers, body }];
+        for (const args of [
+          [url, init],
+          [new URL(url), { ...init, body: Buffer.from(body) }],
+          [new Request(url, init)],
+          [url, { ...init, body: new Blob([body]).stream(), duplex: "half" }],
+        ]) {
+          const response = await send(...args);
+          show([response.status, response.url, response.headers.get("request-id"), await response.json()]);
+        }
+        show(asked);
+        """,
+        url=(url := f"{model.url}/v1/messages?key=query-secret"),
+        body=body,
+    )
+    assert [(call.body, call.headers["anthropic-beta"]) for call in model.calls] == [(body.encode(), "a,b,c")] * 4
+    assert responses[0] == [400, url, "req_1", quoting.body]
+    assert [response[0] for response in responses] == [400, 401, 200, 200]
+    assert (asked[0]["url"], asked[0]["conversationId"]) == (f"{model.url}/v1/messages", "s1")
+    assert "cret" not in json.dumps(asked)
+
+
+def test_what_cannot_be_edited_passes_untouched_unless_a_guard_is_set(script, model, home):
+    body = json.dumps(LONG)
+    others = [["/v1/messages", {}], ["/v1/messages/count_tokens", {"method": "POST", "body": body}]]
+    unchecked = [
+        ["/v1/messages", {"method": "POST", "body": "Private words"}],
+        ["/v1/messages", {"method": "POST", "body": body, "headers": {"content-encoding": "br"}}],
+        ["/v1/messages", {"method": "POST", "body": body, "headers": {"authorization": "AWS4-HMAC-SHA256 x"}}],
+        ["/model/m/invoke", {"method": "POST", "body": body}],
+    ]
+    source = """
+        for (const [path, init] of requests) {
+          const response = await ullageFetch({ budget: 1000 })(url + path, init);
+          show((await response.json()).error?.type === "ullage_refused");
+        }
+    """
+    assert script(source, url=model.url, requests=others + unchecked) == [False] * 6
+    assert [call.body.decode() for call in model.calls] == [init.get("body", "") for _, init in others + unchecked]
+    (home / "config.toml").write_text("guard_appends = 'reject'")
+    assert script(source, url=model.url, requests=others + unchecked) == [False] * 2 + [True] * 4
+    assert len(model.calls) == 8
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "status"),
+    [
+        (b"# guard_appends = 'reject'\nguard_appends = \"off\"  # for now\r\n", {}, 200),
+        (b"guard_appends = 'redact'", {"guardAppends": "off"}, 200),
+        (b"guardAppends = 'redact'\n[broken", {}, 400),
+        ("guard_appends = 'reject'".encode("utf-16"), {}, 400),
+    ],
+)
+def test_without_a_server_the_usual_config_file_tells_whether_to_refuse(
+    script, node, model, home, monkeypatch, config, options, status
+):
+    monkeypatch.delenv("ULLAGE_HOME")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home))
+    (home / "ullage").mkdir()
+    (home / "ullage/config.toml").write_bytes(config)
+    shown = script(
+        """
+        const send = ullageFetch({ ...options, client: new Client({ command: ["no-such-ullage"] }) });
+        for (const _ of [1, 2]) show((await send(url, { method: "POST", body })).status);
+        """,
+        url=f"{model.url}/v1/messages",
+        body=json.dumps(REQUEST),
+        options=options,
+    )
+    assert shown == [status] * 2
+    assert node.stderr.count("UllageWarning: ullage sent a request unchanged.") == (1 if status == 200 else 0)
+
+
+def test_the_caller_gets_the_overflow_when_nothing_more_can_be_done(script, model):
+    def overflow_again(call):
+        model.script[1] = overflow_again
+        return overflow(call.api, call.tokens, call.tokens * 3 // 4)
+
+    model.script[1] = overflow_again
+    retried, too_small, warnings = script(
+        """
+        const warnings = [];
+        for (const budget of [undefined, 5]) {
+          const send = ullageFetch({ budget, onWarning: (text) => warnings.push(text) });
+          const headers = { "content-length": String(Buffer.byteLength(body)) };
+          show(await (await send(url, { method: "POST", headers, body })).json());
+        }
+        show(warnings);
+        """,
+        url=f"{model.url}/v1/messages",
+        body=json.dumps(LONG),
+    )
+    first, second, third, unfitted = (call.tokens for call in model.calls)
+    assert unfitted == first > second > third
+    assert f"too long: {third} tokens" in retried["error"]["message"]
+    assert f"too long: {first} tokens" in too_small["error"]["message"]
+    assert [warning.partition(".")[0] for warning in warnings] == ["ullage sent a request unchanged"]
+
+
+def test_a_stream_is_observed_once_however_it_ends(script, model):
+    model.flowing.clear()
+    stalled, large, broken, aborted, observed = script(
+        WATCHED
+        + """
+        const init = { method: "POST", body };
+        const sendWith = (fetch) => ullageFetch({ client, fetch })(url, init);
+        const answering = (source) => async () => new Response(new ReadableStream(source));
+
+        await (await sendWith(fetch)).body.cancel();
+
+        const abort = new AbortController();
+        await ullageFetch({ client })(url, { ...init, signal: abort.signal });
+        abort.abort();
+
+        let upstream;
+        const slow = await sendWith(answering({ start: (controller) => (upstream = controller) }));
+        upstream.enqueue(Buffer.from("data: late\\n\\n"));
+        upstream.close();
+        show(await slow.text());
+
+        const chunks = ["first", ...Array(200).fill("x".repeat(100_000)), "last"];
+        const pull = (out) => (chunks.length ? out.enqueue(Buffer.from(chunks.shift())) : out.close());
+        show((await (await sendWith(answering({ pull }))).text()).length);
+
+        const failing = await sendWith(answering({ pull: (out) => out.error(new Error("Reset.")) }));
+        await failing.text().catch((error) => show(error.message));
+
+        await ullageFetch({ client })(url, { ...init, signal: abort.signal }).catch((error) => show(error.name));
+        const bodies = asked.filter(({ response }) => response).map(({ response }) => response.body);
+        show(bodies.map((text) => [text.slice(0, 20), text.slice(-4), text.length]));
+        """,
+        url=f"{model.url}/v1/messages",
+        body=json.dumps({**REQUEST, "stream": True}),
+    )
+    assert (stalled, large, broken, aborted) == ("data: late\n\n", 20_000_009, "Reset.", "AbortError")
+    starts = [start for start, _, _ in observed]
+    assert starts == ["event: message_start"] * 2 + ["data: late\n\n", "first" + "x" * 15, ""]
+    assert observed[3][1] == "last" and observed[3][2] < 3_000_000
+    assert len(model.calls) == 2
