@@ -177,3 +177,19 @@ def test_a_stream_is_observed_once_however_it_ends(script, model):
     assert starts == ["event: message_start"] * 2 + ["data: late\n\n", "first" + "x" * 15, ""]
     assert observed[3][1] == "last" and observed[3][2] < 3_000_000
     assert len(model.calls) == 2
+
+
+def test_a_server_that_hangs_counts_as_down(script, model):
+    shown = script(
+        """
+        const { mock } = await import("node:test");
+        mock.timers.enable({ apis: ["setTimeout"] });
+        const client = new Client({ command: ["sh", "-c", "cat > /dev/null"] });
+        const onWarning = (text) => (show(text), mock.timers.reset());
+        setImmediate(() => mock.timers.tick(60_000));
+        show((await ullageFetch({ client, onWarning })(url, { method: "POST", body })).status);
+        """,
+        url=f"{model.url}/v1/messages",
+        body=json.dumps(REQUEST),
+    )
+    assert shown == ["ullage sent a request unchanged. The server gave no answer in 60 s.", 200]
