@@ -1,0 +1,60 @@
+import type { Methods, ObserveParams, Prepared, PrepareParams } from "../protocol.js";
+import type { Client } from "./client.js";
+import { Disconnected } from "./errors.js";
+
+// A server that takes longer counts as down.
+const SECONDS = { observe: 30, prepare: 60, prepareWithSummarizer: 600 };
+const preparers = new WeakMap<Client, Preparer>();
+
+/** The two calls that a fetch makes to the server, in an order that lets each count use the last reply's usage. */
+export class Preparer {
+  readonly #client: Client;
+  #observing = Promise.resolve();
+
+  private constructor(client: Client) {
+    this.#client = client;
+  }
+
+  /** One for each client, because a program may make a new fetch for every step of a conversation. */
+  static of(client: Client): Preparer {
+    const preparer = preparers.get(client) ?? new Preparer(client);
+    preparers.set(client, preparer);
+    return preparer;
+  }
+
+  async prepare(params: PrepareParams, signal?: AbortSignal): Promise<Prepared> {
+    await this.#observing;
+    const seconds = params.summarizer ? SECONDS.prepareWithSummarizer : SECONDS.prepare;
+    return this.#call("context/prepare", params, seconds, signal);
+  }
+
+  /** True if the provider found the prompt too large. */
+  async observe(params: ObserveParams): Promise<boolean> {
+    const observed = this.#call("context/observe", params, SECONDS.observe);
+    this.#observing = Promise.allSettled([this.#observing, observed]).then(() => {});
+    return (await observed).overflow;
+  }
+
+  async #call<Name extends keyof Methods>(
+    method: Name,
+    params: Methods[Name]["params"],
+    seconds: number,
+    callerSignal?: AbortSignal,
+  ): Promise<Methods[Name]["result"]> {
+    const overdue = new AbortController();
+    const timer = setTimeout(
+      () => overdue.abort(new Error(`The server gave no answer in ${seconds} s.`)),
+      seconds * 1000,
+    );
+    const signal = callerSignal ? AbortSignal.any([callerSignal, overdue.signal]) : overdue.signal;
+    try {
+      return await this.#client.call(method, params, { signal });
+    } catch (error) {
+      if (!(error instanceof Disconnected)) throw error;
+      // A client may learn that its server has gone only by calling it. This call starts another.
+      return await this.#client.call(method, params, { signal });
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+}
