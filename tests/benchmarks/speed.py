@@ -10,7 +10,6 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from tests.benchmarks import peers
-from tests.benchmarks.fitting import pi_messages
 from tests.corpus import corpus_files
 from tests.stand_ins.provider import Provider
 from tests.support import SERVE, assistant, user, write_jsonl
@@ -67,6 +66,16 @@ def row(work, ours, theirs, target, times=True):
     shown = " / ".join(f"{each * 1000:,.2f} ms" if times else f"{each:,.1f} MB" for each in (ours, theirs))
     ratio = f"{theirs / ours:.1f}× faster" if "faster" in target else f"{ours / theirs:.2f}×"
     print(f"| {work} | {shown} | {ratio} | {target} |", flush=True)
+
+
+def pi_messages(path):
+    records = map(json.loads, path.read_bytes().splitlines())
+    messages = [record["message"] for record in records if record["type"] == "message"]
+    return [
+        {key: value for key, value in each.items() if key != "usage"}
+        for each in messages
+        if each.get("stopReason") not in ("aborted", "error")
+    ]
 
 
 def repeated(messages, times):
