@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from ullage_protocol.base import JsonObject
+from ullage_protocol.errors import Unavailable
 from ullage_server.engine.session.events import Record
-from ullage_server.runtime.core.ports import Stale, Store, Stored, id_is_taken, no_such_session
+from ullage_server.runtime.core.ports import Index, Stale, Store, Stored, id_is_taken, no_such_session
 
 
 class _Cursor(NamedTuple):
@@ -43,17 +45,33 @@ class MemoryStore(Store):
             held.append(record)
             return Stored([], _Cursor(held, len(held)), 0, from_start=False)
 
-    def read(self, session_id: str, cursor: _Cursor | None = None) -> Stored:
+    def read(self, session_id: str) -> Stored:
         with self._lock:
             held = self._records(session_id)
-            start = cursor.length if cursor and cursor.records is held else 0
-            return Stored(held[start:], _Cursor(held, len(held)), 0, from_start=start == 0)
+            return Stored(list(held), _Cursor(held, len(held)), 0, from_start=True)
+
+    def read_after(self, session_id: str, cursor: _Cursor) -> Stored | None:
+        with self._lock:
+            held = self._records(session_id)
+            return Stored(held[cursor.length :], _Cursor(held, len(held)), 0, False) if cursor.records is held else None
+
+    def read_checkpoint(self, session_id: str, *, is_thorough: bool) -> None:
+        """Its records have no size, so no checkpoint is ever due."""
 
     def is_at_end(self, session_id: str, cursor: _Cursor) -> bool:
         return self._sessions.get(session_id) is cursor.records and len(cursor.records) == cursor.length
 
     def salvage(self, session_id: str) -> Stored:
         return self.read(session_id)
+
+    def record(self, session_id: str, sequence: int) -> Record:
+        return self._records(session_id)[sequence - 1]
+
+    def write_checkpoint(self, session_id: str, cursor: _Cursor, state: JsonObject) -> int:
+        return 0
+
+    def index(self, session_id: str) -> Index:
+        raise Unavailable("A store in memory has no index.")
 
     def save(self, session_id: str) -> None:
         self._records(session_id)

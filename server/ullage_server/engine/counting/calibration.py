@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
+from ullage_server.engine.counting.saved_count import Learnt
 from ullage_server.engine.counting.token_rules import Cost, TokenRules
 
 # Below this much text, a measurement says more about framing than about the tokenizer.
@@ -28,6 +29,14 @@ class _Typical:
             self._values[each].append(value)
             prior = self._prior if each is None else self._typical[None]
             self._typical[each] = _middle_of_densest_half(sorted([*self._values[each], prior]))
+
+    def saved(self) -> Learnt:
+        return [(source, list(values), self._typical[source]) for source, values in self._values.items()]
+
+    def restore(self, saved: Learnt) -> None:
+        for source, values, typical in saved:
+            self._values[source].extend(values)
+            self._typical[source] = typical
 
 
 def _middle_of_densest_half(ranked: list[float]) -> float:
@@ -61,6 +70,13 @@ class Calibration:
             overhead = (measured - self._ratios.of(source) * cost.text) / len(results)
             if _PLAUSIBLE_OVERHEADS[0] < overhead < _PLAUSIBLE_OVERHEADS[1]:
                 self._overheads.add(source, overhead)
+
+    def saved(self) -> tuple[Learnt, Learnt]:
+        return self._ratios.saved(), self._overheads.saved()
+
+    def restore(self, ratios: Learnt, overheads: Learnt) -> None:
+        self._ratios.restore(ratios)
+        self._overheads.restore(overheads)
 
 
 def total(costs: Iterable[Cost]) -> Cost:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ullage_server.engine.counting.calibration import Calibration, total
+from ullage_server.engine.counting.saved_count import Learnt, SavedCount
 from ullage_server.engine.counting.shares import allocate
 from ullage_server.engine.counting.token_rules import TokenRules
 from ullage_server.engine.messages.conversation import Entry
@@ -29,10 +30,6 @@ class PartCounts:
         self._unlogged: dict[Entry, int] = {}
         self._tool_names: dict[str, str] = {}  # by call id
         self.deferred: dict[str, ToolSpec] = {}  # tools that cost nothing until a part loads them
-
-    @property
-    def has_settled(self) -> bool:
-        return bool(self._settled)
 
     def is_settled(self, entry: Entry) -> bool:
         return entry in self._settled
@@ -91,6 +88,18 @@ class PartCounts:
         results = [source for part, source in parts if part.kind == "result"]
         cost = total(cost for entry in entries for cost in self._token_rules.costs(entry))
         self._calibration.observe(cost, sources.pop() if len(sources) == 1 else None, results, measured)
+
+    def saved(self, entries: Sequence[Entry]) -> tuple[list[list[int]], list[int], list[int], Learnt, Learnt]:
+        settled = [position for position, entry in enumerate(entries) if entry in self._settled]
+        tokens = [self.part_tokens(entry) for entry in entries]
+        return tokens, list(map(self.unlogged, entries)), settled, *self._calibration.saved()
+
+    def restore(self, saved: SavedCount, entries: Sequence[Entry]) -> None:
+        self._calibration.restore(saved.ratios, saved.overheads)
+        self._tokens = dict(zip(entries, map(list, saved.tokens), strict=True))
+        self._unlogged = {entry: tokens for entry, tokens in zip(entries, saved.unlogged, strict=True) if tokens}
+        self._settled = {entries[position] for position in saved.settled}
+        self._tool_names = {call.call_id: call.name for entry in entries for call in entry.view.of_kind("call")}
 
     def _source(self, entry: Entry, part: Part) -> str:
         return f"tool {self._tool_names.get(part.call_id)}" if part.kind == "result" else entry.view.role

@@ -5,11 +5,11 @@ estimates are settled to it. So after a compaction the messages that stay carry 
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from ullage_protocol.report import Compaction
 from ullage_server.engine.counting.choice import choose_token_rules
 from ullage_server.engine.counting.part_counts import PartCounts, Place
+from ullage_server.engine.counting.saved_count import MeasuredCall, SavedCount
 from ullage_server.engine.counting.token_rules import TokenRules
 from ullage_server.engine.formats.base import Format
 from ullage_server.engine.messages.conversation import Answered, Change, Conversation, Entry, Frame, Reframed, Rewritten
@@ -21,13 +21,20 @@ from ullage_server.engine.messages.view import PROVIDER_TOOLS
 _SETTLE_SHARE, _SETTLE_SHARE_OF_A_PRIVATE_TOKENIZER = 0.1, 0.5
 _SETTLE_SLACK = 40
 _LARGEST_WINDOW = 2_100_000
-
-
-class MeasuredCall(NamedTuple):
-    prompt: int
-    predicted: int  # before the report was known
-    growth: int | None
-    compacted: bool
+# A session runs for ever, so its timeline has only the latest.
+_CALLS_OF_A_SESSION, _COMPACTIONS_OF_A_SESSION = 1000, 100
+_SAVED_FIGURES = (
+    "anchored",
+    "shown",
+    "offset",
+    "hidden",
+    "ignored_usage",
+    "_clean",
+    "_compacted_since_call",
+    "_hides_messages",
+    "_has_settled",
+)
+_SAVED_GROUPS = ("_unmeasured", "_last_reply", "_open_turn", "_expiring", "_spent", "_superseded")
 
 
 class RunningCount:
@@ -57,7 +64,7 @@ class RunningCount:
         self._superseded: set[Entry] = set()  # no longer read: they expired, or the provider summarised them
         self._expiring: list[Entry] = []
         self._clean = False  # since the last report, nothing but plain additions
-        self._compacted_since_call = False
+        self._compacted_since_call = self._has_settled = False
         self._hides_messages = True  # until a compaction, if the conversation starts midway
         self._seen: list[Change] = []
         self._history: list[Change] | None = None
@@ -128,6 +135,36 @@ class RunningCount:
             else:
                 self._rewrite(change, conversation)
             self._seen.append(change)
+            if conversation.kind == "session":
+                del self.calls[:-_CALLS_OF_A_SESSION], self.compactions[:-_COMPACTIONS_OF_A_SESSION]
+
+    def saved(self, key: str) -> SavedCount:
+        entries = [*self.frame, *self._entries]
+        positions = {entry: position for position, entry in enumerate(entries)}
+        return SavedCount(
+            key,
+            self.calls,
+            self.compactions,
+            list(self.largest_prompts.items()),
+            {name: getattr(self, name) for name in _SAVED_FIGURES},
+            {name: [positions[each] for each in getattr(self, name) if each in positions] for name in _SAVED_GROUPS},
+            *self.part_counts.saved(entries),
+        )
+
+    def restore(self, saved: SavedCount, history: list[Change]) -> None:
+        """`history` is the one that the checkpoint starts a conversation with: its frame, then its messages."""
+        self._seen, self._entries = list(history), [change for change in history if isinstance(change, Entry)]
+        frame = next(change.frame for change in history if isinstance(change, Reframed))
+        self.frame = self.frame_entries(frame)
+        entries = [*self.frame, *self._entries]
+        self.calls, self.compactions = list(saved.calls), list(saved.compactions)
+        self.largest_prompts = dict(saved.largest_prompts)
+        for name in _SAVED_FIGURES:
+            setattr(self, name, saved.figures[name])
+        for name in _SAVED_GROUPS:
+            setattr(self, name, type(getattr(self, name))(entries[position] for position in saved.groups[name]))
+        self.part_counts.deferred = {tool.name: tool for tool in self._format.deferred_tools(frame.fields)}
+        self.part_counts.restore(saved, entries)
 
     def _add(self, entry: Entry, *, is_new: bool = False) -> None:
         view = entry.view
@@ -244,12 +281,14 @@ class RunningCount:
             return
         self._settle_prompt(unmeasured[:start], usage.prompt - predicted, conversation)
         self.part_counts.mark_settled(unmeasured[:start])
+        self._has_settled |= start > 0
         self._finish_reply(reply, places, usage)
         self.anchored = True
 
     def _finish_reply(self, reply: list[Entry], places: Sequence[Place], usage: Usage) -> None:
         self._clean = self._settle_reply(reply, places, usage)
         self.part_counts.mark_settled(reply if self._clean else ())
+        self._has_settled |= self._clean and bool(reply)
         self._unmeasured, self._last_reply = [] if self._clean else list(reply), reply
 
     def _is_one_prompt(self, usage: Usage, predicted: int, reply: Sequence[Entry], conversation: Conversation) -> bool:
@@ -277,7 +316,7 @@ class RunningCount:
         estimate = sum(map(self.tokens, arrived))
         has_system = any(entry.view.role == "system" and entry.view.text for entry in (*self.frame, *self._entries[:1]))
         is_partial = conversation.hides_frame or conversation.starts_midway
-        is_whole, is_first = has_system and not is_partial, not self.part_counts.has_settled
+        is_whole, is_first = has_system and not is_partial, not self._has_settled
         # A first report that comes late measures a whole history, so its surprise is not just a system prompt.
         is_late = is_first and not is_partial and any(entry.view.role == "assistant" for entry in arrived)
         may_be_hidden = is_first and not is_whole and surprise > _SETTLE_SLACK

@@ -88,6 +88,12 @@ class LintProgress:
         )
         self._frame, self._count = conversation.frame, len(self._entries)
 
+    def take_over(self, other: "LintProgress", old: Conversation, copy: Conversation) -> None:
+        """From the progress on `old`, of which `copy` has the same frame and messages."""
+        if other.added(old) is not None:
+            self._entries, self._frame, self._count = copy.entries, copy.frame, other._count
+            self._call_ids = other._call_ids
+
     def added(self, conversation: Conversation) -> list[Entry] | None:
         """None if more has changed than that."""
         is_same = self._count and self._entries is conversation.entries and self._frame is conversation.frame

@@ -1,11 +1,25 @@
 """Every message that a session has held, so that recall and undo can give it back."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ullage_server.engine.compaction.digest.model import Memory
 from ullage_server.engine.messages.conversation import Entry, Frame
 from ullage_server.engine.session.sections import Section
+
+
+class NeedsWholeHistory(Exception):
+    """The session was restored from a checkpoint, and lacks something older. Replay its journal, then try again."""
+
+
+class Stored(Protocol):
+    """The messages from before the checkpoint."""
+
+    def between(self, first: int, last: int, *, originals_only: bool) -> Iterator[Entry]: ...
+
+    def matching(self, query: str) -> list[Entry]:
+        """Originals that may match, oldest first."""
 
 
 class UndoPoint(NamedTuple):
@@ -19,7 +33,7 @@ class UndoPoint(NamedTuple):
 
 @dataclass
 class Archive:
-    """Messages by their serials, whether or not they are still in the context."""
+    """Messages by their serials. It holds those in the context, and those since the last checkpoint."""
 
     by_serial: dict[int, Entry] = field(default_factory=dict)
     originals: list[Entry] = field(default_factory=list)  # those that were appended, as they came
@@ -29,17 +43,47 @@ class Archive:
     undo_points: list[UndoPoint] = field(default_factory=list)
     memory: Memory = field(default_factory=Memory)
     remembered: int = 0  # how many of the originals the memory has taken in
+    taken_back: set[int] = field(default_factory=set)  # by the caller of `context/prepare`, so never recalled
+    first_held: int = 0  # from this serial on, it holds every message
+    stored: Stored | None = None
 
     def add(self, serial: int, entry: Entry) -> Entry:
         self.by_serial[serial], entry.serial, self.next_serial = entry, serial, max(self.next_serial, serial + 1)
         return entry
 
     def remove_last(self, entries: list[Entry]) -> None:
-        del self.originals[-len(entries) :]
-        if self.remembered > len(self.originals):
+        if self.remembered > len(self.originals) - len(entries):
+            if self.first_held:
+                raise NeedsWholeHistory
             self.memory, self.remembered = Memory(), 0
-        for entry in entries:
-            self.by_serial.pop(entry.serial or 0, None)
+        del self.originals[-len(entries) :]
+        self.taken_back.update(entry.serial or 0 for entry in entries)
+
+    def check_can_undo(self) -> None:
+        if self.first_held and not self.undo_points:
+            raise NeedsWholeHistory
+
+    def get(self, serial: int) -> Entry | None:
+        if serial in self.taken_back:
+            return None
+        if serial >= self.first_held or self.stored is None:
+            return self.by_serial.get(serial)
+        return next(self.stored.between(serial, serial, originals_only=False), None)
+
+    def originals_between(self, first: int, last: int) -> Iterator[Entry]:
+        if self.stored and first < self.first_held:
+            yield from self._not_taken_back(
+                self.stored.between(first, min(last, self.first_held - 1), originals_only=True)
+            )
+        yield from (entry for entry in self.originals if max(first, self.first_held) <= (entry.serial or 0) <= last)
+
+    def originals_to_search(self, query: str) -> list[Entry]:
+        stored = self._not_taken_back(self.stored.matching(query) if self.stored else [])
+        older = [entry for entry in stored if (entry.serial or 0) < self.first_held]
+        return [*older, *self.originals_between(self.first_held, self.next_serial)]
+
+    def _not_taken_back(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        return (entry for entry in entries if entry.serial not in self.taken_back)
 
     def pinned_among(self, entries: list[Entry]) -> frozenset[Entry]:
         return frozenset(entry for entry in entries if entry.original.serial in self.pins) if self.pins else frozenset()

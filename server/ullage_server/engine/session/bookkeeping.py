@@ -1,5 +1,7 @@
 """The small parts of a session's state."""
 
+import base64
+import hashlib
 from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
@@ -9,7 +11,10 @@ from ullage_protocol.sessions import TokenUsage
 from ullage_protocol.strategies import Strategy
 from ullage_server.engine.messages.conversation import Entry
 from ullage_server.engine.messages.usage import Usage
+from ullage_server.engine.session.archive import NeedsWholeHistory
 from ullage_server.engine.session.events import Record, Updated
+
+_RECENT_RECEIPTS = 500
 
 
 def merged(values: JsonObject, changes: JsonObject) -> JsonObject:
@@ -108,3 +113,25 @@ class LearntLimits:
 
     windows: dict[str, int] = field(default_factory=dict)  # by model
     cap: int | None = None  # on the budget, until the next usage report corrects the count
+
+
+@dataclass
+class Receipts:
+    """Each append's revision and hash, by its idempotency key."""
+
+    recent: dict[str, tuple[int, str]] = field(default_factory=dict)
+    older: str = ""  # only a short hash of each key, since a retry of an old append is rare
+
+    def find(self, key: str) -> tuple[int, str] | None:
+        if key not in self.recent and self.older and _short_hash(key) in self.older:
+            raise NeedsWholeHistory
+        return self.recent.get(key)
+
+    def condensed(self) -> "Receipts":
+        keys = list(self.recent)
+        older = "".join(map(_short_hash, keys[:-_RECENT_RECEIPTS]))
+        return Receipts({key: self.recent[key] for key in keys[-_RECENT_RECEIPTS:]}, self.older + older)
+
+
+def _short_hash(key: str) -> str:
+    return base64.b64encode(hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=6).digest()).decode()

@@ -149,9 +149,10 @@ def _settle_format(
 
 def earlier_revision(session: Session, params: AppendParams, screened: list[JsonObject]) -> int | None:
     """The revision that this same append made, if it has been made before."""
-    if params.idempotency_key not in session.receipts:
+    receipt = None if params.idempotency_key is None else session.receipts.find(params.idempotency_key)
+    if receipt is None:
         return None
-    revision, known_hash = session.receipts[params.idempotency_key]
+    revision, known_hash = receipt
     if known_hash != _hash_of(screened, params):
         raise Conflict("This idempotencyKey was already used for other messages. Use a new key.")
     return revision

@@ -20,7 +20,9 @@ def observed(session: Session, reading: Reading, answer: Answer) -> Observed | N
     if overflow := answer.overflow:
         output = format_of(conversation).output_cap(conversation.frame.fields)
         if overflow.limit and output >= overflow.limit:
-            return None  # the reply's cap alone is over the limit
+            if (overflow.prompt or 0) <= overflow.limit:
+                return None  # only the reply's cap is over the limit
+            output = 0
         share = _FIRST_CUT if session.limits.cap is None else _LATER_CUT
         if overflow.limit and overflow.prompt:
             share = min(share, _SAFETY * (overflow.limit - output) / overflow.prompt)

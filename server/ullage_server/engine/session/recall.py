@@ -38,11 +38,19 @@ def recall(archive: Archive, in_context: set[Entry], params: RecallParams) -> Re
     position, offset = int(place[1]), int(place[2])
     by_search = params.handle is None
     handle, query = params.handle or "", params.query or ""
-    matches = _search(archive.originals, query, in_context) if by_search else _named(archive, handle)
-    found = (each for each in matches if not each[0].view.is_withheld)
+    held = {entry.serial for entry in in_context}
+    if by_search:
+        searched = [entry for entry in archive.originals_to_search(query) if not entry.view.is_withheld]
+        found: Iterator[tuple[int, _Found]] = enumerate(
+            islice(_search(searched, query, held), position, None), position
+        )
+    else:
+        # A page starts at a serial, so that a long range is not read again from its start.
+        named = (each for each in _named(archive, handle, position) if not each[0].view.is_withheld)
+        found = ((each[0].serial or 0, each) for each in named)
     items: list[Recalled] = []
     room = params.max_characters
-    for number, (entry, handle, text, start) in enumerate(islice(found, position, None), position):
+    for number, (entry, handle, text, start) in found:
         if room <= 0 or (by_search and items and (len(items) == _MATCHES_ON_A_PAGE or room < _PASSAGE_CHARACTERS)):
             return RecallPage(items=items, next_cursor=f"{number}:0")
         start = start if by_search else offset
@@ -54,7 +62,7 @@ def recall(archive: Archive, in_context: set[Entry], params: RecallParams) -> Re
                 role=entry.view.role,
                 offset=start,
                 length=len(text),
-                in_context=entry in in_context,
+                in_context=entry.serial in held,
                 message=entry.message if params.raw and (by_search or not start) else None,
             )
         )
@@ -72,12 +80,12 @@ def _text(parts: Sequence[Part]) -> str:
     return "\n".join(filter(None, texts))
 
 
-def _named(archive: Archive, handle: str) -> Iterator[_Found]:
+def _named(archive: Archive, handle: str, start: int) -> Iterator[_Found]:
     named = _HANDLE.fullmatch(handle.strip())
-    first = archive.by_serial.get(int(named[1])) if named else None
     if named and named[3]:
-        entries = [entry for entry in archive.originals if int(named[1]) <= (entry.serial or 0) <= int(named[3])]
+        entries = archive.originals_between(max(start, int(named[1])), int(named[3]))
         return ((entry, f"m{entry.serial}", _text(entry.view.parts), 0) for entry in entries)
+    first = archive.get(int(named[1])) if named else None
     if named and first and (named[2] is None or int(named[2]) < len(first.view.parts)):
         parts = first.view.parts if named[2] is None else [first.view.parts[int(named[2])]]
         return iter([(first, named[0], _text(parts), 0)])
@@ -94,7 +102,7 @@ def _documents(entries: Sequence[Entry]) -> Iterator[tuple[Entry, str, str]]:
             yield entry, handle_of(entry) or "", _text(entry.view.parts)
 
 
-def _search(entries: Sequence[Entry], query: str, in_context: set[Entry]) -> Iterator[_Found]:
+def _search(entries: Sequence[Entry], query: str, in_context: set[int | None]) -> Iterator[_Found]:
     """BM25 over substrings, so that part of an identifier matches, and so do languages without spaces."""
     phrase = query.strip().lower()
     words = list(dict.fromkeys([phrase, *re.findall(r"\w+", phrase)]))[:_MOST_WORDS] if phrase else []
@@ -108,7 +116,7 @@ def _search(entries: Sequence[Entry], query: str, in_context: set[Entry]) -> Ite
         damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * len(text) / mean_length)
         # The constant keeps a long result that has a rare word ahead of a short message that has a common one.
         if score := sum(rare * (1 + n / (n + damping)) for rare, n in zip(rarity, row, strict=True) if n):
-            ranked.append((score * (0.7 if entry in in_context else 1), position))
+            ranked.append((score * (0.7 if entry.serial in in_context else 1), position))
     for _, position in sorted(ranked, reverse=True):
         entry, handle, text = documents[position]
         rarest = max((n for n, count in enumerate(counts[position]) if count), key=lambda n: rarity[n])

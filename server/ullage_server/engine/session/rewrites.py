@@ -57,6 +57,7 @@ def without_thinking(conversation: Conversation, entries: list[Entry], start: in
 
 
 def undone(session: Session) -> Rewrite:
+    session.archive.check_can_undo()
     if not session.archive.undo_points:
         raise NotFound("The session has no compaction to take back.")
     point, conversation = session.archive.undo_points[-1], session.conversation

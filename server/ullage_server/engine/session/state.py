@@ -26,7 +26,7 @@ from ullage_server.engine.messages.conversation import (
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.session import events
 from ullage_server.engine.session.archive import Archive, UndoPoint
-from ullage_server.engine.session.bookkeeping import Bill, LearntLimits, Options, TurnState, Version, merged
+from ullage_server.engine.session.bookkeeping import Bill, LearntLimits, Options, Receipts, TurnState, Version, merged
 from ullage_server.engine.session.given import GivenHistory
 from ullage_server.engine.session.reminders import ReminderState
 from ullage_server.engine.session.sections import Section, Sections, SectionState, render
@@ -41,7 +41,7 @@ class Session:
         self.format_is_known = False  # plain text fits every format, so the first guess may change
         self.archive, self.turns, self.bill = Archive(), TurnState(), Bill()
         self.sections, self.reminders = SectionState(), ReminderState()
-        self.receipts: dict[str, tuple[int, str]] = {}  # an append's revision and hash, by its idempotency key
+        self.receipts = Receipts()
         self.given, self.limits = GivenHistory(), LearntLimits()
         self.run: JsonObject = {}  # if it is a sub-agent's
         # These are no part of what is stored.
@@ -55,10 +55,10 @@ class Session:
     def pinned_entries(self) -> frozenset[Entry]:
         return self.archive.pinned_among(self.conversation.entries)
 
-    def memory(self, roles: ToolRoles) -> Memory:
+    def memory(self, roles: ToolRoles, leave_last: int = 0) -> Memory:
         """It takes in new messages only when it is needed, so an ordinary turn pays nothing for it."""
         archive = self.archive
-        for entry in archive.originals[archive.remembered :]:
+        for entry in archive.originals[archive.remembered : max(0, len(archive.originals) - leave_last)]:
             remember(archive.memory, entry.serial or 0, entry.view, roles)
             archive.remembered += 1
         return archive.memory
@@ -81,7 +81,7 @@ class Session:
             case "created":
                 self._created(event)
             case "forked":
-                self.version.created_at, self.receipts, self.run = self.version.updated_at, {}, {}
+                self.version.created_at, self.receipts, self.run = self.version.updated_at, Receipts(), {}
                 self.given.calls, self.turns.early_usage = 0, None
                 self.conversation.problems += map(Problem.model_validate, event["problems"])
             case "updated":
@@ -182,7 +182,7 @@ class Session:
         if "voidedAfter" in event:
             self.archive.voided.update(entries[event["voidedAfter"] - first + 1 :])
         if "key" in event:
-            self.receipts[event["key"]] = self.version.revision, event["digest"]
+            self.receipts.recent[event["key"]] = self.version.revision, event["digest"]
 
     def _prepared(self, event: events.Prepared) -> None:
         given, keeps = self.given, event["keeps"]
@@ -262,6 +262,8 @@ class Session:
 
     def _rewritten(self, event: events.Rewrite) -> None:
         conversation, archive = self.conversation, self.archive
+        if event.get("undo"):
+            archive.check_can_undo()
         if event["compaction"]:
             point = UndoPoint(conversation.entries, conversation.frame, self.sections.known, len(archive.originals))
             archive.undo_points.append(point)

@@ -243,7 +243,7 @@ class Actions:
         return await workspace.run(lambda: screen(workspace.preferences(), self._guarding, value, name, direction)[0])
 
     async def _append(self, messages: list[JsonObject], key: str, usage: JsonObject | None = None) -> None:
-        if not await self._read(self.session_id, lambda session: key in session.receipts):
+        if not await self._read(self.session_id, lambda session: key in session.receipts.recent):
             await sessions.append(
                 self._workspace,
                 AppendParams(session_id=self.session_id, messages=messages, usage=usage, idempotency_key=key),

@@ -1,6 +1,6 @@
 """What the runtime needs from the outside world. Methods that are not async block, and are called on worker threads."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -17,6 +17,7 @@ from ullage_server.engine.guards.spans import Scan
 from ullage_server.engine.messages.calls import ToolRoles
 from ullage_server.engine.messages.conversation import Conversation
 from ullage_server.engine.session.events import Record
+from ullage_server.engine.session.indexing import IndexRow
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,31 @@ class Stored:
 
     records: Sequence[Record]
     cursor: Any  # the store's own note of how far the reader has come
-    size: int  # of the whole session, in bytes
+    size: int  # of the records that were read or written, in bytes
     from_start: bool
     problems: Sequence[Problem] = ()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    state: JsonObject
+    size: int  # in bytes
+    after: Stored
+
+
+class Index(Protocol):
+    """Finds a session's messages. Each answer is a list of serials, with the sequence of the record that has each."""
+
+    def covers(self) -> int:
+        """The sequence of the last record that it has taken in."""
+
+    def add(self, cursor: Any, rows_after: Callable[[int], Iterable[IndexRow]]) -> None:
+        """Takes in all up to `cursor`. `rows_after` gives the rows of the records after a sequence."""
+
+    def between(self, first: int, last: int, most: int, *, originals_only: bool) -> list[tuple[int, int]]: ...
+
+    def search(self, terms: list[str], most: int) -> list[tuple[int, int]]:
+        """The latest that have all the terms. One that ends in `*` is the start of a word."""
 
 
 class Stale(Exception):
@@ -52,8 +75,20 @@ class Store(Protocol):
     def append(self, session_id: str, cursor: Any, record: Record) -> Stored:
         """Raises Stale unless `cursor` is at the session's end."""
 
-    def read(self, session_id: str, cursor: Any = None) -> Stored:
-        """What follows `cursor`, or everything if the session has since been replaced."""
+    def read(self, session_id: str) -> Stored: ...
+
+    def read_after(self, session_id: str, cursor: Any) -> Stored | None:
+        """None if the session has since been replaced or damaged."""
+
+    def record(self, session_id: str, sequence: int) -> Record: ...
+
+    def read_checkpoint(self, session_id: str, *, is_thorough: bool) -> Checkpoint | None:
+        """None if there is none, or if it or the journal is damaged. `is_thorough` checks a short journal whole."""
+
+    def write_checkpoint(self, session_id: str, cursor: Any, state: JsonObject) -> int:
+        """Gives its size, or 0 if the session has since been replaced."""
+
+    def index(self, session_id: str) -> Index: ...
 
     def is_at_end(self, session_id: str, cursor: Any) -> bool:
         """Never waits, so the event loop may call it. False if it cannot tell at once."""
@@ -66,7 +101,7 @@ class Store(Protocol):
         """Whatever is readable, with a problem for each loss."""
 
     def save(self, session_id: str) -> str | None:
-        """Writes a snapshot, and returns its path if it has one."""
+        """Writes a backup of the journal, and returns its path if it has one."""
 
     def written_at(self, session_id: str) -> float:
         """When its last record was stored, as a Unix time. It does not read the journal through."""

@@ -2,30 +2,39 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from ullage_protocol.errors import AlreadyExists, Unreadable
+from ullage_protocol.errors import AlreadyExists, Cancelled, UllageError, Unreadable
+from ullage_server.engine.formats import format_of
 from ullage_server.engine.messages.loose_json import as_object
+from ullage_server.engine.session.archive import NeedsWholeHistory
+from ullage_server.engine.session.checkpoint import checkpoint_of, restored
 from ullage_server.engine.session.events import KINDS, Event, Record, fault_in
+from ullage_server.engine.session.indexing import IndexRow, rows_of
 from ullage_server.engine.session.reconcile import changes_the_request
 from ullage_server.engine.session.state import Session
 from ullage_server.runtime.core.ports import Preferences, Stale, Store, Stored, id_is_taken
+from ullage_server.runtime.core.stored_messages import StoredMessages
 from ullage_server.runtime.core.work import mark_committed, report_and_check_cancel
 
 _NOT_STORED = Stored([], None, 0, from_start=False)
+# A checkpoint is due once the records since the last one take this much, and as much as that checkpoint does.
+_LEAST_BYTES_BETWEEN_CHECKPOINTS = 256 * 1024
 
 
 @dataclass
 class _Hot:
     session: Session
-    # They share their messages with the session, and can rebuild a journal that is damaged while it is hot.
+    # Those since the checkpoint. They share their messages with the session, and can mend a journal that is damaged.
     records: list[Record] = field(default_factory=list)
     cursor: Any = None
-    size: int = 0
+    records_size: int = 0
+    checkpoint_size: int = 0
+    failed_at_size: int = 0  # of the records, when a checkpoint could not be written
     is_stored: bool = True
 
 
@@ -54,9 +63,10 @@ def record_for(session: Session, event: Event, revision: int) -> Record:
 class SessionCache:
     """The sessions used most recently. It blocks, and its callers queue by session, so only the table needs a lock."""
 
-    def __init__(self, store: Store, preferences: Callable[[], Preferences]) -> None:
-        self._store = store
-        self._preferences = preferences
+    def __init__(
+        self, store: Store, preferences: Callable[[], Preferences], count: Callable[[Session], object]
+    ) -> None:
+        self._store, self._preferences, self._count = store, preferences, count
         self._hot: OrderedDict[str, _Hot] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -64,8 +74,14 @@ class SessionCache:
         return len(self._hot)
 
     def get(self, session_id: str, *, afresh: bool = False) -> Session:
-        """`afresh` reads and checks all that is stored, not just what is new."""
+        """`afresh` checks all that is stored, not just what is new."""
         return self._refresh(session_id, afresh=afresh).session
+
+    def read_apart(self, session_id: str) -> Session:
+        """A copy of its own, for a caller that has not waited its turn."""
+        hot = self._open(session_id, [], is_thorough=False)
+        self._checkpoint_if_due(hot)
+        return hot.session
 
     def if_current(self, session_id: str) -> Session | None:
         """Never waits. None unless the session is hot, and nobody has written to it since."""
@@ -85,25 +101,40 @@ class SessionCache:
         report_and_check_cancel()
         stored = self._store.create(session.id, records)
         mark_committed()
-        self._keep(_Hot(session, list(records)), stored)
+        hot = _Hot(session, list(records), stored.cursor, stored.size)
+        self._checkpoint_if_due(hot)
+        self._keep(hot)
 
     def hold(self, session: Session, records: Sequence[Record]) -> None:
         """As `create`, but it is stored only once it matters, so that a one-off request leaves nothing behind."""
+        hot = _Hot(session, list(records), is_stored=False)
         with self._lock:
-            if session.id in self._hot and not self._hot[session.id].is_stored:
+            if self._hot.setdefault(session.id, hot) is not hot:
                 raise id_is_taken(session.id)
-        self._keep(_Hot(session, list(records), is_stored=False), _NOT_STORED)
+        self._keep(hot)
 
     def held(self) -> list[Session]:
         with self._lock:
             return [hot.session for hot in self._hot.values() if not hot.is_stored]
 
-    def ids(self) -> list[str]:
-        return [*self._store.ids(), *(session.id for session in self.held())]
+    def ids(self) -> set[str]:
+        held = {session.id for session in self.held()}  # first, since one may be stored meanwhile
+        return held.union(self._store.ids())
 
     def records_of(self, session_id: str) -> Sequence[Record]:
         hot = self._hot.get(session_id)
         return list(hot.records) if hot and not hot.is_stored else self._store.read(session_id).records
+
+    def save(self, session_id: str) -> str | None:
+        """Gives the path of the backup, if the store has one."""
+        hot = self._refresh(session_id, afresh=True)
+        if not hot.is_stored:
+            return None
+        path = self._store.save(session_id)
+        hot = self._refresh(session_id, afresh=True)
+        if hot.records and (hot.checkpoint_size or hot.records_size > _LEAST_BYTES_BETWEEN_CHECKPOINTS / 4):
+            self._checkpoint(hot)
+        return path
 
     def delete(self, session_id: str) -> None:
         if (hot := self._hot.get(session_id)) is None or hot.is_stored:
@@ -115,19 +146,21 @@ class SessionCache:
         """Stores and applies the event, if any, that `plan` makes. It plans again if another daemon wrote meanwhile."""
         while True:
             hot = self._refresh(session_id)
-            session = hot.session
-            event = plan(session)
+            try:
+                event = plan(hot.session)
+            except NeedsWholeHistory:
+                hot = self._replay(session_id, hot.records)
+                event = plan(hot.session)
             if event is None:
-                return session
-            record = record_for(session, event, session.version.revision + (1 if revises else 0))
+                return hot.session
+            record = record_for(hot.session, event, hot.session.version.revision + (1 if revises else 0))
             report_and_check_cancel()
             try:
                 stored = self._store.append(session_id, hot.cursor, record) if hot.is_stored else self._add(hot, record)
             except Stale:
                 continue
             mark_committed()
-            self._advance(hot, [record], stored)
-            return session
+            return self._advance(hot, [record], stored).session
 
     def _add(self, hot: _Hot, record: Record) -> Stored:
         """To a session that is only held. It is stored at its second call, or at anything that a restart would lose."""
@@ -147,41 +180,87 @@ class SessionCache:
     def _refresh(self, session_id: str, *, afresh: bool = False) -> _Hot:
         hot = self._hot.get(session_id)
         if hot and not hot.is_stored:
-            self._keep(hot, _NOT_STORED)
-            return hot
+            return self._keep(hot)
         try:
-            stored = None
-            if hot and not afresh:
-                with suppress(Unreadable):
-                    stored = self._store.read(session_id, hot.cursor)
-            if stored is None or (hot and stored.from_start and len(stored.records) < len(hot.records)):
-                stored = self._store.mend(session_id, hot.records if hot else [])
-        except Exception:
+            if hot and not afresh and (stored := self._store.read_after(session_id, hot.cursor)):
+                return self._advance(hot, stored.records, stored)
+            hot = self._open(session_id, hot.records if hot else [], is_thorough=True)
+        except BaseException:
             self.forget(session_id)
             raise
-        if hot is None or stored.from_start:
-            hot = _Hot(Session(session_id))
-            hot.session.store_problems = list(stored.problems)
-        self._advance(hot, stored.records, stored)
-        return hot
+        self._checkpoint_if_due(hot)
+        return self._keep(hot)
 
-    def _advance(self, hot: _Hot, records: Sequence[Record], stored: Stored) -> None:
+    def _open(self, session_id: str, known: Sequence[Record], *, is_thorough: bool) -> _Hot:
+        found = self._store.read_checkpoint(session_id, is_thorough=is_thorough)
+        if found and (session := restored(session_id, found.state)):
+            self._attach(session)
+            session.store_problems = list(found.after.problems)
+            with suppress(NeedsWholeHistory):
+                fold(session, found.after.records)
+                return _Hot(session, list(found.after.records), found.after.cursor, found.after.size, found.size)
+        return self._replay(session_id, known)
+
+    def _replay(self, session_id: str, known: Sequence[Record]) -> _Hot:
+        stored, session = self._store.mend(session_id, known), Session(session_id)
+        session.store_problems = list(stored.problems)
+        return _Hot(fold(session, stored.records), list(stored.records), stored.cursor, stored.size)
+
+    def _attach(self, session: Session) -> None:
+        session.archive.stored = StoredMessages(self._store, session, session.version.sequence)
+
+    def _advance(self, hot: _Hot, records: Sequence[Record], stored: Stored) -> _Hot:
         try:
             fold(hot.session, records)
+        except NeedsWholeHistory:
+            hot = self._replay(hot.session.id, hot.records)
         except BaseException:
             self.forget(hot.session.id)  # half applied
             raise
-        hot.records += records
-        self._keep(hot, stored)
+        else:
+            hot.records += records
+            hot.cursor, hot.records_size = stored.cursor, hot.records_size + stored.size
+        self._checkpoint_if_due(hot)
+        return self._keep(hot)
 
-    def _keep(self, hot: _Hot, stored: Stored) -> None:
-        hot.cursor, hot.size = stored.cursor, stored.size
+    def _checkpoint_if_due(self, hot: _Hot) -> None:
+        if hot.records_size > max(_LEAST_BYTES_BETWEEN_CHECKPOINTS, hot.checkpoint_size, 2 * hot.failed_at_size):
+            self._checkpoint(hot)
+
+    def _checkpoint(self, hot: _Hot) -> None:
+        """The session then starts again from it, and so lets go of all that has left the window."""
+        session, records = hot.session, hot.records
+
+        def rows_after(sequence: int) -> Iterable[IndexRow]:
+            return rows_of(records[sequence + 1 - records[0].sequence :], format_of(session.conversation))
+
+        try:
+            index = self._store.index(session.id)
+            # If the index is further behind than this, the next recall catches up.
+            if index.covers() + 1 >= records[0].sequence:
+                index.add(hot.cursor, lambda sequence: rows_after(max(sequence, records[0].sequence - 1)))
+            self._count(session)
+            state = checkpoint_of(session, self._preferences().tool_roles)
+            size = self._store.write_checkpoint(session.id, hot.cursor, state)
+        except Cancelled:
+            raise
+        except UllageError:
+            size = 0  # the journal has everything, so a full or read-only disk must not fail the request
+        if size and (lighter := restored(session.id, state)):
+            self._attach(lighter)
+            lighter.store_problems = session.store_problems
+            lighter.linted.take_over(session.linted, session.conversation, lighter.conversation)
+            hot.session, hot.records, hot.records_size, hot.checkpoint_size = lighter, [], 0, size
+        hot.failed_at_size = hot.records_size
+
+    def _keep(self, hot: _Hot) -> _Hot:
         limits = self._preferences()
         with self._lock:
             self._hot[hot.session.id] = hot
             self._hot.move_to_end(hot.session.id)
             while len(self._hot) > 1 and (
                 len(self._hot) > limits.max_hot_sessions
-                or sum(each.size for each in self._hot.values()) > limits.max_hot_bytes
+                or sum(each.records_size + each.checkpoint_size for each in self._hot.values()) > limits.max_hot_bytes
             ):
                 self._hot.popitem(last=False)
+        return hot

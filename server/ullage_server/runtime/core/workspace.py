@@ -55,7 +55,7 @@ class Workspace:
         self.stores = stores  # by kind, to copy between
         self.transcripts = transcripts
         self.preferences = preferences
-        self.sessions = SessionCache(store, preferences)
+        self.sessions = SessionCache(store, preferences, self.measure_session)
         self.queues = RequestQueues()
         # For `context/prepare`.
         self.chains, self.damaged, self.next_sweep = Chains(), set[str](), 0.0

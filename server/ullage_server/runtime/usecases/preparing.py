@@ -66,7 +66,7 @@ class _Call:
         if not messages:
             raise InvalidParams("The request has no messages to prepare.")
         self.session_id = self.chain.session_id or ""
-        self.is_searched = False
+        self.is_searched, self.tried = False, set[str]()
         self.voids_thinking = False  # of the replies that this call adds
         self.warnings: list[MessageFinding] = []
         self.fit_params = FitParams(
@@ -78,6 +78,7 @@ class _Call:
         """None if the request belongs to another session, which `session_id` then names."""
         session = self._open(self.session_id)
         if session is None or not reconcile.can_continue(session, self.chain):
+            self.tried.update([session.id] if session else [])
             self.session_id = self._fork(session) if self.is_searched else self._search()
             return None
         if not self.is_searched and session.given.shared_with(self.chain.hashes) < len(session.given.hashes):
@@ -116,7 +117,7 @@ class _Call:
 
     def _search(self) -> str:
         """The session that is named after the longest prefix, if there is one."""
-        self.is_searched, known = True, set(self.workspace.sessions.ids()) - self.workspace.damaged
+        self.is_searched, known = True, self.workspace.sessions.ids() - self.workspace.damaged
         hashes = self.chain.hashes
         ids = [rewound_id_at(hashes[-1]), *map(session_id_at, reversed(hashes))]
         return next((each for each in ids if each in known), "")
@@ -126,10 +127,12 @@ class _Call:
         sessions, hashes = self.workspace.sessions, self.chain.hashes
         shared = parent.given.shared_with(hashes) if parent else 0
         ids = [*map(session_id_at, hashes[shared:]), rewound_id_at(hashes[-1])]
-        known = set(sessions.ids())
-        new_id = next((each for each in ids if each not in known), None)
+        known = sessions.ids()
+        new_id = next((each for each in ids if each not in self.workspace.damaged and each not in self.tried), None)
         if new_id is None:
             raise Unreadable(f"Session {ids[-1]} is damaged. Delete it, and the conversation starts a new one.")
+        if new_id in known:
+            return new_id  # another call has made it meanwhile
         made: list[events.Event] = [{"type": "created", "format": self.format.name, "formatIsKnown": True}]
         if parent:
             # If the caller went back to this point, the replies since then have seen that call's edits.

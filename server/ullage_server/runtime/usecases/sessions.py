@@ -133,12 +133,15 @@ async def append(workspace: Workspace, params: AppendParams) -> Appended:
         guarding = workspace.sessions.get(params.session_id).options.guarding
         messages, warnings = screen(workspace.preferences(), guarding, params.messages)
 
+        earlier: int | None = None
+
         def plan(session: Session) -> Event | None:
-            is_repeat = commands.earlier_revision(session, params, messages) is not None
-            return None if is_repeat else commands.appended(session, params, messages)
+            nonlocal earlier
+            earlier = commands.earlier_revision(session, params, messages)
+            return None if earlier else commands.appended(session, params, messages)
 
         session = workspace.sessions.commit(params.session_id, plan)
-        revision = commands.earlier_revision(session, params, messages) or session.version.revision
+        revision = earlier or session.version.revision
         return Appended(revision=revision, snapshot=workspace.snapshot_of(session, {}), warnings=warnings)
 
     return await workspace.run(work, params.session_id)
@@ -187,9 +190,7 @@ async def update(workspace: Workspace, params: UpdateParams) -> Summary:
 
 async def save(workspace: Workspace, params: SessionParams) -> Saved:
     def work() -> Saved:
-        workspace.sessions.get(params.session_id, afresh=True)
-        is_held = any(session.id == params.session_id for session in workspace.sessions.held())
-        path = None if is_held else workspace.store.save(params.session_id)
+        path = workspace.sessions.save(params.session_id)
         return Saved(**dict(workspace.sessions.get(params.session_id).summary()), path=path)
 
     return await workspace.run(work, params.session_id)
@@ -224,11 +225,9 @@ async def list_all(workspace: Workspace, params: Params) -> SessionList:
         for done, session_id in enumerate(ids):
             report_and_check_cancel("Listing sessions", done, len(ids))
             try:
-                # Read apart from the hot sessions, which other requests may be using.
-                stored = workspace.store.read(session_id)
-                found.append(fold(Session(session_id), stored.records).summary())
-                found[-1].problems += stored.problems
-                problems += stored.problems
+                session = workspace.sessions.read_apart(session_id)
+                found.append(session.summary())
+                problems += session.store_problems
             except NotFound:
                 continue
             except Unavailable:

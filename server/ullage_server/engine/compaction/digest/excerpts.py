@@ -54,7 +54,7 @@ def ranked(memory: Memory, shown_lines: set[str], recent: list[View], room: floa
         # A word that few chunks have says more about where the work is.
         for weight, topic in topics:
             scores[n] += weight * math.log1p(
-                sum(topic[word] / math.sqrt(holders[word]) for word in words & topic.keys())
+                math.fsum(topic[word] / math.sqrt(holders[word]) for word in words & topic.keys())
             )
     odds = list(map(math.exp, scores))
 
