@@ -7,7 +7,9 @@ from ullage_protocol.errors import UllageError
 SUCCESS = 0
 FINDING = 1
 FAILURE = 2
-# What a shell reports for SIGINT and SIGPIPE.
+# What a shell reports for a program that cannot start or is missing, and for SIGINT and SIGPIPE.
+CANNOT_START = 126
+NOT_FOUND = 127
 INTERRUPTED = 130
 BROKEN_PIPE = 141
 

@@ -15,6 +15,8 @@ from ullage_protocol import VERSION
 from ullage_protocol.errors import CannotFit, Tripwire
 
 COMMANDS = {
+    "run": "Run an agent, and fit each of its requests into a budget.",
+    "proxy": "Fit the requests that are sent to a local port, and forward them.",
     "report": "Show what fills the context window.",
     "snapshot": "Show how full the context window is, in one line.",
     "count": "Count the tokens of a conversation or a text.",
@@ -75,7 +77,8 @@ def _run(argv: list[str]) -> int:
             f"ullage {name}", description=COMMANDS[name], formatter_class=_help_formatter, allow_abbrev=False
         )
         command.configure(parser)
-        args = parser.parse_intermixed_args(arguments)
+        # The options that follow an agent's name are the agent's.
+        args = parser.parse_args(arguments) if name == "run" else parser.parse_intermixed_args(arguments)
     status: int = command.run(args)
     return status
 

@@ -1,0 +1,1 @@
+"""An HTTP proxy on loopback that fits the requests of an agent written in any language."""

@@ -1,0 +1,66 @@
+"""Codex. `-c KEY=VALUE` overrides its config file for one run."""
+
+import json
+import os
+import subprocess
+import tomllib
+from pathlib import Path
+
+from ullage_client.connection import Json
+from ullage_client.proxy.agents import settings
+from ullage_client.proxy.agents.launch import OPENAI, Launch
+from ullage_client.status import UsageError
+
+_CHATGPT = "https://chatgpt.com/backend-api/codex"
+
+
+def set_up(launch: Launch) -> None:
+    overrides = launch.option_values("-c", "--config")
+    layers = [*map(_parse_override, reversed(overrides.values())), *_config_files(launch)]
+
+    def setting(*keys: str) -> str | None:
+        return next(filter(None, (settings.text(layer, *keys) for layer in layers)), None)
+
+    provider = setting("model_provider") or "openai"
+    if provider == "openai":
+        key, base_url = "openai_base_url", launch.upstream or setting("openai_base_url") or _default(launch)
+    elif base_url := setting("model_providers", provider, "base_url") or "":
+        key = f"model_providers.{provider}.base_url"
+    else:
+        raise UsageError(
+            f"Codex's provider {provider} has no base_url in its config, so ullage cannot stand in for it."
+        )
+    # The last override wins, and those after a subcommand replace those before it. A compressed body cannot be fitted.
+    place = max(overrides, default=0) + 1
+    launch.command[place:place] = [
+        *("-c", f"{key}={json.dumps(launch.proxied(base_url))}"),
+        *("-c", "features.enable_request_compression=false"),
+    ]
+
+
+def _config_files(launch: Launch) -> list[Json]:
+    """The one that wins is first."""
+    home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+    profiles = [home / f"{name}.config.toml" for name in launch.option_values("-p", "--profile").values()]
+    return [settings.read_toml(path) for path in (*profiles, home / "config.toml", Path("/etc/codex/config.toml"))]
+
+
+def _parse_override(override: str) -> Json:
+    """As Codex does: TOML, or else a plain string."""
+    key, _, value = override.partition("=")
+    for text in (override, f"{key}={json.dumps(value.strip())}"):
+        try:
+            return tomllib.loads(text)
+        except tomllib.TOMLDecodeError:
+            continue
+    return {}
+
+
+def _default(launch: Launch) -> str:
+    """Codex is asked how it is logged in, so that ullage opens no file of credentials."""
+    if not os.environ.get("CODEX_API_KEY"):
+        asking = [launch.command[0], "login", "status"]
+        status = subprocess.run(asking, stdin=subprocess.DEVNULL, capture_output=True)
+        if b"Logged in using ChatGPT" in status.stdout + status.stderr:
+            return _CHATGPT
+    return os.environ.get("OPENAI_BASE_URL") or OPENAI

@@ -1,0 +1,71 @@
+"""opencode. A provider's `baseURL` in its config beats the environment, and OPENCODE_CONFIG_CONTENT beats both."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from ullage_client.connection import Json
+from ullage_client.proxy.agents import settings
+from ullage_client.proxy.agents.launch import ANTHROPIC, OPENAI, Launch
+from ullage_client.status import UsageError
+
+_INLINE = "OPENCODE_CONFIG_CONTENT"
+_FILE_NAMES = ("opencode.json", "opencode.jsonc")
+# Not through the config: to name a provider there turns it on, and can change the default model.
+_VARIABLES = {"ANTHROPIC_BASE_URL": f"{ANTHROPIC}/v1", "OPENAI_BASE_URL": OPENAI}
+
+
+def set_up(launch: Launch) -> None:
+    for name, default in _VARIABLES.items():
+        base_url = os.environ.get(name, "").rstrip("/")
+        # Its SDK adds the /v1 to Anthropic's own address, and to no other.
+        launch.variables[name] = launch.proxied(default if base_url in ("", ANTHROPIC) else base_url)
+
+    base_urls: dict[str, str] = {}
+    for path in _user_files():
+        base_urls |= _base_urls(settings.read_json(path))
+    for path in _project_files():
+        if found := _base_urls(settings.read_json(path)):
+            launch.found_in_project(path, "a baseURL")
+            base_urls |= found
+    inline = _inline_config()
+    base_urls |= _base_urls(inline)
+    if launch.upstream and len(set(base_urls.values())) > 1:
+        raise UsageError("opencode's config has several base URLs, and --upstream would send all their keys to one.")
+    for provider, base_url in base_urls.items():
+        options = inline.setdefault("provider", {}).setdefault(provider, {}).setdefault("options", {})
+        options["baseURL"] = launch.proxied(base_url)
+    if base_urls:
+        launch.variables[_INLINE] = json.dumps(inline)
+
+
+def _user_files() -> list[Path]:
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "opencode"
+    paths = [folder / name for name in ("config.json", *_FILE_NAMES)]
+    if named := os.environ.get("OPENCODE_CONFIG"):
+        paths.append(Path(named))
+    for extra in filter(None, (str(Path.home() / ".opencode"), os.environ.get("OPENCODE_CONFIG_DIR"))):
+        paths += [Path(extra, name) for name in _FILE_NAMES]
+    return paths
+
+
+def _project_files() -> list[Path]:
+    folders = settings.project_folders()
+    return [place / name for folder in folders for place in (folder, folder / ".opencode") for name in _FILE_NAMES]
+
+
+def _inline_config() -> Json:
+    try:
+        return settings.table(settings.parse_json(os.environ.get(_INLINE, "")))
+    except ValueError:
+        raise UsageError(f"Cannot parse {_INLINE}.") from None
+
+
+def _base_urls(config: Json) -> dict[str, str]:
+    found = {}
+    for name, provider in settings.table(config, "provider").items():
+        written = settings.text(provider, "options", "baseURL") or ""
+        if base_url := re.sub(r"\{env:(\w+)\}", lambda match: os.environ.get(match[1], ""), written):
+            found[name] = base_url
+    return found

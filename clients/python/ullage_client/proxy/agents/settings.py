@@ -1,0 +1,62 @@
+"""Reads agents' settings, to learn where their requests would have gone. It never writes them."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ullage_client.connection import Json
+from ullage_client.status import UsageError
+from ullage_protocol import textfiles
+
+_STRING = r'("(?:[^"\\]|\\.)*")'
+_DOTENV_LINE = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*["']?([^\s"'#]*)""", re.MULTILINE)
+
+
+def parse_json(text: str) -> Any:
+    """Allows comments and trailing commas, as the agents do."""
+    for extra in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[\]}])"):
+        text = re.sub(f"{_STRING}|{extra}", lambda match: match[1] or "", text, flags=re.DOTALL)
+    return json.loads(text.strip() or "{}")
+
+
+def read_json(path: Path) -> Json:
+    return _read(path, parse_json)
+
+
+def read_toml(path: Path) -> Json:
+    return _read(path, tomllib.loads)
+
+
+def read_dotenv(path: Path) -> Json:
+    return _read(path, lambda text: dict(_DOTENV_LINE.findall(text)))
+
+
+def _read(path: Path, parse: Callable[[str], Any]) -> Json:
+    if not path.is_file():
+        return {}
+    try:
+        return table(parse(textfiles.decode(path.read_bytes())))
+    except ValueError:
+        # To carry on with the default provider could send it a key that was meant for another.
+        raise UsageError(f"Cannot parse {path}, which may name the provider.") from None
+
+
+def table(value: object, *keys: str) -> Json:
+    """The object under these keys, or an empty one."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def text(value: object, *keys: str) -> str | None:
+    found = table(value, *keys[:-1]).get(keys[-1])
+    return found if isinstance(found, str) and found else None
+
+
+def project_folders() -> list[Path]:
+    """The current folder and those above it, short of the user's home."""
+    here, home = Path.cwd(), Path.home().resolve()
+    return [folder for folder in (here, *here.parents) if not home.is_relative_to(folder)]

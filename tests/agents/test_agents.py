@@ -1,0 +1,46 @@
+"""Real coding agents under `ullage run`. Only the model is a stand-in."""
+
+import sys
+
+import pytest
+
+from tests.agents.jail import HERE
+from tests.agents.trial import run_trial
+from tests.support import program, require
+
+STEPS = 50
+# The history passes this at about step 25.
+WINDOW = 35_000
+
+
+@pytest.fixture(params=["claude", "codex", "gemini", "opencode"])
+def agent(request):
+    name = request.param
+    if name in ("claude", "codex"):
+        require((HERE / "node_modules/.bin" / name).exists(), "run `npm --prefix tests/agents ci` to test this agent")
+    elif not (HERE / "optional/node_modules/.bin" / name).exists():
+        pytest.skip("run `npm --prefix tests/agents/optional ci` to test this agent")
+    require(sys.platform == "linux", "third-party agents are tested only on Linux")
+    program("bwrap")
+    program("node")
+    return name
+
+
+def assert_went_well(outcome, steps):
+    assert (outcome["status"], outcome["finished"], outcome["steps"]) == (0, True, steps), outcome
+    assert (outcome["rejected"], outcome["edited"], outcome["keyArrived"]) == ([], [], True)
+    assert f"ullage: {outcome['calls']} model calls sent about" in outcome["stderr"]
+
+
+def test_a_long_task_fits_a_small_window(agent, tmp_path):
+    outcome = run_trial(agent, tmp_path, steps=STEPS, window=WINDOW, options=["--budget", "30k"])
+    assert_went_well(outcome, STEPS)
+    assert outcome["overflows"] == 0
+    assert 1 <= outcome["compactions"] <= STEPS // 6
+    assert "which saved" in outcome["stderr"]
+
+
+def test_a_provider_in_the_agent_s_settings_is_honoured_and_its_window_is_learnt(agent, tmp_path):
+    outcome = run_trial(agent, tmp_path, steps=25, window=25_000, configured=True)
+    assert_went_well(outcome, 25)
+    assert outcome["overflows"] >= 1

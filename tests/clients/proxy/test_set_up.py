@@ -1,0 +1,145 @@
+"""Which upstream `ullage run` picks for each agent. Nothing here connects: a route only marks its URL."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.clients.python.support import unix_only
+from ullage_client.proxy import agents
+from ullage_client.proxy.agents.launch import Launch
+from ullage_client.status import UsageError
+
+MINE = "http://127.0.0.1/mine"
+OTHER = "http://127.0.0.1/other"
+
+
+@pytest.fixture(autouse=True)
+def project(monkeypatch):
+    (Path.home() / "project/src").mkdir(parents=True)
+    monkeypatch.chdir(Path.home() / "project/src")
+
+
+def write(name, text):
+    path = Path.home() / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def set_up(*command, upstream=None):
+    launch = Launch(list(command), lambda url: f"via {url}", upstream)
+    agents.set_up(launch)
+    return launch
+
+
+def test_the_defaults_are_the_providers_own():
+    assert set_up("python").variables == {
+        "ANTHROPIC_BASE_URL": "via https://api.anthropic.com",
+        "ANTHROPIC_API_URL": "via https://api.anthropic.com",
+        "OPENAI_BASE_URL": "via https://api.openai.com/v1",
+        "OPENAI_API_BASE": "via https://api.openai.com/v1",
+        "GOOGLE_GEMINI_BASE_URL": "via https://generativelanguage.googleapis.com",
+    }
+    assert set_up("bin/claude.exe").variables == {
+        "ANTHROPIC_BASE_URL": "via https://api.anthropic.com",
+        "ENABLE_TOOL_SEARCH": "true",
+    }
+    assert set_up("gemini").variables == {"GOOGLE_GEMINI_BASE_URL": "via https://generativelanguage.googleapis.com"}
+    assert set_up("opencode").variables == {
+        "ANTHROPIC_BASE_URL": "via https://api.anthropic.com/v1",
+        "OPENAI_BASE_URL": "via https://api.openai.com/v1",
+    }
+
+
+def test_either_name_of_a_variable_is_honoured(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_BASE", MINE)
+    assert set_up("python").variables["OPENAI_BASE_URL"] == f"via {MINE}"
+
+
+def test_loopback_does_not_go_through_a_company_s_proxy(monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", OTHER)
+    monkeypatch.setenv("NO_PROXY", "intranet")
+    variables = set_up("python").variables
+    assert variables["NO_PROXY"] == variables["no_proxy"] == "intranet,127.0.0.1"
+
+
+@pytest.mark.parametrize(
+    ("program", "name", "text"),
+    [
+        ("claude", ".claude/settings.local.json", json.dumps({"env": {"ANTHROPIC_BASE_URL": OTHER}})),
+        ("gemini", ".env", f"export GOOGLE_GEMINI_BASE_URL='{OTHER}'"),
+        ("opencode", "opencode.json", json.dumps({"provider": {"x": {"options": {"baseURL": OTHER}}}})),
+        ("python", "src/.env", f"# The gateway\r\nOPENAI_BASE_URL = {OTHER}\r\n"),
+    ],
+)
+def test_a_project_s_file_never_chooses_the_upstream(program, name, text):
+    write(f"project/{name}", text)
+    with pytest.raises(UsageError, match="pass it as --upstream"):
+        set_up(program)
+    launch = set_up(program, upstream=MINE)
+    assert f"via {MINE}" in launch.variables.values()
+    assert OTHER not in str([launch.command, launch.variables])
+
+
+def test_claude_code_s_settings_beat_the_environment(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", OTHER)
+    write(".claude/settings.json", "\ufeff" + json.dumps({"env": {"ANTHROPIC_BASE_URL": MINE}}))
+    launch = set_up("claude", "-p")
+    assert launch.command == ["claude", "--settings", json.dumps({"env": {"ANTHROPIC_BASE_URL": f"via {MINE}"}}), "-p"]
+    assert "ENABLE_TOOL_SEARCH" not in launch.variables
+    with pytest.raises(UsageError, match="needs --settings"):
+        set_up("claude", "--settings=more.json")
+
+
+def test_a_base_url_in_the_user_s_own_settings_flag_is_not_bypassed():
+    with pytest.raises(UsageError, match="needs --settings"):
+        set_up("claude", "--settings", json.dumps({"env": {"ANTHROPIC_BASE_URL": MINE}}))
+    assert set_up("claude", "--settings", str(write("more.json", "{}"))).variables
+
+
+def test_settings_that_cannot_be_read_stop_the_run():
+    write(".codex/config.toml", "model_provider = ")
+    with pytest.raises(UsageError, match=r"Cannot parse .*config\.toml"):
+        set_up("codex")
+
+
+def test_codex_s_provider_comes_from_its_flags_then_its_profile_then_its_config():
+    providers = f"model_providers.a.base_url = '{MINE}'\nmodel_providers.b.base_url = '{OTHER}'"
+    write(".codex/config.toml", f"model_provider = 'a'\n{providers}")
+    write(".codex/work.config.toml", "model_provider = 'b'")
+    assert set_up("codex", "exec").command[:3] == ["codex", "-c", f'model_providers.a.base_url="via {MINE}"']
+    assert f'model_providers.b.base_url="via {OTHER}"' in set_up("codex", "--profile=work").command
+    command = set_up("codex", "exec", "-p", "work", "-c", "model_provider=a", "--", "-c").command
+    assert command[5:8] == ["model_provider=a", "-c", f'model_providers.a.base_url="via {MINE}"']
+    with pytest.raises(UsageError, match="has no base_url"):
+        set_up("codex", "-c", "model_provider=ollama")
+
+
+@unix_only
+@pytest.mark.parametrize(
+    ("login", "base_url"),
+    [("ChatGPT", "https://chatgpt.com/backend-api/codex"), ("an API key", "https://api.openai.com/v1")],
+)
+def test_codex_s_default_follows_its_login(login, base_url):
+    codex = write("bin/codex", f"#!/bin/sh\necho Logged in using {login} >&2")
+    codex.chmod(0o700)
+    assert f'openai_base_url="via {base_url}"' in set_up(str(codex)).command
+
+
+def test_gemini_s_chosen_login_is_kept(monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", "made-up")
+    assert set_up("gemini").variables["GEMINI_CLI_AUTH_OVERRIDE"] == "gemini-api-key"
+    write(".gemini/settings.json", '{"security": {"auth": {"selectedType": "oauth-personal"}}}')
+    assert "GEMINI_CLI_AUTH_OVERRIDE" not in set_up("gemini").variables
+
+
+def test_opencode_s_own_providers_and_inline_config_are_kept(monkeypatch):
+    config = '{/* mine */ "provider": {"local": {"options": {"baseURL": "{env:LOCAL}", "apiKey": "made-up",},}}} // end'
+    write(".config/opencode/opencode.jsonc", config)
+    monkeypatch.setenv("LOCAL", MINE)
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", '{"model": "local//a,}"}')
+    assert json.loads(set_up("opencode").variables["OPENCODE_CONFIG_CONTENT"]) == {
+        "model": "local//a,}",
+        "provider": {"local": {"options": {"baseURL": f"via {MINE}"}}},
+    }
