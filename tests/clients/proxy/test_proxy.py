@@ -36,9 +36,9 @@ def fetch(proxy, *request, **options):
         return response.status, response.read(), response.headers
 
 
-def read_files(base_url):
+def read_files(base_url, task="Read the files."):
     """An agent that keeps its own history, and that a single error would stop."""
-    client, messages = anthropic.Anthropic(base_url=base_url, api_key=KEY, max_retries=0), [user("Read the files.")]
+    client, messages = anthropic.Anthropic(base_url=base_url, api_key=KEY, max_retries=0), [user(task)]
     while True:
         with client.messages.stream(model="claude-opus-5", max_tokens=500, tools=[READ], messages=messages) as stream:
             reply = stream.get_final_message()
@@ -155,7 +155,7 @@ def test_errors_pass_through_and_no_key_is_kept(start_proxy, upstream, home):
 def test_many_agents_share_it_and_it_outlives_the_daemon(start_proxy, upstream):
     proxy = start_proxy()
     with ThreadPoolExecutor() as pool:
-        assert list(pool.map(read_files, [proxy.url] * 4)) == [DONE] * 4
+        assert list(pool.map(read_files, [proxy.url] * 4, "ABCD")) == [DONE] * 4
     ask_if_running("daemon/stop")
     assert read_files(proxy.url) == DONE
     assert "20 model calls" in proxy.stop()
