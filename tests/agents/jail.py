@@ -16,7 +16,7 @@ def jailed(command, home):
     """The command line that runs `command` with the folder `home` as its HOME. Nothing else there outlasts it."""
     node = Path(shutil.which("node")).resolve().parent
     packages = [entry for entry in sys.path if entry.endswith("site-packages")]
-    readable = [*SYSTEM, ROOT, sys.prefix, sys.base_prefix, node.parent, *packages]
+    readable = [*SYSTEM, ROOT, sys.prefix, sys.base_prefix, node, node.parent / "lib", *packages]
     path = ":".join(map(str, [*PROGRAMS, node, "/usr/bin", "/bin"]))
     words = ["bwrap", "--unshare-net", "--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session"]
     words += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--bind", home, HOME]

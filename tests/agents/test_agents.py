@@ -19,7 +19,7 @@ def agent(request):
     if name in ("claude", "codex"):
         require((HERE / "node_modules/.bin" / name).exists(), "run `npm --prefix tests/agents ci` to test this agent")
     elif not (HERE / "optional/node_modules/.bin" / name).exists():
-        pytest.skip("run `npm --prefix tests/agents/optional ci` to test this agent")
+        pytest.skip("run `npm --prefix tests/agents/optional install` to test this agent")
     require(sys.platform == "linux", "third-party agents are tested only on Linux")
     program("bwrap")
     program("node")

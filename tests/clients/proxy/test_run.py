@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.clients.python.support import ULLAGE, complaint, ullage, unix_only
+from tests.clients.python.support import ULLAGE, complaint, on_terminal, ullage, unix_only
 from tests.stand_ins.streaming_provider import DONE, StreamingProvider
 from tests.support import TIMEOUT
 from ullage_client.proxy.savings import Savings
@@ -99,6 +99,15 @@ def test_under_a_shell_ctrl_c_arrives_once_and_a_program_can_suspend_itself(run)
         assert shell.stdout.read() == "SIGINT\nstatus 7\n"
     os.close(ours)
     os.close(theirs)
+
+
+@unix_only
+def test_on_a_terminal_warnings_wait_until_the_program_has_ended(run):
+    program = (
+        "import os, urllib.request as web\n"
+        "web.urlopen(web.Request(os.environ['OPENAI_BASE_URL'] + '/model/m/invoke', b'{}')); print('ended')"
+    )
+    assert on_terminal(*run, program).startswith("ended\nullage is sending a request unchanged.")
 
 
 def test_a_missing_extra_is_named(run, tmp_path):

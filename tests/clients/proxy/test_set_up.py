@@ -41,10 +41,7 @@ def test_the_defaults_are_the_providers_own():
         "OPENAI_API_BASE": "via https://api.openai.com/v1",
         "GOOGLE_GEMINI_BASE_URL": "via https://generativelanguage.googleapis.com",
     }
-    assert set_up("bin/claude.exe").variables == {
-        "ANTHROPIC_BASE_URL": "via https://api.anthropic.com",
-        "ENABLE_TOOL_SEARCH": "true",
-    }
+    assert set_up("bin/claude.exe").variables == {"ANTHROPIC_BASE_URL": "via https://api.anthropic.com"}
     assert set_up("gemini").variables == {"GOOGLE_GEMINI_BASE_URL": "via https://generativelanguage.googleapis.com"}
     assert set_up("opencode").variables == {
         "ANTHROPIC_BASE_URL": "via https://api.anthropic.com/v1",
@@ -87,7 +84,6 @@ def test_claude_code_s_settings_beat_the_environment(monkeypatch):
     write(".claude/settings.json", "\ufeff" + json.dumps({"env": {"ANTHROPIC_BASE_URL": MINE}}))
     launch = set_up("claude", "-p")
     assert launch.command == ["claude", "--settings", json.dumps({"env": {"ANTHROPIC_BASE_URL": f"via {MINE}"}}), "-p"]
-    assert "ENABLE_TOOL_SEARCH" not in launch.variables
     with pytest.raises(UsageError, match="needs --settings"):
         set_up("claude", "--settings=more.json")
 

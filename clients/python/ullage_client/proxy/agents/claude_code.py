@@ -22,8 +22,7 @@ def set_up(launch: Launch) -> None:
     ]
     for path in project_files:
         launch.found_in_project(path, _VARIABLE)
-    base_url = launch.upstream or from_user or os.environ.get(_VARIABLE) or ANTHROPIC
-    launch.variables[_VARIABLE] = proxied = launch.route(base_url)
+    launch.variables[_VARIABLE] = proxied = launch.proxied(from_user or os.environ.get(_VARIABLE) or ANTHROPIC)
     flags = launch.option_values("--settings").values()
     if from_user or project_files or any(map(_flag_sets_base_url, flags)):
         if flags:
@@ -32,9 +31,6 @@ def set_up(launch: Launch) -> None:
                 "Move that variable to the environment."
             )
         launch.command[1:1] = ["--settings", json.dumps({"env": {_VARIABLE: proxied}})]
-    # At any address but Anthropic's, Claude Code would otherwise send every tool's definition on every call.
-    if base_url.rstrip("/") == ANTHROPIC and "ENABLE_TOOL_SEARCH" not in os.environ:
-        launch.variables["ENABLE_TOOL_SEARCH"] = "true"
 
 
 def _base_url_in(path: Path) -> str | None:

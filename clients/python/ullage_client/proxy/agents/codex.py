@@ -23,7 +23,7 @@ def set_up(launch: Launch) -> None:
 
     provider = setting("model_provider") or "openai"
     if provider == "openai":
-        key, base_url = "openai_base_url", launch.upstream or setting("openai_base_url") or _default(launch)
+        key, base_url = "openai_base_url", setting("openai_base_url") or _default(launch)
     elif base_url := setting("model_providers", provider, "base_url") or "":
         key = f"model_providers.{provider}.base_url"
     else:
