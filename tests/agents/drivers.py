@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 KEY = "made-up-key"
-# The usual caps on a reply are larger than the stand-in's whole window.
-MAX_OUTPUT = "4000"
 TASK = "Read every file in this folder, one at a time."
 
 
@@ -27,7 +25,6 @@ def write(name, text):
 
 def claude(url, configured):
     variables = {"ANTHROPIC_API_KEY": KEY, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
-    variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = MAX_OUTPUT
     if configured:
         write(".claude/settings.json", json.dumps({"env": {"ANTHROPIC_BASE_URL": url, **variables}}))
         variables = {}
@@ -67,7 +64,6 @@ def gemini(url, configured):
 
 def opencode(url, configured):
     variables = {"ANTHROPIC_API_KEY": KEY, "OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
-    variables["OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX"] = MAX_OUTPUT
     if configured:
         provider = {"anthropic": {"options": {"baseURL": f"{url}/v1"}}}
         config = json.dumps({"$schema": "https://opencode.ai/config.json", "provider": provider})

@@ -5,7 +5,9 @@ from langchain_core.messages.utils import count_tokens_approximately
 from pydantic_ai import messages as ai
 from pydantic_ai_harness.compaction import estimate_token_count
 
-from tests.benchmarks.fitting import calls
+
+def calls(message):
+    return [block for block in message["content"] if block["type"] == "toolCall"]
 
 
 def text_of(message):

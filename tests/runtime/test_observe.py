@@ -90,6 +90,7 @@ def test_a_look_alike_is_no_overflow(server, status, body):
 def test_a_smaller_prompt_cannot_cure_an_output_cap_over_the_window(server):
     session = prepared(server, Agent("openai-chat").loop(2) | {"max_tokens": 9000})
     assert not observe(server, session, 400, error(f"'max_tokens' is too large. {TOO_LONG}"))["overflow"]
+    assert observe(server, session, 400, error("prompt is too long: 9500 tokens > 8192 maximum"))["overflow"]
 
 
 def test_a_model_with_no_known_window_gets_one_from_its_first_overflow(server):

@@ -225,3 +225,13 @@ def test_recall_is_served_or_handled_and_is_mentioned_only_then(server, name):
         [*reply, *renamed(caller.agent.results(ids, ["Unknown tool"]), "read", "ullage_recall")]
     )
     assert (holds(caller.prepare(), wanted), holds(caller.prepare(), "Unknown tool")) == (True, False)
+
+
+def test_callers_that_send_the_same_history_at_once_all_get_it_back(server):
+    for number in range(15):
+        request = {"model": "claude-opus-4-5", "messages": [user(f"Task {number}.")]}
+        for _ in range(3):
+            for _ in range(4):
+                server.begin("context/prepare", request=request)
+            assert [server.receive()["result"]["request"] for _ in range(4)] == [request] * 4
+            request["messages"] += [assistant("Done."), user("More.")]

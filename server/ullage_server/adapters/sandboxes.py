@@ -35,16 +35,16 @@ class NoSandbox:
     def _wrapped(self, command: list[str], key: str) -> tuple[list[str], dict[str, str]]:
         return command, {**os.environ, "ULLAGE_IDEMPOTENCY_KEY": key}
 
-    async def run(self, command: Sequence[str], call: ToolCall) -> ToolOutput:
+    async def run(self, command: Sequence[str], call: ToolCall, output: bytearray) -> ToolOutput:
         """The arguments come as JSON on stdin, and fill each word of `command` that is exactly `{name}`."""
         try:
             await self.check()
         except Unavailable as error:
             raise UllageError(error.message) from None
         words = [command[0], *(_filled(word, call) for word in command[1:])]
-        return await self._run(words, jsontext.dumps(call.arguments), call.idempotency_key)
+        return await self._run(words, jsontext.dumps(call.arguments), call.idempotency_key, output)
 
-    async def _run(self, command: list[str], given: bytes, key: str) -> ToolOutput:
+    async def _run(self, command: list[str], given: bytes, key: str, output: bytearray) -> ToolOutput:
         words, environment = self._wrapped(command, key)
         # Not anyio's processes, which would need a second task to write the input while this one reads.
         pipe = asyncio.subprocess.PIPE
@@ -64,11 +64,13 @@ class NoSandbox:
         try:
             process.stdin.write(given)
             process.stdin.close()
-            try:
-                output = await process.stdout.readexactly(self.max_output_bytes + 1)
-            except asyncio.IncompleteReadError as ended:
-                text, status = ended.partial.decode(errors="replace"), await process.wait()
-                return ToolOutput(content=f"{text}\n[exit status {status}]" if status else text, is_error=bool(status))
+            while len(output) <= self.max_output_bytes:
+                if not (chunk := await process.stdout.read(self.max_output_bytes + 1 - len(output))):
+                    text, status = output.decode(errors="replace"), await process.wait()
+                    return ToolOutput(
+                        content=f"{text}\n[exit status {status}]" if status else text, is_error=bool(status)
+                    )
+                output += chunk
             notice = f"\n[stopped after {self.max_output_bytes:,} bytes of output]"
             return ToolOutput(content=output[:-1].decode(errors="replace") + notice, is_error=True)
         finally:
@@ -104,7 +106,7 @@ class Bubblewrap(NoSandbox):
         if any(Path.home().resolve().is_relative_to(folder.resolve()) for folder in (self.work_folder, *self.readable)):
             raise Unavailable("sandbox error: a folder under [sandbox] holds the home folder, which must stay hidden.")
         await super().check()
-        if (trial := await self._run(["true"], b"", "")).is_error:
+        if (trial := await self._run(["true"], b"", "", bytearray())).is_error:
             raise Unavailable(f"sandbox error: bwrap does not work here: {trial.content[:200]} {remedy}")
 
     def _wrapped(self, command: list[str], key: str) -> tuple[list[str], dict[str, str]]:

@@ -16,7 +16,6 @@ USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
     methods.SESSION_SAVE.name: sessions.save,
     methods.SESSION_LOAD.name: sessions.load,
     methods.SESSION_LIST.name: sessions.list_all,
-    methods.SESSION_DELETE.name: sessions.delete,
     methods.CONTEXT_COUNT.name: context.count,
     methods.CONTEXT_SNAPSHOT.name: context.snapshot,
     methods.CONTEXT_REPORT.name: context.report,
@@ -44,6 +43,7 @@ USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
 }
 
 OF_RUNS: dict[str, Callable[[Runs, Any], Awaitable[Any]]] = {
+    methods.SESSION_DELETE.name: Runs.delete_session,
     methods.TOOL_REGISTER.name: Runs.register_tool,
     methods.HOOK_REGISTER.name: Runs.register_hook,
     methods.AGENT_REGISTER.name: Runs.register,

@@ -27,20 +27,20 @@ def step(name, arguments, result="ok", **fields):
     ]
 
 
-def filler(count=60):
-    agent = Agent("anthropic", next(NUMBERS))
-    return [each for _ in range(count) for each in step("think", {"about": agent.text(100)})]
+def filler(count=60, tool="think"):
+    agent, same = Agent("anthropic", next(NUMBERS)), {"command": "sleep 1"} if tool == "Bash" else {}
+    return [each for _ in range(count) for each in step(tool, {"about": agent.text(100), **same})]
 
 
 @pytest.fixture(params=["stateless", "fitted again", "in a session"])
 def digest_after(request, server):
     """The digest once many more steps have followed `messages`. The last two ways compact several times."""
 
-    def run(*messages, budget=8000):
+    def run(*messages, budget=8000, filler_tool="think"):
         history, settings = [TASK, *messages], {"budget": budget, "format": "anthropic"}
         session = server.call("session/create", request=history, format="anthropic")["sessionId"]
         for _ in range(1 if request.param == "stateless" else 3):
-            more = filler()
+            more = filler(tool=filler_tool)
             server.call("session/append", sessionId=session, messages=more)
             if request.param == "in a session":
                 history = server.call("context/fit", sessionId=session, **settings)["request"]["messages"]
@@ -261,3 +261,15 @@ def test_a_session_rarely_changes_what_it_has_sent(server, corpus):
     for messages in benchmark.transcripts(benchmark.measures()).values():
         list(benchmark.in_a_session(server, messages, [], 60_000, breaks))
     assert 0 < sum(breaks) <= 0.03 * len(breaks)
+
+
+def test_what_a_tool_said_stays_for_an_agent_without_files(digest_after):
+    page = "We use cookies on this site.\n" * 60
+    digest = digest_after(
+        *step(
+            "issue_refund", {"order": 7}, json.dumps({"events": [{"n": n} for n in range(400)], "status": "declined"})
+        ),
+        *step("fetch", {"url": "pricing"}, f"{page}The plan costs $410 a month.\n{page}"),
+        filler_tool="Bash",
+    )
+    assert ('"status":"declined"' in digest, "The plan costs $410 a month." in digest) == (True, True)

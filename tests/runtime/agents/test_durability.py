@@ -109,6 +109,9 @@ def test_a_long_run_continues_as_new_and_waits_for_approval_across_a_crash(confi
     assert second.error("agent/signal", runId="r", callId=call_id, approved=False).kind == "conflict"
     assert (second.call("agent/resume", runId="r")["turns"], len(provider.requests)) == (57, 60)
     assert sqlite3.connect(home / "runs.sqlite").execute("SELECT count(*) FROM workflow_status").fetchone() == (2,)
+    second.call("session/delete", sessionId="r")
+    for table in ("workflow_status", "operation_outputs"):
+        assert sqlite3.connect(home / "runs.sqlite").execute(f"SELECT count(*) FROM {table}").fetchone() == (0,)
     assert second.close() == 0
 
 

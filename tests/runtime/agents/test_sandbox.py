@@ -41,7 +41,8 @@ def test_commands_get_their_arguments_as_text_and_are_capped(use, kind, tmp_path
     assert len(use(["printenv", "ULLAGE_IDEMPOTENCY_KEY"], None, sandbox).strip()) == 24
     assert "exit status 1" in use(["false"], None, sandbox)
     assert "stopped after 200 bytes" in use(["yes"], None, sandbox)
-    assert "timed out" in use(["sleep", "30"], None, sandbox)
+    stopped = use(["sh", "-c", "echo half way; sleep 30"], None, sandbox)
+    assert ("timed out" in stopped, stopped.endswith("so far:\nhalf way\n")) == (True, True)
     use(["touch", "made"], None, sandbox)
     assert [path.name for path in (tmp_path / "work").iterdir()] == ["made"]
 

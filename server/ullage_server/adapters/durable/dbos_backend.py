@@ -131,15 +131,12 @@ class DbosBackend:
             ) from None
 
     async def run(self, run_id: str, spec: JsonObject, *, queue: bool) -> JsonObject:
-        with _reaching_the_database():
-            # Those of an earlier run whose session was deleted would answer in this one's place.
-            if earlier := await _workflows_of(run_id):
-                await DBOS.delete_workflows_async(earlier)
-            with SetWorkflowID(_workflow_id(run_id, 0)):
-                if queue:
-                    await DBOS.enqueue_workflow_async(_WORKERS_QUEUE, self._agent, run_id, spec, {}, 0)
-                else:
-                    await DBOS.start_workflow_async(self._agent, run_id, spec, {}, 0)
+        await self.forget(run_id)  # an earlier run with this id would answer in this one's place
+        with _reaching_the_database(), SetWorkflowID(_workflow_id(run_id, 0)):
+            if queue:
+                await DBOS.enqueue_workflow_async(_WORKERS_QUEUE, self._agent, run_id, spec, {}, 0)
+            else:
+                await DBOS.start_workflow_async(self._agent, run_id, spec, {}, 0)
         return await self._outcome(run_id, 0)
 
     async def resume(self, run_id: str, *, queue: bool, wait_only: bool) -> JsonObject:
@@ -155,6 +152,12 @@ class DbosBackend:
         generation = await self._generation(run_id)
         with _reaching_the_database():
             await DBOS.send_async(_workflow_id(run_id, generation), value, name)
+
+    async def forget(self, run_id: str) -> None:
+        await self.ready()
+        with _reaching_the_database():
+            if workflows := await _workflows_of(run_id):
+                await DBOS.delete_workflows_async(workflows)
 
     async def _generation(self, run_id: str) -> int:
         await self.ready()

@@ -74,5 +74,8 @@ class LocalBackend:
             raise NotFound("The run is not in this server, and only durable runs can be reached from another.")
         self._running[run_id].signals[name].put_nowait(value)
 
+    async def forget(self, run_id: str) -> None:
+        """It keeps nothing."""
+
     async def close(self) -> None:
         pass

@@ -59,6 +59,7 @@ class Stages:
         digest_room = self._digest_room(carried, max(0, target - fixed), target)
         summary_room = 0 if summary else min(SUMMARY_TOKENS, _SUMMARY * self.limit, max(0, target - fixed) / 4)
         aim = target - digest_room - summary_room
+        self._until(aim, self._drop(self._too_old_to_keep(aim - fixed)))
         self._until(aim, self._clip_what_is_oversized())
         older, recent = self._older_and_recent(_VERBATIM_TAIL * (aim - fixed))
         for stage in (
@@ -182,6 +183,16 @@ class Stages:
                 yield partial(shorten.clip_results, draft, drafted, caps)
             elif view.is_users_side and not view.of_kind("result"):
                 yield partial(shorten.clip_message, draft, drafted, cap)
+
+    def _too_old_to_keep(self, room: float) -> list[MessageGroup]:
+        """Those that would go even if every result were cleared. Dropping them at once saves the work of clearing."""
+        groups, bulky = self._history(), _BULKY_CALL * self.limit
+        cut = len(groups)
+        while cut and room >= 0:
+            cut -= 1
+            replies = (each for each in self._editable([groups[cut]]) if each.entry.view.role == "assistant")
+            room -= sum(each.padded_tokens for each in replies if each.tokens <= bulky)
+        return groups[:cut]
 
     def _older_and_recent(self, room: float) -> tuple[list[MessageGroup], list[MessageGroup]]:
         groups = self._history()

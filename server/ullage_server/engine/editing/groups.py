@@ -60,13 +60,16 @@ class MessageGroup:
 
 def groups_of(draft: Draft) -> list[MessageGroup]:
     """In the order of their last messages. A step whose result came late has other groups between its messages."""
+    if draft.known_groups is not None:
+        return list(draft.known_groups)
     grouper = _Grouper(draft)
     for drafted in draft.live():
         grouper.add(drafted)
     opening = next((group for group in grouper.groups if group.kind in ("user", "step")), None)
     if opening and any(part.is_unclear for part in opening.parts):
         opening.may_be_the_task = opening.kind == "step"
-    return grouper.groups
+    draft.known_groups = grouper.groups
+    return list(grouper.groups)
 
 
 class _Grouper:

@@ -81,7 +81,8 @@ def resembles_a_request(text: str) -> bool:
 
 def read_usage(reported: Any) -> Usage | None:
     """Takes every format's keys, because gateways mix them. None if `reported` has no prompt size."""
-    usage = as_object(reported)
+    if not (usage := as_object(reported)):
+        return None
     last_call = next(filter(None, (each.usage_of_last_call(usage) for each in FORMATS.values())), None)
     found = usage_by_keys(_USAGE_KEYS, last_call or usage)
     return replace(found, is_sum=False) if found and last_call else found

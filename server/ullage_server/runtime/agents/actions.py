@@ -63,6 +63,7 @@ class Actions:
         self._workspace, self._spec, self._peer = workspace, spec, peer
         self.agent, self.session_id = spec.agents[name], session_id
         self._guarding: JsonObject = {}
+        self._printed = "", bytearray()  # the latest command's call, and its output
 
     async def _read(self, session_id: str, use: Callable[[Session], T]) -> T:
         return await self._workspace.run(lambda: use(self._workspace.sessions.get(session_id)), session_id)
@@ -285,13 +286,18 @@ class Actions:
     async def _output(self, call: ToolCall) -> ToolOutput:
         preferences = self._workspace.preferences()
         if command := preferences.tools.get(call.name):
-            return await preferences.sandbox.run(command.command, call)
+            self._printed = call.call_id, bytearray()
+            return await preferences.sandbox.run(command.command, call, self._printed[1])
         if self._peer is None:
             raise UllageError("no client is connected")
         try:
             return ToolOutput.model_validate(await self._ask(self._peer, methods.CLIENT_TOOL.name, call.to_wire()))
         except ValidationError:
             raise UllageError("the client's answer has no `content`") from None
+
+    def printed_by(self, call: ToolCall) -> str:
+        """What its command had printed when it was stopped."""
+        return self._printed[1].decode(errors="replace") if self._printed[0] == call.call_id else ""
 
     async def result_of(self, output: ToolOutput) -> JsonObject:
         await self._read_guarding()

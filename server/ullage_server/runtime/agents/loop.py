@@ -223,7 +223,8 @@ class Loop:
         except (*_ENDS_THE_RUN, Unavailable):
             raise
         except UllageError as error:
-            result = await result_of(f"execution failed: {error.message}", is_error=True)
+            so_far = f"\nIts output so far:\n{printed}" if (printed := actions.printed_by(tool_call)) else ""
+            result = await result_of(f"execution failed: {error.message}{so_far}", is_error=True)
         # A step of its own, so that a slow hook or a crash in one never repeats the call.
         await self._step("release", partial(actions.hook, "PostToolExecution", toolName=call["name"], output=result))
         return result

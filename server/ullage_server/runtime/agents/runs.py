@@ -29,6 +29,8 @@ from ullage_protocol.agents import (
 )
 from ullage_protocol.base import JsonObject, Params
 from ullage_protocol.errors import Cancelled, Conflict, InvalidParams, NotFound, UllageError, Unavailable
+from ullage_protocol.sessions import Summary
+from ullage_protocol.settings import SessionParams
 from ullage_server.runtime.agents.actions import Actions, find_model, note_run
 from ullage_server.runtime.agents.loop import Loop, check_depth, result_in
 from ullage_server.runtime.agents.spec import SPAWN, RunSpec, Tally
@@ -36,8 +38,10 @@ from ullage_server.runtime.core.peer import Peer, current_peer
 from ullage_server.runtime.core.ports import WAKE, DurableContext, RunBackend
 from ullage_server.runtime.core.work import reporter
 from ullage_server.runtime.core.workspace import Workspace
+from ullage_server.runtime.usecases import sessions
 
 _MOST_AT_ONCE = 8
+_SECONDS_FOR_A_RUN_TO_END = 10
 _SECONDS_BETWEEN_LOOKS = 0.3
 _SECONDS_TO_WAIT_OUT_AN_OUTAGE = 15
 
@@ -254,6 +258,24 @@ class Runs:
                     must_cancel = True
             await asyncio.wait([live.task], timeout=_SECONDS_BETWEEN_LOOKS)
         return live.task.result()
+
+    async def delete_session(self, params: SessionParams) -> Summary:
+        """A run's record in the durable database holds its messages too, so that goes with its session."""
+        run_id, is_run = params.session_id, False
+        if not self.backend.is_durable:
+            return await sessions.delete(self._workspace, params)
+        with suppress(UllageError):
+            is_run = bool(await self._state(run_id, of_run=False))
+        live = self._live.get(run_id)
+        if is_run and not live:
+            await self.backend.forget(run_id)  # first, so that a failure leaves a session to delete again
+        summary = await sessions.delete(self._workspace, params)
+        if is_run and live:
+            with anyio.CancelScope(shield=True):
+                await self._wake(run_id)
+                await asyncio.wait([live.task], timeout=_SECONDS_FOR_A_RUN_TO_END)
+                await self.backend.forget(run_id)
+        return summary
 
     async def _wake(self, run_id: str) -> None:
         with suppress(NotFound):

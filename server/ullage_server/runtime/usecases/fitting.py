@@ -70,6 +70,8 @@ def input_for(reading: Reading, session: Session | None, pinned: list[int], role
             tool_roles=roles,
         )
     # Counted from its content alone, so that the result counts the same when it is sent back.
+    if conversation.kind == "request" and len(conversation.history) == len(conversation.entries) + 1:
+        return FitInput(conversation, Sizer(reading.running_count, conversation, reading.model), pins, tool_roles=roles)
     content = conversation.without_usage()
     running_count = RunningCount(reading.running_count.token_rules, format_of(content))
     running_count.catch_up(content, lambda done, total: report_and_check_cancel("Counting", done, total))

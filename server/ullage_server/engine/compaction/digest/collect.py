@@ -4,9 +4,10 @@ import posixpath
 import re
 from typing import TypeVar
 
-from ullage_server.engine.compaction.clipping import error_lines, head_and_tail, without_decoration
+from ullage_server.engine.compaction.clipping import Clipper, error_lines, head_and_tail, without_decoration
 from ullage_server.engine.compaction.digest import files, plans
 from ullage_server.engine.compaction.digest.dialogue import add_to_dialogue
+from ullage_server.engine.compaction.digest.gist import shortened
 from ullage_server.engine.compaction.digest.model import (
     Call,
     Command,
@@ -25,7 +26,9 @@ from ullage_server.engine.messages.view import Part, View
 
 T = TypeVar("T")
 
-_FAILED = re.compile(r"exit(?:ed with)? code:? [1-9]|^Traceback \(most|^Error\b|^<tool_use_error>", re.I | re.MULTILINE)
+_FAILED = re.compile(
+    r"exit(?:ed with)? code:? [1-9]|^Traceback \(most|^(?:API )?Error\b|^<tool_use_error>", re.I | re.MULTILINE
+)
 # How Claude Code passes on what the user typed when they refused a call.
 _REFUSAL, _REFUSAL_WORDS = "The user doesn't want to proceed with this tool use", "the user said:\n"
 # A command that the user ran, a background task's report, and a step that an earlier fit carried as text.
@@ -33,6 +36,7 @@ _NOTES_WITH_OUTPUT = ("$ ", "<bash-", "<user_shell_command>", "<task-notificatio
 _INSTRUCTION_FILES = ("skill.md", "agents.md", "claude.md", "gemini.md")
 _BEFORE_A_PROGRAM = re.compile(r"\A(?:cd \S+ *(?:&&|;) *|\w+=\S* +|(?:ba|z)?sh -l?c )*")
 _MOST = {"files": 40, "results": 60, "paths": 2000, "commands": 150, "failures": 12, "instructions": 8, "remarks": 12}
+_GIST, _LONGEST_JSON = 300, 1200
 _LONGEST_RESULT, _LONGEST_COMMAND, _LONGEST_INSTRUCTIONS = 8000, 600, 24_000
 
 
@@ -99,7 +103,9 @@ def _note_result(memory: Memory, at: int, call: Call, result: Part, roles: ToolR
         lines = list(dict.fromkeys([*lines[:3], *lines[-1:]])) or shown.strip().split("\n")[-3:]
         _put(memory.failures, subject, Failure(at, memory.steps, "\n".join(line[:200] for line in lines)), "failures")
     elif not is_lost:
-        memory.failures.pop(subject, None)
+        for solved in [each for each in memory.failures if each == subject or each in done.command]:
+            del memory.failures[solved]
+            memory.sources.pop(f"{solved}, which failed", None)
     if done.action in ("run", "other"):
         _note_command(memory, at, call, done, "" if is_lost else text, has_failed)
     elif has_failed:
@@ -139,7 +145,10 @@ def _note_command(memory: Memory, at: int, call: Call, done: Activity, output: s
     name = (done.command or f"{call.name} {call.text}")[:_LONGEST_COMMAND]
     command = memory.commands.get(name) or Command()
     command.at, command.runs = call.at, command.runs + 1
-    command.outcome = "failed" if has_failed else "ok" if output else command.outcome
+    # A pipe's status is that of its last program, so it says nothing about the first.
+    command.outcome = "failed" if has_failed else command.outcome if not output else "ran" if " | " in name else "ok"
+    if output and not done.command:
+        command.at, command.gist = at, _gist(output)
     if name not in memory.commands and len(memory.commands) >= _MOST["commands"]:
         older = list(memory.commands)[: _MOST["commands"] // 2]
         del memory.commands[min(older, key=lambda each: memory.commands[each].runs > 1)]  # a one-off if there is one
@@ -152,7 +161,12 @@ def _note_command(memory: Memory, at: int, call: Call, done: Activity, output: s
         memory.sources.pop(failed, None)
         memory.sources.pop(name, None)
         source = _source(memory, at, failed if has_failed else name, is_file=False)
-        source.passages = [Passage(without_decoration(head_and_tail(output, _LONGEST_RESULT, None)))]
+        source.passages = [Passage(Clipper(output, None).to(_LONGEST_JSON if output[0] in "{[" else _LONGEST_RESULT))]
+
+
+def _gist(result: str) -> str:
+    is_json = result.lstrip().startswith(("{", "["))
+    return Clipper(result, None).to(_GIST) if is_json else shortened(result[: 3 * _LONGEST_RESULT], _GIST, "result")
 
 
 def _source(memory: Memory, at: int, name: str, *, is_file: bool) -> Source:

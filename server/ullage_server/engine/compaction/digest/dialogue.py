@@ -1,30 +1,19 @@
 """The dialogue: each of the user's messages with the reply that it answers, in order, older ones shorter."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from ullage_server.engine.compaction.clipping import without_decoration
+from ullage_server.engine.compaction.digest.gist import STATES_A_RULE, shortened, size
 from ullage_server.engine.compaction.digest.model import Memory, Said
 
-# Words that mark a rule which may hold for the rest of the conversation. Other messages are kept by their age alone.
-_STATES_A_RULE = re.compile(
-    r"\b(?:never|always|must|do not|don't|dont|make sure|remember|from now on|"
-    r"nie|niemals|immer|jamais|toujours|nunca|siempre|sempre|mai|никогда|всегда|нельзя)\b|"
-    r"不要|必须|禁止|永远|始终|总是|记住|必ず|絶対|ないで|常に|항상|절대|반드시",
-    re.IGNORECASE,
-)
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
 _MOST_KEPT, _MOST_OLD_RULES = 400, 60
 _LONGEST, _LONGEST_OLD, _RECENT = 24_000, 1500, 40
 # In bytes, which follow tokens more closely than characters do. Less than this tells the model nothing.
 _LEAST_OF_A_USERS, _LEAST_OF_A_REPLY, _NEEDS_ITS_QUESTION = 420, 120, 30
 _LABEL_BYTES = 10
 _USERS_SHARE = 0.75
-
-
-def size(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
 def add_to_dialogue(memory: Memory, said: Said) -> None:
@@ -48,26 +37,12 @@ def add_to_dialogue(memory: Memory, said: Said) -> None:
 
 
 def _states_a_rule(said: Said) -> bool:
-    return said.speaker in ("user", "answer") and bool(_STATES_A_RULE.search(said.text[:_LONGEST_OLD]))
+    return said.speaker in ("user", "answer") and _has_a_rule(said.text)
 
 
-def shortened(text: str, most: float, speaker: str) -> str:
-    """To about `most` bytes. A user opens with what they want, and a reply ends with what it proposes."""
-    if (whole := size(text)) <= most + 20:
-        return text
-    characters = int(len(text) * most / whole)
-    head = int(characters * (0.5 if speaker in ("reply", "remark") else 0.85))
-    opening, middle, ending = text[:head], text[head : head - characters], text[head - characters :]
-    rules = []
-    if speaker in ("user", "answer"):
-        rules = [
-            each
-            for each in _SENTENCE_END.split(middle[:20_000])[1:-1]
-            if len(each) < 200 and _STATES_A_RULE.search(each)
-        ]
-    # Not in the middle of a word, where the language has spaces.
-    opening, ending = re.sub(r"\s+\S{0,20}\Z", "", opening), re.sub(r"\A\S{0,20}\s+", "", ending)
-    return " […] ".join([opening, *list(dict.fromkeys(rules))[: max(1, int(most // 400))], ending])
+@lru_cache(maxsize=512)
+def _has_a_rule(text: str) -> bool:
+    return bool(STATES_A_RULE.search(text[:_LONGEST_OLD]))
 
 
 def within(dialogue: Sequence[Said], room: float) -> list[Said]:
@@ -100,10 +75,11 @@ def within(dialogue: Sequence[Said], room: float) -> list[Said]:
     take([n for n in replies if n + 1 in chosen or n + 1 == len(dialogue)], 0.6 * left)
     order = sorted(chosen, reverse=True)
     weights = {n: _weight(dialogue[n], age) for age, n in enumerate(order)}
+    longer = [(more, weights[n]) for n in order if (more := size(dialogue[n].text) - least[n])]
     low, high = 0.0, 4.0 * _LONGEST * (len(order) + 2)
-    for _ in range(24):
+    for _ in range(18):
         level = (low + high) / 2
-        extra = sum(min(size(dialogue[n].text) - least[n], level * weights[n]) for n in order)
+        extra = sum(min(more, level * weight) for more, weight in longer)
         low, high = (level, high) if extra <= left else (low, level)
     return [
         replace(dialogue[n], text=shortened(dialogue[n].text, least[n] + low * weights[n], dialogue[n].speaker))

@@ -2,11 +2,14 @@
 
 import math
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple
 
-from ullage_server.engine.compaction.digest.model import Memory, Passage, Source
+from ullage_server.engine.compaction.digest.model import Memory, Source
 from ullage_server.engine.compaction.digest.plans import DONE
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.view import Part, View
@@ -17,7 +20,7 @@ _LEAST_LINES, _MOST_LINES, _MOST_CHARACTERS = 13, 30, 1400
 _CHARACTERS_FOR_A_TOKEN_OF_ROOM = 40
 # A chunk's score is the log of the odds that a coming edit quotes it. The weights were fitted on real transcripts.
 _FILE, _CHANGED, _AGE, _LENGTH, _TOUCHED, _ASKED, _NEIGHBOUR = 2.0, 0.25, -0.45, -0.3, 0.9, 0.35, 0.15
-_TO_DO = 1.0
+_TO_DO, _AT_FAULT = 1.0, 0.7
 # For each kind of part in the last few messages: its weight, and how many of its characters are read.
 _RECENT = {"text": (0.65, 6000), "call": (0.45, 6000), "result": (0.5, 1500)}
 
@@ -27,6 +30,8 @@ class Chunk(NamedTuple):
     place: tuple[int, int]  # its passage, and its number in that
     first_line: int
     text: str
+    lines: tuple[str, ...]  # stripped, and without those that could be anywhere
+    words: frozenset[str]
 
 
 def ranked(memory: Memory, shown_lines: set[str], recent: list[View], room: float) -> list[Chunk]:
@@ -37,18 +42,21 @@ def ranked(memory: Memory, shown_lines: set[str], recent: list[View], room: floa
     for name, source in sorted(memory.sources.items(), key=lambda item: -_in_play(memory, *item)):
         if left > 0:
             left -= sum(len(passage.text) for passage in source.passages)
-            own = [chunk for number, each in enumerate(source.passages) for chunk in _chunks(name, number, each)]
+            in_play = _in_play(memory, name, source)
+            own = [
+                chunk
+                for number, each in enumerate(source.passages)
+                for chunk in _chunks(name, number, each.first_line, each.text)
+            ]
             for chunk in (each for each in own if not _is_shown(each, shown_lines)):
-                touched = max(source.touched.get(line.strip(), -1000) for line in chunk.text.split("\n"))
+                touched = max(map(source.touched.get, chunk.lines, repeat(-1000)), default=-1000)
                 nearness = 1 / (1 + (memory.steps - touched) / 15)
                 chunks.append(chunk)
                 to_do = _TO_DO if "- [ ] " in chunk.text else 0  # a plan that is kept in a file
-                scores.append(
-                    _in_play(memory, name, source) + _TOUCHED * nearness + _LENGTH * math.log(len(own)) + to_do
-                )
+                scores.append(in_play + _TOUCHED * nearness + _LENGTH * math.log(len(own)) + to_do)
     topics = list(_topics(memory, recent))
     wanted = {word for _, words in topics for word in words}
-    held = [wanted.intersection(_WORD.findall(chunk.text)) for chunk in chunks]
+    held = [wanted & chunk.words for chunk in chunks]
     holders = Counter(word for words in held for word in words)
     for n, words in enumerate(held):
         # A word that few chunks have says more about where the work is.
@@ -68,6 +76,8 @@ def ranked(memory: Memory, shown_lines: set[str], recent: list[View], room: floa
 
 def _in_play(memory: Memory, name: str, source: Source) -> float:
     kind = (_FILE if source.is_file else 0) + (_CHANGED if name in memory.changed else 0)
+    is_at_fault = source.is_file and any(name.rpartition("/")[2] in each.text for each in memory.failures.values())
+    kind += _AT_FAULT if is_at_fault else 0
     return kind + _AGE * math.log1p(memory.steps - source.step)
 
 
@@ -99,20 +109,24 @@ def readable(part: Part) -> Iterator[str]:
 
 
 def _is_shown(chunk: Chunk, shown_lines: set[str]) -> bool:
-    lines = [line for line in map(str.strip, chunk.text.split("\n")) if len(line) > 3]
-    return len([line for line in lines if line not in shown_lines]) <= 0.1 * len(lines)
+    return len([line for line in chunk.lines if line not in shown_lines]) <= 0.1 * len(chunk.lines)
 
 
-def _chunks(name: str, number: int, passage: Passage) -> Iterator[Chunk]:
+@lru_cache(maxsize=128)  # most passages are the same at the next compaction
+def _chunks(name: str, number: int, first_line: int, text: str) -> list[Chunk]:
     """A chunk ends at a blank line where it can."""
+    chunks: list[Chunk] = []
     lines: list[str] = []
-    start = count = characters = 0
-    for index, line in enumerate([*passage.text.split("\n"), None]):
+    start = characters = 0
+    for index, line in enumerate([*text.split("\n"), None]):
         is_full = len(lines) >= _MOST_LINES or characters > _MOST_CHARACTERS
         if lines and (line is None or is_full or (len(lines) >= _LEAST_LINES and not lines[-1].strip())):
-            yield Chunk(name, (number, count), passage.first_line and passage.first_line + start, "\n".join(lines))
-            lines, start, count, characters = [], index, count + 1, 0
+            own, telling = "\n".join(lines), tuple(each for each in map(str.strip, lines) if len(each) > 3)
+            words = frozenset(map(sys.intern, _WORD.findall(own)))
+            chunks.append(Chunk(name, (number, len(chunks)), first_line and first_line + start, own, telling, words))
+            lines, start, characters = [], index, 0
         if line is not None:
             extra = len(line) - 2 * _MOST_CHARACTERS
             lines.append(line if extra < 50 else line[:-extra] + marks.cut(f"{extra:,} characters", None))
             characters += len(line)
+    return chunks

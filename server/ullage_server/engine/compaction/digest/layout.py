@@ -9,6 +9,7 @@ INSTRUCTIONS = "Loaded earlier"
 PLAN = "Your todo list"
 CHANGED, READ = "Files changed", "Files read"
 COMMANDS = "Commands and calls, with their last outcome"
+GIST = "It gave: "
 FAILURES = "Errors not yet solved"
 FILE, RESULT = "As last seen", "From the result of"
 SPEAKERS = {"user": "User", "answer": "User, through a tool", "reply": "You", "summary": "Summary of what came before"}

@@ -59,6 +59,7 @@ class Command:
     at: int = 0
     runs: int = 0
     outcome: str = ""
+    gist: str = ""  # of a tool's result. A shell command has none
 
 
 @dataclass(slots=True)

@@ -89,7 +89,8 @@ def _read_listed(memory: Memory, at: int, section: str, item: str) -> None:
         number = re.match(r"#(\w+)", ticked[2])
         memory.plan[number[1] if number else f"item {len(memory.plan)}"] = PlanItem(ticked[2], ticked[1])
     elif section == layout.COMMANDS and ticked:
-        memory.commands = {ticked[2]: Command(at, 1 if ticked[2].endswith("…") else 2, ticked[1])} | memory.commands
+        name, _, gist = ticked[2].partition(f"\n{layout.GIST}")
+        memory.commands = {name: Command(at, 1 if gist or name.endswith("…") else 2, ticked[1], gist)} | memory.commands
     elif section == layout.FAILURES:
         subject, _, text = item[2:].partition(":\n")
         memory.failures = {subject: Failure(at, memory.steps, text)} | memory.failures

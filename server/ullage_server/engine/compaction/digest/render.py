@@ -10,15 +10,16 @@ from itertools import groupby
 
 from ullage_server.engine.compaction.clipping import head_and_tail
 from ullage_server.engine.compaction.digest import dialogue, excerpts, layout
-from ullage_server.engine.compaction.digest.dialogue import shortened, size
+from ullage_server.engine.compaction.digest.gist import shortened, size
 from ullage_server.engine.compaction.digest.model import Memory, Said
 from ullage_server.engine.compaction.digest.plans import DONE
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.view import View
 
 # The most that each part may take, as a share of the room. Excerpts get what is left.
-_PLAN, _CHANGED, _TASK, _DIALOGUE, _INSTRUCTIONS = 0.4, 0.3, 0.25, 0.41, 0.2
+_PLAN, _CHANGED, _TASK, _DIALOGUE, _INSTRUCTIONS = 0.4, 0.3, 0.25, 0.43, 0.2
 _REMARKS, _FAILURES, _COMMANDS, _READ = 0.04, 0.06, 0.07, 0.025
+_FINDINGS = 0.5  # in place of the commands' share, for an agent whose work is not files but what its tools said
 _BYTES_IN_A_TOKEN = 3.8
 _STEPS_THAT_A_FAILURE_LASTS = 20
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\x85\u2028\u2029]")
@@ -46,7 +47,7 @@ def write_digest(memory: Memory, shown: Shown, room: float, tokens_of: Callable[
     else:
         return None
     chosen, left, framing = list[excerpts.Chunk](), room - used, tokens_of("")
-    for chunk in excerpts.ranked(memory, shown.lines, shown.recent, left) if left > 40 else ():
+    for chunk in excerpts.ranked(memory, shown.lines | _lines_of(lines), shown.recent, left) if left > 40 else ():
         is_joined = any(_are_neighbours(chunk, each) for each in chosen if each.name == chunk.name)
         heading = 0 if is_joined else 12 + size(writer.short(chunk.name)[:160]) / 3
         if size(chunk.text) / 6 < left and (cost := tokens_of(chunk.text) - framing + heading) <= left:
@@ -66,7 +67,11 @@ def most_useful_tokens(memory: Memory) -> float:
     """About how large a digest could be. Room beyond this is better spent on whole steps."""
     texts = [*(said.text for said in memory.dialogue), *(each.text for each in memory.instructions.values())]
     texts += [item.text for item in memory.plan.values()]
-    lists = [*memory.changed, *(each.text for each in memory.failures.values())]
+    lists = [
+        *memory.changed,
+        *(each.gist for each in memory.commands.values() if each.gist),
+        *(each.text for each in memory.failures.values()),
+    ]
     return (
         400 + 1.3 * (sum(size(text) + 10 for text in [*texts, *lists]) + _bytes_of_excerpts(memory)) / _BYTES_IN_A_TOKEN
     )
@@ -74,6 +79,10 @@ def most_useful_tokens(memory: Memory) -> float:
 
 def _bytes_of_excerpts(memory: Memory) -> int:
     return sum(size(each.text) + 40 for source in memory.sources.values() for each in source.passages)
+
+
+def _lines_of(facts: list[str]) -> set[str]:
+    return {line.removeprefix("> ").removeprefix(layout.GIST).strip() for fact in facts for line in fact.split("\n")}
 
 
 def _are_neighbours(one: excerpts.Chunk, other: excerpts.Chunk) -> bool:
@@ -128,9 +137,13 @@ class _Writer:
 
         # In order of need. They are shown in another order.
         plan, changed, task = part(self._plan, _PLAN), part(self._changed, _CHANGED), part(self._task, _TASK)
+        has_files = any(source.is_file for source in self._memory.sources.values())
         kept_back = min(left / 2, sum(size(said.text) + 50 for said in self._gone(self._memory.dialogue)))
         left -= kept_back
-        failures, commands = part(self._failures, _FAILURES, 400), part(self._commands, _COMMANDS, 300)
+        failures, commands = (
+            part(self._failures, _FAILURES, 400),
+            part(self._commands, _COMMANDS if has_files else _FINDINGS, 300),
+        )
         read, remarks = part(self._read, _READ, 80), part(self._remarks, _REMARKS)
         instructions = part(self._instructions, _INSTRUCTIONS)
         left += kept_back
@@ -204,12 +217,15 @@ class _Writer:
         return self._paths(layout.READ, (path for path in gone if self.short(path) not in changed), room)
 
     def _commands(self, room: float) -> list[str]:
-        gone = [item for item in reversed(self._memory.commands.items()) if item[1].at not in self._shown.messages]
+        shown = self._shown
+        items = reversed(self._memory.commands.items())
+        gone = [item for item in items if item[1].at not in (shown.results if item[1].gist else shown.messages)]
         # Those that the agent repeats come first, and whole, since it will run them again.
         gone.sort(key=lambda item: item[1].runs < 2)
         lines = (
-            _quoted(f"- [{each.outcome or 'run'}]", name if each.runs > 1 else _one_line(name, 140))
-            for name, each in gone[:40]
+            _quoted(f"- [{each.outcome or 'ran'}]", name if each.runs > 1 else _one_line(name, 140))
+            + (f"\n> {layout.GIST}{_one_line(each.gist, 400)}" if each.gist else "")
+            for name, each in gone
         )
         return _section(layout.COMMANDS, _first(lines, room - 45))
 
