@@ -152,7 +152,8 @@ CONTEXT_FIT = Method(
     "context/fit",
     fitting.FitParams,
     fitting.Fitted,
-    "The request to send next: valid, and within the budget. A session keeps the edits.",
+    "The request to send next: valid, and within the budget. A session keeps the edits. Without one, it defeats the "
+    "prompt cache in a loop; use `context/prepare` there.",
     (CannotFit, TooLarge, *_WRITE),
     {**_DEMO, "budget": 20000},
 )

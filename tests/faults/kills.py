@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from importlib import import_module
+from pathlib import Path
 
 WRITERS = 3
 
@@ -51,16 +52,25 @@ class Forked:
 def give_work(writer, session, chance, names):
     for _ in range(12):
         name = f"n{next(names)}"
-        match chance.choice(["append"] * 4 + ["save", "fit", "delete"]):
+        match chance.choice(["append"] * 4 + ["save", "fit", "delete", "fork", "prepare", "recall"]):
             case "append":
-                messages = [
-                    {"role": role, "content": f"{name} {role} " + "word " * 60} for role in ("assistant", "user")
-                ]
+                # Long replies, so that a checkpoint and an index update come every few appends.
+                reply = f"{name} assistant " + "word " * chance.choice([60, 20_000])
+                messages = [{"role": "assistant", "content": reply}, {"role": "user", "content": f"{name} user"}]
                 writer.send(f"append {name}", "session/append", sessionId=session, messages=messages)
             case "save":
                 writer.send("save", "session/save", sessionId=session)
             case "fit":
                 writer.send("fit", "context/fit", sessionId=session, budget=700, ifChanged=True)
+            case "recall":
+                writer.send("recall", "context/recall", sessionId=session, query="assistant", maxCharacters=100)
+            case "fork":
+                writer.send(f"fork {name}", "session/create", sessionId=name, forkOf=session)
+            case "prepare":
+                # The second call stores a session, which the next sweep removes.
+                history = [{"role": role, "content": name} for role in ("user", "assistant", "user")]
+                for count in (1, 3):
+                    writer.send("prepare", "context/prepare", request={"model": "gpt-4o", "messages": history[:count]})
             case "delete":
                 writer.send(f"create {name}", "session/create", sessionId=name)
                 writer.send("save", "session/save", sessionId=name)
@@ -78,9 +88,15 @@ def check(session, answered):
     assert len(held) == len(set(held)), "a message was stored twice"
     assert [name for name, _ in held[::2]] == [name for name, _ in held[1::2]], "half an append was stored"
     assert {name for kind, name in answered if kind == "append"} <= {name for name, _ in held}, "an append was lost"
+    for name in (name for kind, name in answered if kind == "append"):
+        found = reader.call("context/recall", sessionId=session, query=f"{name} user", maxCharacters=10**6)["items"]
+        assert f"{name} user" in [item["text"] for item in found], "the index has lost a message"
+    assert {name for kind, name in answered if kind == "fork"} <= present, "a fork was lost"
     for name in present:
         reader.call("session/delete", sessionId=name)
     reader.kill()
+    left = [name for name in os.listdir(Path(os.environ["ULLAGE_HOME"], "sessions")) if not name.startswith(".")]
+    assert set(left) <= {"kept"}, f"deleted sessions left {left}"
 
 
 def main(kills=500, seed=1):
@@ -88,8 +104,11 @@ def main(kills=500, seed=1):
     with tempfile.TemporaryDirectory() as home:
         os.environ.clear()
         os.environ.update(HOME=home, ULLAGE_HOME=home)
+        Path(home, "config.toml").write_text("[prepare]\nkeep_days = 0.0000002")  # 17 ms
         for module in ("config", "rpc.process"):
             import_module(f"ullage_server.{module}")
+        import_module("ullage_server.engine.session.checkpoint")._adapter()
+        import_module("ullage_server.adapters.catalogue").catalogue_window("gpt-4o")
         import_module("ullage_server.engine.counting.tokenizer").count_tokens("a", "o200k_base")
         for _ in range(-(-kills // (4 * WRITERS))):
             answered = set()
@@ -101,7 +120,7 @@ def main(kills=500, seed=1):
                 for writer in writers:
                     give_work(writer, "shared", chance, names)
                 for writer in writers:
-                    time.sleep(chance.uniform(0, 0.04))
+                    time.sleep(chance.uniform(0, 0.12))
                     replies = writer.kill()
                     assert all("result" in reply for reply in replies), replies
                     answered |= {tuple(reply["id"].split()) for reply in replies if " " in reply["id"]}

@@ -3,7 +3,7 @@ import { Client } from "./client.js";
 import { configSetsGuard } from "./config.js";
 import { messageOf, UllageError } from "./errors.js";
 import {
-  conversationOf,
+  carriesAConversation, conversationOf,
   editableJson,
   type ModelCall,
   readModelCall,
@@ -92,6 +92,9 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
   return async (input, init) => {
     const upstream = inner ?? fetch;
     const call = await readModelCall(input, init);
+    if (!call && carriesAConversation(input) && mustRefuse(undefined)) {
+      return refusal("A guard is set, and cannot check a request to this path.");
+    }
     if (!call) return upstream(input, init);
     const send = ({ headers, body }: ModelCall) => upstream(input, { ...init, headers, body });
     let first: Prepared;

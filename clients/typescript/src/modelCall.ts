@@ -4,6 +4,8 @@ import type { Prepared } from "../protocol.js";
 const MODEL_PATH = /(\/(messages|chat\/completions|responses|converse|converse-stream)|:(streamG|g)enerateContent)\/?$/;
 // Claude's own JSON through Bedrock and Vertex. Named so that it does not bypass a guard in silence.
 const UNREAD_MODEL_PATH = /(\/model\/.+\/invoke(-with-response-stream)?|:(streamR|r)awPredict)\/?$/;
+// These carry the whole conversation too, so they must not pass a guard unchecked.
+const COUNT_PATH = /(\/(count[_-]tokens|responses\/input_tokens|responses\/compact)|:countTokens)\/?$/;
 const CONVERSATION_HEADERS = ["x-claude-code-session-id", "x-claude-code-agent-id", "thread-id", "x-session-id"];
 const LIST_HEADER = "anthropic-beta";
 const KEY_HEADER = /(authorization|key|token)$/;
@@ -31,6 +33,11 @@ export async function readModelCall(...[input, init = {}]: Parameters<typeof fet
   const impliedType = content.headers.get("content-type");
   if (impliedType && !headers.has("content-type")) headers.set("content-type", impliedType);
   return { url, headers, signal, body: new Uint8Array(await content.arrayBuffer()) };
+}
+
+export function carriesAConversation(input: Parameters<typeof fetch>[0]): boolean {
+  const address = typeof input === "object" && "url" in input ? input.url : String(input);
+  return URL.canParse(address) && COUNT_PATH.test(pathOf(new URL(address)));
 }
 
 function pathOf(url: URL): string {

@@ -171,6 +171,13 @@ def test_when_the_daemon_fails_it_forwards_unless_a_guard_is_set(start_proxy, up
     assert "config.toml" in (proxy.stop() if sent else body.decode())
 
 
+def test_a_call_to_count_tokens_cannot_pass_a_guard(start_proxy, upstream):
+    status, _, _ = fetch(
+        start_proxy("--guard-appends", "redact"), path="/v1/messages/count_tokens", body=json.dumps(HELLO)
+    )
+    assert (status, upstream.calls) == (400, [])
+
+
 def test_it_refuses_web_pages_websockets_and_other_targets(start_proxy, upstream):
     proxy = start_proxy()
     for expected, path, headers in [

@@ -11,7 +11,6 @@ from ullage_client.http.async_relay import AsyncRelay
 from ullage_client.http.httpx_messages import LIMITS, TIMEOUT, refusal, request_to_send, with_stream
 from ullage_client.http.model_call import Fitter, ModelCall
 from ullage_client.http.options import Options
-from ullage_client.http.routes import is_model_call
 from ullage_protocol.errors import UllageError
 
 
@@ -34,7 +33,7 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
         )
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        if not is_model_call(request.method, str(request.url)):
+        if not self._fitter.takes(request.method, str(request.url)):
             return await self._send(request)
         call = ModelCall(self._fitter, str(request.url), request.headers, await request.aread())
         try:

@@ -8,7 +8,6 @@ from ullage_client.http.model_call import Fitter, ModelCall
 from ullage_client.http.options import Options
 from ullage_client.http.recording import Recording
 from ullage_client.http.relay import Relay
-from ullage_client.http.routes import is_model_call
 
 C = TypeVar("C")
 # Names our own entry in botocore's dictionaries.
@@ -20,7 +19,7 @@ def hook_botocore(client: C, **options: Unpack[Options]) -> C:
     fitter = Fitter(options)
 
     def prepare(params: dict[str, Any], context: dict[str, Any], **_: object) -> None:
-        if is_model_call(params["method"], params["url"]):
+        if fitter.takes(params["method"], params["url"]):
             call = ModelCall(fitter, params["url"], params["headers"], params["body"])
             call.prepare()
             if call.is_fitted:

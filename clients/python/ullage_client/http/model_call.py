@@ -29,6 +29,12 @@ class Fitter:
         self.last_warning: str | None = None
         self.calls_by_session: WeakValueDictionary[str, ModelCall] = WeakValueDictionary()
 
+    def takes(self, method: str, url: str) -> bool:
+        """False for a request that passes untouched."""
+        return routes.is_model_call(method, url) or (
+            routes.carries_a_conversation(method, url) and has_guard(self.params)
+        )
+
 
 class ModelCall:
     """Call `prepare`, and send `body` with `added_headers` for as long as `should_resend` says so. Then call `accept`,

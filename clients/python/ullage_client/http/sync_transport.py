@@ -11,7 +11,6 @@ from ullage_client.http.httpx_messages import LIMITS, TIMEOUT, refusal, request_
 from ullage_client.http.model_call import Fitter, ModelCall
 from ullage_client.http.options import Options
 from ullage_client.http.relay import Relay
-from ullage_client.http.routes import is_model_call
 from ullage_protocol.errors import UllageError
 
 
@@ -34,7 +33,7 @@ class Transport(httpx2.BaseTransport):
         )
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        if not is_model_call(request.method, str(request.url)):
+        if not self._fitter.takes(request.method, str(request.url)):
             return self._send(request)
         call = ModelCall(self._fitter, str(request.url), request.headers, request.read())
         try:
