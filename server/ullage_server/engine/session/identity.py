@@ -11,6 +11,7 @@ from ullage_server.engine.formats.base import Format
 ID_PREFIX = "auto-"
 # Each one holds a whole history, so that the next call hashes only what is new.
 _MOST_REMEMBERED = 8
+_MAY_HAVE_CHANGED = 8
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
@@ -49,8 +50,13 @@ class Chains:
     def of(self, message_format: Format, messages: list[JsonObject], salt: str) -> Chain:
         seed = _link(f"{message_format.name} {salt}", b"")
         last = self._closest(seed, messages) or Chain(seed, [], [], [], [])
-        chain, was_marked, is_same = Chain(seed, messages, [], [], [], last.session_id), set(last.marked), True
-        for index, message in enumerate(messages):
+        # Usually all but the last few are as they were, which one comparison shows.
+        same = max(0, min(len(messages), len(last.messages)) - _MAY_HAVE_CHANGED)
+        same = same if messages[:same] == last.messages[:same] else 0
+        marked = [index for index in last.marked if index < same]
+        chain = Chain(seed, messages, last.own[:same], last.hashes[:same], marked, last.session_id)
+        was_marked, is_same = set(last.marked), True
+        for index, message in enumerate(messages[same:], same):
             is_known = index < len(last.messages)
             if is_known and message == last.messages[index]:
                 own, is_marked = last.own[index], index in was_marked

@@ -39,15 +39,16 @@ def terms_to_find(query: str) -> list[str]:
     return list(dict.fromkeys([*(word[:_LONGEST_TERM].lower() for word in _WORD.findall(query)), *pairs]))
 
 
-def entries_in(event: Event, message_format: Format) -> Iterator[tuple[Entry, bool]]:
-    """Each message that the event stores, and whether it is an original."""
-    for serial, message, is_other, is_original in _messages_in(event):
-        entry = message_format.entry(message)
-        entry.serial, entry.view.role = serial, "other" if is_other else entry.view.role
-        yield entry, is_original
+def entries_in(event: Event, serials: set[int], message_format: Format) -> Iterator[Entry]:
+    for serial, message, is_other, _ in _messages_in(event):
+        if serial in serials:
+            entry = message_format.entry(message)
+            entry.serial, entry.view.role = serial, "other" if is_other else entry.view.role
+            yield entry
 
 
 def _messages_in(event: Event) -> Iterator[tuple[int, JsonObject, bool, bool]]:
+    """Each message with its serial, whether no user wrote it, and whether it is an original."""
     if event["type"] == "appended" or event["type"] == "prepared":
         others = event.get("others", []) if event["type"] == "appended" else []
         for serial, message in enumerate(event.get("messages", []), event.get("first", 0)):

@@ -1,6 +1,7 @@
 """The messages that have left a session's memory, read from its journal with the help of the index."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.messages.conversation import Entry
@@ -26,12 +27,9 @@ class StoredMessages:
         return index
 
     def _read(self, places: list[tuple[int, int]]) -> Iterator[Entry]:
-        last, entries = 0, dict[int | None, Entry]()
-        for serial, sequence in places:
-            if sequence != last:
-                event, last = self._store.record(self._id, sequence).event, sequence
-                entries = {entry.serial: entry for entry, _ in entries_in(event, self._format)}
-            yield entries[serial]
+        for sequence, own in groupby(places, lambda place: place[1]):
+            event = self._store.record(self._id, sequence).event
+            yield from entries_in(event, {serial for serial, _ in own}, self._format)
 
     def between(self, first: int, last: int, *, originals_only: bool) -> Iterator[Entry]:
         index = self._index()
