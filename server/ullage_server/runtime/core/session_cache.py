@@ -1,5 +1,6 @@
 """Sessions in memory, kept in step with a store that other daemons also write."""
 
+import json
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
@@ -21,7 +22,6 @@ from ullage_server.runtime.core.ports import Preferences, Stale, Store, Stored, 
 from ullage_server.runtime.core.stored_messages import StoredMessages
 from ullage_server.runtime.core.work import mark_committed, report_and_check_cancel
 
-_NOT_STORED = Stored([], None, 0, from_start=False)
 # A checkpoint is due once the records since the last one take this much, and as much as that checkpoint does.
 _LEAST_BYTES_BETWEEN_CHECKPOINTS = 256 * 1024
 
@@ -58,6 +58,10 @@ def fold(session: Session, records: Sequence[Record]) -> Session:
 
 def record_for(session: Session, event: Event, revision: int) -> Record:
     return Record(session.version.sequence + 1, revision, now(), event)
+
+
+def _size_of(records: Iterable[Record]) -> int:
+    return sum(len(json.dumps(record.event)) for record in records)
 
 
 class SessionCache:
@@ -107,7 +111,7 @@ class SessionCache:
 
     def hold(self, session: Session, records: Sequence[Record]) -> None:
         """As `create`, but it is stored only once it matters, so that a one-off request leaves nothing behind."""
-        hot = _Hot(session, list(records), is_stored=False)
+        hot = _Hot(session, list(records), records_size=_size_of(records), is_stored=False)
         with self._lock:
             if self._hot.setdefault(session.id, hot) is not hot:
                 raise id_is_taken(session.id)
@@ -168,13 +172,13 @@ class SessionCache:
         is_first_call = event["type"] == "prepared" and not (hot.session.given.calls and event["hashes"])
         is_routine = is_first_call or event["type"] in ("observed", "delivered")
         if (is_routine and not changes_the_request(event)) or not self._preferences().keep_days:
-            return _NOT_STORED
+            return Stored([], None, _size_of([record]), from_start=False)
         try:
             stored = self._store.create(hot.session.id, [*hot.records, record])
         except AlreadyExists:
             self.forget(hot.session.id)
             raise Stale from None
-        hot.is_stored = True
+        hot.is_stored, hot.records_size = True, 0  # `stored` counts them all
         return stored
 
     def _refresh(self, session_id: str, *, afresh: bool = False) -> _Hot:
@@ -224,7 +228,8 @@ class SessionCache:
         return self._keep(hot)
 
     def _checkpoint_if_due(self, hot: _Hot) -> None:
-        if hot.records_size > max(_LEAST_BYTES_BETWEEN_CHECKPOINTS, hot.checkpoint_size, 2 * hot.failed_at_size):
+        due_at = max(_LEAST_BYTES_BETWEEN_CHECKPOINTS, hot.checkpoint_size, 2 * hot.failed_at_size)
+        if hot.is_stored and hot.records_size > due_at:
             self._checkpoint(hot)
 
     def _checkpoint(self, hot: _Hot) -> None:
