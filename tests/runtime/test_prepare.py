@@ -9,7 +9,7 @@ import pytest
 from tests.engine.compaction.support import check
 from tests.engine.guards.test_guards import api_key, stored_bytes
 from tests.stand_ins.agent import Agent, holds
-from tests.stand_ins.media import is_marked, mark
+from tests.stand_ins.media import add_to_result, image, is_marked, mark, png
 from tests.stand_ins.provider_rules import listed, size
 from tests.support import assistant, user
 
@@ -99,6 +99,19 @@ def test_a_fork_keeps_the_cached_prefix_and_never_sees_the_other_branch(server):
     assert caller.prepare() == latest
 
 
+def test_it_can_go_back_to_one_point_many_times_and_each_branch_survives_a_restart(server, start_server):
+    caller = Caller(server, thinks=True)
+    caller.run(40)
+    branches = [caller.branch(61, seed) for seed in (1, 2, 3)]
+    for branch in branches:
+        branch.run(30)
+    branches[0].branch(71, seed=4).run(2)
+    before, restarted = [(each.prepare(), each.result["sessionId"]) for each in branches], start_server()
+    for branch in branches:
+        branch.server = restarted
+    assert [(each.prepare(), each.result["sessionId"]) for each in branches] == before
+
+
 def test_sub_agents_that_share_a_prefix_take_turns(server):
     first = Caller(server, thinks=True)
     first.run(2)
@@ -160,6 +173,34 @@ def test_a_damaged_session_does_not_stop_the_agent(server, start_server, home):
     assert caller.run(5) <= 1
 
 
+def test_a_lost_media_file_does_not_stop_a_fork(server, home):
+    caller = Caller(server, thinks=True)
+    caller.run(1)
+    add_to_result("anthropic", listed(caller.request)[-1], image("anthropic", png(padding=300_000)))
+    caller.run(70)
+    (path,) = (home / "sessions").glob("*.media/*")
+    path.unlink()
+    assert caller.branch(101).run(3) == 0
+
+
+def test_requests_that_are_only_in_memory_count_towards_its_limit(server, home):
+    (home / "config.toml").write_text("[store]\nmax_hot_megabytes = 1")
+    for number in range(8):
+        picture = image("anthropic", png(padding=300_000 + number))
+        server.call("context/prepare", request={"model": "claude-opus-4-5", "messages": [user([picture])]})
+    assert len(server.call("session/list")["sessions"]) == 2
+
+
+def test_two_daemons_never_swap_their_callers_system_prompts(server, start_server):
+    caller, servers = Caller(server), [server, start_server()]
+    caller.run(3)
+    for number in range(150):
+        requests = [caller.request | {"system": f"Caller {each} at {number}."} for each in range(2)]
+        for each, request in zip(servers, requests, strict=True):
+            each.begin("context/prepare", request=request, **caller.params)
+        assert [each.receive()["result"]["request"] for each in servers] == requests
+
+
 def test_sections_and_reminders_reach_the_model(server):
     caller = Caller(server, thinks=True)
     caller.run(2)
@@ -186,7 +227,7 @@ def test_guards_cover_system_notes(server, home):
 
 def test_a_history_at_the_provider_passes_through(server):
     request = Agent("openai-responses").loop(30) | {"previous_response_id": "r"}
-    assert server.call("context/prepare", request=request, budget=1000)["request"] == request
+    assert server.call("context/prepare", request=request, budget=1000, recall=True)["request"] == request
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.messages.conversation import Frame
 from ullage_server.engine.session import events
-from ullage_server.engine.session.identity import Chain
+from ullage_server.engine.session.identity import Chain, rewound_id_at
 from ullage_server.engine.session.state import Session
 
 # What clients set on a session holds for every branch of its conversation.
@@ -16,6 +16,9 @@ _FOR_EVERY_BRANCH = ("sectionSet", "ruleSet")
 def can_continue(session: Session, chain: Chain) -> bool:
     """Whether the request repeats or extends the session's history, or only replaces its last unanswered messages."""
     given = session.given
+    if given.hashes and session.id == rewound_id_at(given.hashes[-1]):
+        # It stays at that point, for the next rewind. What follows gets a session that its own messages can find.
+        return chain.hashes[-1] == given.hashes[-1]
     shared = given.shared_with(chain.hashes)
     return shared == len(given.hashes) or given.settled <= shared < len(chain.hashes)
 

@@ -58,7 +58,7 @@ class Workspace:
         self.sessions = SessionCache(store, preferences, self.measure_session)
         self.queues = RequestQueues()
         # For `context/prepare`.
-        self.chains, self.damaged, self.next_sweep = Chains(), set[str](), 0.0
+        self.chains, self.next_sweep = Chains(), 0.0
         self._measured: WeakKeyDictionary[Session, Measured] = WeakKeyDictionary()
 
     async def run(self, work: Callable[[], T], *sessions: str | None, path: str | None = None) -> T:

@@ -1,10 +1,8 @@
 """`context/prepare` and what goes with it: a session's stable prefix, for an agent that keeps its own history."""
 
-from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 
-from ullage_protocol.errors import AlreadyExists, InvalidParams, NotFound, Unreadable
+from ullage_protocol.errors import Conflict, InvalidParams, NotFound
 from ullage_protocol.fitting import FitParams, Fitted
 from ullage_protocol.guards import MessageFinding
 from ullage_protocol.preparing import (
@@ -23,16 +21,17 @@ from ullage_server.engine.formats import FORMATS, check_messages, format_of, rea
 from ullage_server.engine.formats.requests import read_url, split_request
 from ullage_server.engine.formats.responses import Answer, read_answer
 from ullage_server.engine.session import events, observing, recall_tool, reconcile
-from ullage_server.engine.session.identity import Chain, rewound_id_at, session_id_at
+from ullage_server.engine.session.identity import Chain
 from ullage_server.engine.session.state import Session
-from ullage_server.runtime.core.session_cache import fold, now
 from ullage_server.runtime.core.work import in_thread
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases import expiry
+from ullage_server.runtime.usecases.branches import BranchSearch
 from ullage_server.runtime.usecases.fitting import Shrinking, fit_planner, unchanged
 from ullage_server.runtime.usecases.guards import append_mode, screen
-from ullage_server.runtime.usecases.sessions import preset_events
 from ullage_server.runtime.usecases.summaries import find_model
+
+_MOST_ATTEMPTS = 100
 
 
 async def prepare(workspace: Workspace, params: PrepareParams) -> Prepared:
@@ -40,11 +39,12 @@ async def prepare(workspace: Workspace, params: PrepareParams) -> Prepared:
         find_model(workspace, params.summarizer)
     await expiry.remove_idle_sessions(workspace)
     call = await in_thread(lambda: _Call(workspace, params))
-    while True:
+    for _ in range(_MOST_ATTEMPTS):
         # One turn in the queue covers both the append and the fit, so no other branch can come between them.
-        result = await call.shrinking.with_summaries(lambda: workspace.run(call.work, call.session_id))
+        result = await call.shrinking.with_summaries(lambda: workspace.run(call.work, call.search.session_id))
         if result is not None:
             return result
+    raise Conflict("Other calls kept changing this conversation's session. Try again.")
 
 
 class _Call:
@@ -65,9 +65,7 @@ class _Call:
         self.chain: Chain = workspace.chains.of(self.format, messages, salt)
         if not messages:
             raise InvalidParams("The request has no messages to prepare.")
-        self.session_id = self.chain.session_id or ""
-        self.is_searched, self.tried = False, set[str]()
-        self.voids_thinking = False  # of the replies that this call adds
+        self.search = BranchSearch(workspace, self.chain, self.format.name, params.preset)
         self.warnings: list[MessageFinding] = []
         self.fit_params = FitParams(
             session_id="any", budget=params.budget, summarizer=params.summarizer, if_changed=True
@@ -75,24 +73,27 @@ class _Call:
         self.shrinking = Shrinking(workspace, self.fit_params, fit_planner(self.fit_params), needs_summary=False)
 
     def work(self) -> Prepared | SummaryWanted | None:
-        """None if the request belongs to another session, which `session_id` then names."""
-        session = self._open(self.session_id)
-        if session is None or not reconcile.can_continue(session, self.chain):
-            self.tried.update([session.id] if session else [])
-            self.session_id = self._fork(session) if self.is_searched else self._search()
-            return None
-        if not self.is_searched and session.given.shared_with(self.chain.hashes) < len(session.given.hashes):
-            self.session_id = self._search()  # the other version of these messages may have a session already
-            return None
-        session = self.workspace.sessions.commit(session.id, self._reconciled)
+        """None if it has to be tried again, in the turn of the session that the search then names."""
+        session = self.search.step()
+        try:
+            return self._prepare_in(session.id) if session else None
+        except NotFound:
+            if self.search.session_id in self.workspace.sessions.ids():
+                raise
+            return None  # it was deleted meanwhile, or was only in memory and had to make room
+
+    def _prepare_in(self, session_id: str) -> Prepared | SummaryWanted | None:
+        session = self.workspace.sessions.commit(session_id, self._reconciled)
         if not reconcile.can_continue(session, self.chain):  # another daemon took it elsewhere
             return None
+        own = session.given.frame, session.given.settings
         fitted = self._fit(session)
         if isinstance(fitted, SummaryWanted):
             return fitted
-        session = self.workspace.sessions.get(session.id)
-        if session.given.hashes[-1:] != self.chain.hashes[-1:]:
-            return None
+        session = self.workspace.sessions.get(session_id)
+        given = session.given
+        if (given.hashes[-1:], given.frame, given.settings) != (self.chain.hashes[-1:], *own):
+            return None  # another daemon has put its own caller's request there
         self.chain.session_id = session.id
         self.workspace.chains.remember(self.chain)
         request = reconcile.request_to_send(session, self.chain, self.frame)
@@ -106,56 +107,14 @@ class _Call:
         prepared.request = request or (None if self.params.if_changed else self.params.request)
         return prepared
 
-    def _open(self, session_id: str) -> Session | None:
-        with suppress(NotFound):
-            try:
-                return self.workspace.sessions.get(session_id) if session_id else None
-            except Unreadable:
-                # The caller still has the whole history, so the conversation can start again beside the damage.
-                self.workspace.damaged.add(session_id)
-        return None
-
-    def _search(self) -> str:
-        """The session that is named after the longest prefix, if there is one."""
-        self.is_searched, known = True, self.workspace.sessions.ids() - self.workspace.damaged
-        hashes = self.chain.hashes
-        ids = [rewound_id_at(hashes[-1]), *map(session_id_at, reversed(hashes))]
-        return next((each for each in ids if each in known), "")
-
-    def _fork(self, parent: Session | None) -> str:
-        """Makes the session for a history that no session has. It starts from all that it shares with `parent`."""
-        sessions, hashes = self.workspace.sessions, self.chain.hashes
-        shared = parent.given.shared_with(hashes) if parent else 0
-        ids = [*map(session_id_at, hashes[shared:]), rewound_id_at(hashes[-1])]
-        known = sessions.ids()
-        new_id = next((each for each in ids if each not in self.workspace.damaged and each not in self.tried), None)
-        if new_id is None:
-            raise Unreadable(f"Session {ids[-1]} is damaged. Delete it, and the conversation starts a new one.")
-        if new_id in known:
-            return new_id  # another call has made it meanwhile
-        made: list[events.Event] = [{"type": "created", "format": self.format.name, "formatIsKnown": True}]
-        if parent:
-            # If the caller went back to this point, the replies since then have seen that call's edits.
-            source = next((each for each in [rewound_id_at(hashes[shared - 1])] if each in known), parent.id)
-            made, self.voids_thinking = reconcile.records_to_inherit(sessions.records_of(source), self.chain)
-        at = now()
-        records = [events.Record(sequence, 1, at, event) for sequence, event in enumerate(made, 1)]
-        session = fold(Session(new_id), records)
-        presets = preset_events(self.workspace, session, None if parent else self.params.preset)
-        for event in chain([events.Forked(type="forked", problems=[])] if parent else [], presets):
-            records.append(events.Record(len(records) + 1, 1, at, event))
-            session.apply(records[-1])
-        with suppress(AlreadyExists):
-            sessions.hold(session, records)
-        return new_id
-
     def _reconciled(self, session: Session) -> events.Prepared | None:
         given, preferences = session.given, self.workspace.preferences()
         if not reconcile.can_continue(session, self.chain):
             return None
         keeps = given.shared_with(self.chain.hashes)
         event: events.Prepared = {"type": "prepared", "keeps": keeps, "hashes": self.chain.hashes[keeps:]}
-        frame = recall_tool.with_tool(self.format, self.frame) if self.params.recall else self.frame
+        can_recall = self.params.recall and not self.format.has_history_at_provider(self.frame)
+        frame = recall_tool.with_tool(self.format, self.frame) if can_recall else self.frame
         serves_recall = frame is not self.frame
         if (frame.system, frame.preamble) != (given.frame.system, given.frame.preamble):
             system, found = screen(preferences, self.guarding, frame.system, "system")
@@ -177,8 +136,8 @@ class _Call:
                 event["altered"] = altered
             # Replies that this session did not ask for were signed over a request without its edits.
             is_new_frame = not given.hashes and (frame != self.frame or bool(session.sections.current))
-            if altered or is_new_frame or self.voids_thinking:
-                event["voidedFrom"] = 0 if is_new_frame or self.voids_thinking else altered[0] + 1
+            if altered or is_new_frame or self.search.lost_edits:
+                event["voidedFrom"] = 0 if is_new_frame or self.search.lost_edits else altered[0] + 1
         return event if event.keys() - {"type", "keeps", "hashes"} else None
 
     def _fit(self, session: Session) -> Fitted | SummaryWanted:
