@@ -141,6 +141,29 @@ def test_a_last_message_that_changes_on_every_call_makes_no_forks(server, home):
     assert len(journals(home)) == 1
 
 
+@pytest.mark.parametrize("name", APIS)
+def test_nor_does_it_once_there_are_compactions_and_notes(server, start_server, home, name):
+    caller, breaks, before, earlier = Caller(server, name), 0, [], {}
+    cached = []
+    for number in range(70):
+        request = earlier[number] = copy.deepcopy(caller.request)
+        listed(request).extend([*caller.agent.reply(request)[0], passing := caller.agent.user()])
+        listed(caller.request)[:] = listed(request)[:-1]
+        if number == 60:
+            caller.server = start_server()
+        sent = listed(caller.prepare(request))
+        breaks, before = breaks + (sent[: len(before)] != before), sent[: sent.index(passing)]
+        if number == 50:
+            server.call("section/set", sessionId=caller.result["sessionId"], label="Rules", content="Never push.")
+        assert holds(caller.result["request"], "Never push.") == (number > 50)
+        cached = before if number <= 45 else cached
+        listed(caller.request).append(caller.agent.user(5))
+        caller.agent.step(caller.request, [150])
+    assert (0 < breaks < 20, len(journals(home))) == (True, 1)
+    listed(earlier[45])[-1] = caller.agent.user()
+    assert listed(caller.prepare(earlier[45]))[: len(cached)] == cached
+
+
 def test_a_one_off_request_leaves_nothing_on_disk(server, home):
     session = server.call("context/prepare", request={"model": "gpt-4o", "messages": [user("A title?")]})["sessionId"]
     snapshot = server.call("context/observe", sessionId=session, usage={"prompt_tokens": 50, "completion_tokens": 4})

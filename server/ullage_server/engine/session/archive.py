@@ -51,13 +51,16 @@ class Archive:
         self.by_serial[serial], entry.serial, self.next_serial = entry, serial, max(self.next_serial, serial + 1)
         return entry
 
-    def remove_last(self, entries: list[Entry]) -> None:
-        if self.remembered > len(self.originals) - len(entries):
-            if self.first_held:
-                raise NeedsWholeHistory
-            self.memory, self.remembered = Memory(), 0
-        del self.originals[-len(entries) :]
-        self.taken_back.update(entry.serial or 0 for entry in entries)
+    def take_back(self, gone: list[Entry]) -> None:
+        """Recent originals, which the memory has not taken in."""
+        for entry in gone:
+            position = self.originals.index(entry, self.remembered)
+            del self.originals[position]
+            self.taken_back.add(entry.serial or 0)
+            for number, point in enumerate(self.undo_points):
+                if point.originals > position:
+                    entries = [each for each in point.entries if each is not entry]
+                    self.undo_points[number] = point._replace(entries=entries, originals=point.originals - 1)
 
     def check_can_undo(self) -> None:
         if self.first_held and not self.undo_points:

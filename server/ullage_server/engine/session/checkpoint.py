@@ -27,7 +27,7 @@ from ullage_server.engine.session.reminders import ReminderState
 from ullage_server.engine.session.sections import SectionState
 from ullage_server.engine.session.state import Session
 
-_SHAPE = 1
+_SHAPE = 2
 _LARGE_MEDIA = re.compile(r'"(?:data:[^",]{0,100},)?[\w+/=-]{4000,}"', re.ASCII)
 
 
@@ -80,7 +80,7 @@ class _Checkpoint:
     last_usage: tuple[int, Answered] | None  # and how many messages came before it
     counts: list[SavedCount]
     memory: Memory
-    not_remembered: int  # of the last messages
+    not_remembered: list[int]  # serials of the last messages
     next_serial: int
     pins: set[int | None]
     voided: list[int]
@@ -99,8 +99,7 @@ def _copied(kind: Any, source: object) -> Any:
 def checkpoint_of(session: Session, roles: ToolRoles) -> JsonObject:
     """The caller has counted the session, so that its counts are saved too."""
     conversation, archive, given = session.conversation, session.archive, session.given
-    # The caller of `context/prepare` may still take its last messages back.
-    memory = session.memory(roles, leave_last=len(given.hashes) - given.settled)
+    memory = session.memory(roles)
     live = {serial for entry in conversation.entries for serial in (entry.serial, entry.original.serial)}
     parts: _Parts = _copied(_Parts, session)
     parts.receipts = session.receipts.condensed()
@@ -114,7 +113,7 @@ def checkpoint_of(session: Session, roles: ToolRoles) -> JsonObject:
         _last_usage(conversation.history, len(conversation.entries)),
         session.counts.saved(),
         memory,
-        len(archive.originals) - archive.remembered,
+        [entry.serial or 0 for entry in archive.originals[archive.remembered :]],
         archive.next_serial,
         archive.pins,
         [entry.serial or 0 for entry in conversation.entries if entry in archive.voided],
@@ -167,9 +166,10 @@ def restored(session_id: str, data: JsonObject) -> Session | None:
     if checkpoint.last_usage:
         conversation.history.insert(checkpoint.last_usage[0] + 1, checkpoint.last_usage[1])
     session.counts.start_from(checkpoint.counts)
+    by_serial = {each.serial or 0: each for entry in entries for each in (entry.original, entry)}
     session.archive = Archive(
-        by_serial={each.serial or 0: each for entry in entries for each in (entry.original, entry)},
-        originals=entries[len(entries) - checkpoint.not_remembered :],
+        by_serial=by_serial,
+        originals=[by_serial[serial] for serial in checkpoint.not_remembered if serial in by_serial],
         next_serial=checkpoint.next_serial,
         pins=checkpoint.pins,
         voided={entry for entry in entries if entry.serial in checkpoint.voided},

@@ -6,6 +6,7 @@ from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.messages.conversation import Frame
 from ullage_server.engine.session import events
+from ullage_server.engine.session.given import GivenHistory
 from ullage_server.engine.session.identity import Chain, rewound_id_at
 from ullage_server.engine.session.state import Session
 
@@ -24,12 +25,14 @@ def can_continue(session: Session, chain: Chain) -> bool:
 
 
 def records_to_inherit(records: Sequence[events.Record], chain: Chain) -> tuple[list[events.Event], bool]:
-    """The events of a session up to its last call that `chain` extends. Also says if later edits are left behind."""
-    end, is_prefix = 0, False
+    """The events of a session up to its last call that `chain` can follow. Also says if later edits are left behind."""
+    end, is_prefix, history = 0, False, GivenHistory()
     for position, event in enumerate(record.event for record in records):
         if event["type"] == "prepared" and event["hashes"]:
-            count = event["keeps"] + len(event["hashes"])
-            is_prefix = count <= len(chain.hashes) and chain.hashes[count - 1] == event["hashes"][-1]
+            if event["keeps"] <= history.shared_with(chain.hashes) < len(chain.hashes):
+                end = position  # what this call took back, `chain` can take back too
+            history.hashes[event["keeps"] :] = event["hashes"]
+            is_prefix = history.shared_with(chain.hashes) == len(history.hashes)
         elif event["type"] == "appended":  # by a client, so the caller never sent it
             break
         end = position + 1 if is_prefix or not position else end

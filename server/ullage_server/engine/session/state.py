@@ -55,10 +55,12 @@ class Session:
     def pinned_entries(self) -> frozenset[Entry]:
         return self.archive.pinned_among(self.conversation.entries)
 
-    def memory(self, roles: ToolRoles, leave_last: int = 0) -> Memory:
+    def memory(self, roles: ToolRoles) -> Memory:
         """It takes in new messages only when it is needed, so an ordinary turn pays nothing for it."""
         archive = self.archive
-        for entry in archive.originals[archive.remembered : max(0, len(archive.originals) - leave_last)]:
+        # It cannot forget, so it leaves out what the caller of `context/prepare` may still take back.
+        end = len(archive.originals) - len(self.given.unsettled_among(archive.originals))
+        for entry in archive.originals[archive.remembered : end]:
             remember(archive.memory, entry.serial or 0, entry.view, roles)
             archive.remembered += 1
         return archive.memory
@@ -186,8 +188,7 @@ class Session:
 
     def _prepared(self, event: events.Prepared) -> None:
         given, keeps = self.given, event["keeps"]
-        if keeps < len(given.hashes):
-            self._take_back(keeps)
+        notes = self._take_back(keeps) if keeps < len(given.hashes) else []
         if "settings" in event:
             self.options.settings = merged(self.options.settings, dict.fromkeys(given.settings) | event["settings"])
             given.settings = event["settings"]
@@ -212,15 +213,25 @@ class Session:
             own = given.settled if given.calls else keeps + 1
             given.settled = max([own, *(count for count, entry in added if entry.view.role == "assistant")])
             given.calls += 1
+        if notes:
+            self._put_back(notes, len(event["hashes"]))
 
-    def _take_back(self, keeps: int) -> None:
-        """The caller's last messages, which nothing has come after."""
-        count = len(self.given.hashes) - keeps
-        kept, gone = self.conversation.entries[:-count], self.conversation.entries[-count:]
-        del self.given.hashes[keeps:]
-        self.archive.remove_last(gone)
-        self.conversation.apply(Rewritten(tuple(kept)))
+    def _take_back(self, keeps: int) -> list[Entry]:
+        """Removes the caller's messages from `keeps` on. Gives the notes that followed them, which go too."""
+        given, entries = self.given, self.conversation.entries
+        tail = replace(given, settled=keeps).unsettled_among(entries)
+        del given.hashes[keeps:]
+        given.edited_at = min(given.edited_at, keeps)
+        self.archive.take_back([entry for entry in tail if entry.serial in given.positions])
+        self.conversation.apply(Rewritten(tuple(entries[: -len(tail)])))
         self._track_calls()
+        return [entry for entry in tail if entry.serial not in given.positions]
+
+    def _put_back(self, notes: list[Entry], added: int) -> None:
+        """Where the model saw them: before the first reply among the `added` last messages, or else at the end."""
+        entries, end = self.conversation.entries, len(self.conversation.entries)
+        place = next((n for n in range(end - added, end) if entries[n].view.role == "assistant"), end)
+        self.conversation.apply(Rewritten((*entries[:place], *notes, *entries[place:])))
 
     def _observed(self, event: events.Observed) -> None:
         if window := event.get("window"):
@@ -272,6 +283,7 @@ class Session:
             entry.origin = None if (origin := made.get("origin")) is None else archive.by_serial.get(origin)
         # A salvaged session may lack some.
         entries = tuple(archive.by_serial[serial] for serial in event["serials"] if serial in archive.by_serial)
+        self.given.record_edit(conversation.entries, entries)
         is_undo = bool(event.get("undo") and archive.undo_points)
         conversation.apply(Rewritten(entries, compaction=event["compaction"], undo=is_undo))
         if is_undo:
@@ -285,7 +297,6 @@ class Session:
             self.reminders.rearm_above(event["tokensAfter"])
         for spent in event.get("spend", ()):
             self.bill.add(Usage(**spent))
-        self.given.settled = len(self.given.hashes)
         self.given.tokens_removed += event.get("tokensSaved", 0)
         self._track_calls()
 
@@ -335,5 +346,5 @@ class Session:
             self.conversation.apply(bridge)
             serial += 1
         if event["note"] is not None:
-            self.given.settled = len(self.given.hashes)
+            self.given.edited_at = len(self.given.hashes)
             self._extend(self._store(serial, event["note"], is_other=True))

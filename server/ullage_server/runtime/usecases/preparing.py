@@ -136,8 +136,10 @@ class _Call:
                 event["altered"] = altered
             # Replies that this session did not ask for were signed over a request without its edits.
             is_new_frame = not given.hashes and (frame != self.frame or bool(session.sections.current))
-            if altered or is_new_frame or self.search.lost_edits:
-                event["voidedFrom"] = 0 if is_new_frame or self.search.lost_edits else altered[0] + 1
+            if is_new_frame or self.search.lost_edits or keeps < given.edited_at:
+                event["voidedFrom"] = 0
+            elif altered:
+                event["voidedFrom"] = altered[0] + 1
         return event if event.keys() - {"type", "keeps", "hashes"} else None
 
     def _fit(self, session: Session) -> Fitted | SummaryWanted:
