@@ -14,7 +14,7 @@ from ullage_protocol.errors import InvalidParams, NotFound, TooLarge, UllageErro
 from ullage_protocol.report import SubAgents
 from ullage_server.adapters.transcripts.followed_file import FollowedFile
 from ullage_server.engine.counting.count_cache import CountCache
-from ullage_server.engine.messages.conversation import Answered, Conversation
+from ullage_server.engine.messages.conversation import Conversation, SubAgent
 from ullage_server.engine.transcripts import READERS
 from ullage_server.engine.transcripts.base import SubAgentFiles, spend
 
@@ -69,7 +69,8 @@ class TranscriptFiles:
         for file, files in _sub_agent_files(Path(self.key(path)), conversation):
             with suppress(OSError, UllageError):
                 status = file.stat()
-                found.append(_spend_in(str(file), status.st_size, status.st_mtime_ns))
+                calls = _sub_agent_in(str(file), status.st_size, status.st_mtime_ns).calls
+                found += filter(None, [spend(1, [call.usage for call in calls])])
                 count += 0 if files.are_counted else 1
         if not found:
             return None
@@ -79,6 +80,15 @@ class TranscriptFiles:
             input_tokens=sum(each.input_tokens for each in found),
             output_tokens=sum(each.output_tokens for each in found),
         )
+
+    def sub_agent_calls(self, path: str, counts: CountCache) -> dict[str, SubAgent]:
+        """A sub-agent's own file takes the place of what the transcript copied from it."""
+        found = dict(counts.conversation.sub_agent_calls)
+        for file, _ in _sub_agent_files(Path(self.key(path)), counts.conversation):
+            with suppress(OSError, UllageError):
+                status = file.stat()
+                found[file.stem] = _sub_agent_in(str(file), status.st_size, status.st_mtime_ns)
+        return found
 
 
 def _update(followed: FollowedFile, path: str) -> Conversation | None:
@@ -106,9 +116,9 @@ def _sub_agent_files(path: Path, conversation: Conversation) -> Iterator[tuple[P
 
 
 @lru_cache(maxsize=1024)
-def _spend_in(path: str, size: int, changed_at: int) -> SubAgents:
+def _sub_agent_in(path: str, size: int, changed_at: int) -> SubAgent:
     conversation = _update(FollowedFile(None), path)
-    calls = [change.usage for change in conversation.history if isinstance(change, Answered)] if conversation else []
-    spent = spend(1, calls)
-    assert spent is not None
-    return spent
+    if conversation is None:
+        return SubAgent()
+    task = next((entry.view.text for entry in conversation.entries if entry.view.role == "user"), "")
+    return SubAgent(task, [*conversation.calls(), *conversation.other_calls])

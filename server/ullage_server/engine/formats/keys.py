@@ -29,6 +29,7 @@ class UsageKeys(NamedTuple):
     written_beside: Keys = ()
     read_within: Keys = ()  # cached tokens that the prompt's figure includes
     written_within: Keys = ()
+    written_for_an_hour: Keys = ()
     output: Keys = ()
     reasoning: Keys = ()
     reasoning_beside: Keys = ()  # not included in the output's figure
@@ -57,6 +58,7 @@ def usage_by_keys(keys: UsageKeys, usage: JsonObject) -> Usage | None:
         cache_write=first(keys.written_within) if written is None else written,
         reasoning=first(keys.reasoning) if thought is None else thought,
         is_sum=any(first((path,)) for path in keys.tool_runs) or None,
+        cache_write_1h=first(keys.written_for_an_hour) or None,
     )
 
 

@@ -48,6 +48,8 @@ class Answered:
     model: str | None = None
     in_message: bool = False  # found in the reply itself, so it may be of some other request
     is_of_reply: bool = False  # the prompt's part of this report has been taken already
+    at: float | None = None  # when the call was made, in seconds since 1970
+    dollars: float | None = None  # what the log itself says that the call cost
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +84,14 @@ class Imported:
     spend: Usage  # a running bill, so it says nothing about the window
 
 
+@dataclass
+class SubAgent:
+    """The calls that were made in another context, on this conversation's behalf."""
+
+    task: str = ""  # what it was asked to do
+    calls: list[Answered] = field(default_factory=list)
+
+
 @dataclass(eq=False)
 class Conversation:
     """The messages now in the context, and the history from which a count follows them."""
@@ -99,6 +109,8 @@ class Conversation:
     starts_midway: bool = False  # the source leaves out earlier messages
     sub_agents: SubAgents | None = None
     sub_agent_ids: list[str] = field(default_factory=list)  # of those that have files of their own
+    sub_agent_calls: dict[str, SubAgent] = field(default_factory=dict)  # by id, or by the stem of its own file
+    other_calls: list[Answered] = field(default_factory=list)  # paid for, but not in `history`: cut off, or rewound
     hidden: int = 0  # what the source leaves out, as measured by a call that is not in `history`
     is_bare_list: bool = False
     imported: Imported | None = None
@@ -121,6 +133,15 @@ class Conversation:
     def extend(self, changes: Iterable[Change]) -> None:
         for change in changes:
             self.apply(change)
+
+    def calls(self) -> list[Answered]:
+        """Those in the history, oldest first."""
+        return [change for change in self.history if isinstance(change, Answered) and not change.is_of_reply]
+
+    def calls_left_out(self, paid_for: Iterable[Answered | None]) -> list[Answered]:
+        """Those of `paid_for` that are not in the history. Two calls can be equal, so they are told by identity."""
+        known = set(map(id, self.calls()))
+        return [call for call in paid_for if call and id(call) not in known]
 
     def without_usage(self) -> "Conversation":
         history: list[Change] = [Reframed(self.frame), *self.entries]

@@ -7,8 +7,8 @@ from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats import read_usage
 from ullage_server.engine.formats.anthropic import FORMAT as ANTHROPIC
 from ullage_server.engine.formats.keys import FlowKeys
-from ullage_server.engine.messages.conversation import Answered, Conversation, Entry, Rewritten
-from ullage_server.engine.messages.loose_json import as_list, as_object, as_objects, as_text
+from ullage_server.engine.messages.conversation import Answered, Conversation, Entry, Rewritten, SubAgent
+from ullage_server.engine.messages.loose_json import as_dollars, as_list, as_object, as_objects, as_text, as_time
 from ullage_server.engine.transcripts.base import Reader, SubAgentFiles, branch, spend
 
 _BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "snapshot", "queue-operation": "operation"}
@@ -26,7 +26,8 @@ class _Reply:
     answered: Answered | None = None
     _entry: Entry | None = None
 
-    def add(self, message: JsonObject, line: int) -> None:
+    def add(self, record: JsonObject, line: int) -> None:
+        message = as_object(record.get("message"))
         self.lines += (line,)
         content = message.get("content")
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else as_objects(content)
@@ -36,7 +37,9 @@ class _Reply:
         if usage and usage.prompt:
             # Early records carry a placeholder for the output.
             output = max(usage.output, self.answered.usage.output if self.answered else 0)
-            self.answered = Answered(replace(usage, output=output), as_text(message.get("model")) or None)
+            at = self.answered.at if self.answered else as_time(record.get("timestamp"))
+            model, dollars = as_text(message.get("model")) or None, as_dollars(record.get("costUSD"))
+            self.answered = Answered(replace(usage, output=output), model, at=at, dollars=dollars)
 
     @property
     def entry(self) -> Entry:
@@ -56,6 +59,14 @@ class _Node:
     compaction: JsonObject | None = None
 
 
+@dataclass
+class _Helper:
+    """A sub-agent whose replies are in this file."""
+
+    task: str
+    replies: dict[str, _Reply] = field(default_factory=dict)
+
+
 class ClaudeCodeReader(Reader):
     agent = "Claude Code"
     flow_keys = FlowKeys(results=("toolUseResult",), tool_data=("toolUseResult",))
@@ -67,6 +78,8 @@ class ClaudeCodeReader(Reader):
         self._leaves: dict[bool, str] = {}  # by whether it is in a sidechain
         self._bridges: dict[bool, str] = {}
         self._cwd: str | None = None
+        self._helpers: dict[str, _Helper] = {}  # by the id that `SubAgent` is listed under
+        self._helper_of: dict[str, str] = {}  # by the id of a sidechain's record
 
     @staticmethod
     def recognises(record: JsonObject) -> bool:
@@ -99,7 +112,7 @@ class ClaudeCodeReader(Reader):
             node.compaction = as_object(record.get("compactMetadata"))
         elif record.get("type") == "assistant" and message.get("model") != "<synthetic>":
             node.reply = self._replies.setdefault(as_text(message.get("id")) or node_id, _Reply(line, is_sidechain))
-            node.reply.add(message, line)
+            node.reply.add(record, line)
             self._callers.update({as_text(block["id"]): node.reply for block in node.reply.blocks if "id" in block})
         elif record.get("type") == "user" and message:
             node.entry = ANTHROPIC.entry(message, line)
@@ -110,6 +123,22 @@ class ClaudeCodeReader(Reader):
             for result in node.entry.view.of_kind("result")[:1]:
                 if caller := self._callers.get(result.call_id):
                     caller.results.append(node)
+        self._note_sub_agent(record, node, line)
+
+    def _note_sub_agent(self, record: JsonObject, node: _Node, line: int) -> None:
+        """Its replies are in a sidechain, or are copied into `progress` records as it works."""
+        data = as_object(record.get("data"))
+        if node.is_sidechain:
+            name = self._helper_of[node.id] = self._helper_of.get(node.parent or "", node.id)
+            helper = self._helpers.setdefault(name, _Helper(node.entry.view.text if node.entry else ""))
+            if node.reply:
+                helper.replies[str(node.reply.line)] = node.reply
+        elif data.get("type") == "agent_progress":
+            name = f"agent-{as_text(data.get('agentId') or record.get('parentToolUseID'))}"
+            helper = self._helpers.setdefault(name, _Helper(as_text(data.get("prompt"))))
+            copied = as_object(data.get("message"))
+            if reply_id := as_text(as_object(copied.get("message")).get("id")):
+                helper.replies.setdefault(reply_id, _Reply(line, is_sidechain=True)).add(copied, line)
 
     def conversation(self) -> Conversation:
         conversation = Conversation(ANTHROPIC.name, "claude-code", cwd=self._cwd, hides_frame=True)
@@ -135,6 +164,11 @@ class ClaudeCodeReader(Reader):
             roots = [node for node in self._nodes.values() if node.is_sidechain and node.parent not in self._nodes]
             calls = [each.answered.usage for each in self._replies.values() if each.is_sidechain and each.answered]
             conversation.sub_agents = spend(len(roots), calls)
+            for name, helper in self._helpers.items():
+                answers = [reply.answered for reply in helper.replies.values() if reply.answered]
+                conversation.sub_agent_calls[name] = SubAgent(helper.task, answers)
+        own = [each for each in self._replies.values() if not each.is_sidechain or False not in self._leaves]
+        conversation.other_calls = conversation.calls_left_out(each.answered for each in own)
         return conversation
 
     def _hidden_before(self, nodes: list[_Node]) -> int:

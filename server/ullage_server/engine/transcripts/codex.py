@@ -14,7 +14,7 @@ from ullage_server.engine.messages.conversation import (
     Rewritten,
     after_last_reply,
 )
-from ullage_server.engine.messages.loose_json import as_count, as_object, as_objects, as_text
+from ullage_server.engine.messages.loose_json import as_count, as_object, as_objects, as_text, as_time
 from ullage_server.engine.transcripts.base import Reader, SubAgentFiles, spend
 
 _KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
@@ -62,7 +62,7 @@ class CodexReader(Reader):
             case "compacted", _:
                 self._compact(payload, line)
             case "event_msg", "token_count":
-                self._count(as_object(payload.get("info")))
+                self._count(as_object(payload.get("info")), as_time(record.get("timestamp")))
             case "event_msg", "task_started":
                 conversation.window = as_count(payload.get("model_context_window")) or conversation.window
             case "event_msg", "thread_rolled_back":
@@ -83,12 +83,12 @@ class CodexReader(Reader):
         self._recent = []
         return self._settled.entries
 
-    def _count(self, info: JsonObject) -> None:
+    def _count(self, info: JsonObject, at: float | None) -> None:
         self._settled.window = as_count(info.get("model_context_window")) or self._settled.window
         usage, total = read_usage(info.get("last_token_usage")), as_object(info.get("total_token_usage"))
         if usage and usage.prompt and (not total or total != self._last_total):
             self._last_total = total
-            self._settled.extend(after_last_reply(self._recent, Answered(usage, self._settled.model)))
+            self._settled.extend(after_last_reply(self._recent, Answered(usage, self._settled.model, at=at)))
             self._recent = []
 
     def _compact(self, payload: JsonObject, line: int) -> None:

@@ -35,6 +35,7 @@ class PiReader(Reader):
         self._leaf: str | None = None
         self._bridge: str | None = None
         self._header: JsonObject = {}
+        self._charges: list[Answered | None] = []  # on any branch
         self._position = 0  # old files have no ids, and refer to entries by position
 
     @staticmethod
@@ -61,6 +62,7 @@ class PiReader(Reader):
         node_id = as_text(record.get("id")) or f"#{position}"
         parent = (as_text(record["parentId"]) or None) if "parentId" in record else self._leaf
         answered = PI.usage_inside(entry) if entry else None
+        self._charges.append(answered or PI.charge_for(message or record))
         node = self._nodes[node_id] = _Node(node_id, position, parent, self._bridge, kind, record, entry, answered)
         if prompt := as_object(record.get("systemMessage")):
             node.system_prompt = replace(node, entry=PI.entry(prompt, line))
@@ -92,6 +94,7 @@ class PiReader(Reader):
                     conversation.apply(node.answered)
                 elif node.entry.view.role == "assistant":
                     conversation.model = as_text(node.entry.message.get("model")) or conversation.model
+        conversation.other_calls = conversation.calls_left_out(self._charges)
         return conversation
 
 

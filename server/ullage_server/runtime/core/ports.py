@@ -15,7 +15,7 @@ from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats.base import Reply
 from ullage_server.engine.guards.spans import Scan
 from ullage_server.engine.messages.calls import ToolRoles
-from ullage_server.engine.messages.conversation import Conversation
+from ullage_server.engine.messages.conversation import Conversation, SubAgent
 from ullage_server.engine.session.events import Record
 
 
@@ -89,6 +89,8 @@ class Transcripts(Protocol):
 
     def sub_agents(self, path: str, counts: CountCache) -> SubAgents | None:
         """The transcript's own, with those that have files beside it."""
+
+    def sub_agent_calls(self, path: str, counts: CountCache) -> dict[str, SubAgent]: ...
 
 
 class Overflow(Exception):

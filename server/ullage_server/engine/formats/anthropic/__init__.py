@@ -46,6 +46,7 @@ class Anthropic(Format):
         input=("input_tokens",),
         read_beside=("cache_read_input_tokens",),
         written_beside=("cache_creation_input_tokens",),
+        written_for_an_hour=("cache_creation.ephemeral_1h_input_tokens",),
         output=("output_tokens",),
         reasoning=("output_tokens_details.thinking_tokens",),
         tool_runs=("server_tool_use.web_search_requests", "server_tool_use.web_fetch_requests"),

@@ -13,7 +13,7 @@ from ullage_server.engine.formats.pairing import Place, repair_result_messages
 from ullage_server.engine.formats.repairs import Repairs
 from ullage_server.engine.formats.rules import INTERRUPTED, MISPLACED_RESULT, PAIRING
 from ullage_server.engine.messages.conversation import Answered, Change, Entry
-from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text
+from ullage_server.engine.messages.loose_json import as_dollars, as_object, as_objects, as_text, as_time
 from ullage_server.engine.messages.view import Part, Role, View
 
 _OWN_ROLES = ("toolResult", "bashExecution", "custom", "branchSummary", "compactionSummary")
@@ -36,6 +36,7 @@ class Pi(Format):
         input=("input",),
         read_beside=("cacheRead",),
         written_beside=("cacheWrite",),
+        written_for_an_hour=("cacheWrite1h",),
         output=("output",),
         reasoning=("reasoning",),
     )
@@ -82,10 +83,16 @@ class Pi(Format):
 
     def usage_inside(self, entry: Entry) -> Answered | None:
         """pi keeps each call's usage in its reply."""
-        usage = formats.read_usage(entry.message.get("usage"))  # extensions pass on their provider's own keys
-        if entry.view.role != "assistant" or not entry.view.sent or not usage or not usage.prompt:
+        return self.charge_for(entry.message) if entry.view.role == "assistant" and entry.view.sent else None
+
+    def charge_for(self, message: JsonObject) -> Answered | None:
+        """A reply that was cut off is paid for too, though it is not sent again."""
+        reported = as_object(message.get("usage"))
+        usage = formats.read_usage(reported)  # extensions pass on their provider's own keys
+        if not usage or not usage.prompt:
             return None
-        return Answered(usage, self.model_in(entry.message), in_message=True)
+        at, dollars = as_time(message.get("timestamp")), as_dollars(as_object(reported.get("cost")).get("total"))
+        return Answered(usage, self.model_in(message), in_message=True, at=at, dollars=dollars)
 
     def with_usage_inside(self, entries: Sequence[Entry]) -> Iterator[Change]:
         """Usage from before a compaction describes a prompt that is gone, and is passed over."""
