@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from ullage_protocol import agents, context, daemon, fitting, guards, preparing, reminders, report, sessions
+from ullage_protocol import agents, context, daemon, fitting, guards, preparing, reminders, replay, report, sessions
 from ullage_protocol.base import JsonObject, Params, Result
 from ullage_protocol.errors import (
     AlreadyExists,
@@ -119,7 +119,12 @@ CONTEXT_SNAPSHOT = Method(
     "context/snapshot", SourceParams, context.Snapshot, "How full the window is.", _READ_SOURCE, _DEMO
 )
 CONTEXT_REPORT = Method(
-    "context/report", report.ReportParams, report.Report, "What fills the window.", _READ_SOURCE, _DEMO
+    "context/report",
+    report.ReportParams,
+    report.Report,
+    "What fills the window, and what it cost.",
+    _READ_SOURCE,
+    _DEMO,
 )
 CONTEXT_SUBSCRIBE = Method(
     "context/subscribe",
@@ -171,6 +176,14 @@ CONTEXT_OBSERVE = Method(
     "Takes the provider's answer. It corrects the count, and recognises a prompt that was too large.",
     _WRITE,
     {**_DEMO, "usage": {"input_tokens": 1200, "output_tokens": 6}},
+)
+CONTEXT_REPLAY = Method(
+    "context/replay",
+    replay.ReplayParams,
+    replay.Replay,
+    "What a conversation's input would have cost through `context/prepare`. It stores nothing, and calls no model.",
+    _READ_SOURCE,
+    {**_DEMO, "budget": 20000},
 )
 RECALL_TOOL = Method(
     "recall/tool",

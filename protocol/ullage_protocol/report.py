@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from ullage_protocol.base import JsonObject, Problem, Result
+from ullage_protocol.bill import Advice, Cost
 from ullage_protocol.context import Snapshot
 from ullage_protocol.prompt import PromptOptions
 from ullage_protocol.settings import FormatName, SourceParams
@@ -176,5 +177,7 @@ class Report(Snapshot):
     calls_left: int | None = Field(description="Headroom divided by `growthPerCall`.")
     compactions: list[Compaction] = Field(description="Oldest first.")
     sub_agents: SubAgents | None
+    cost: Cost
+    advice: list[Advice] = Field(description="At most five findings, the costliest first.")
     source: Origin
     problems: list[Problem]

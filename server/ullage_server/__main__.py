@@ -21,6 +21,7 @@ def main() -> int:
     import anyio
 
     from ullage_protocol.errors import UllageError, Unreadable
+    from ullage_server.adapters.stores.memory_store import MemoryStore
     from ullage_server.adapters.transcripts.transcript_files import TranscriptFiles
     from ullage_server.config import Config, ConfigFile, backend_for, config_path, stores_for
     from ullage_server.rpc.process import Process
@@ -44,7 +45,7 @@ def main() -> int:
         stores = stores_for(config)
         kind = config.store.kind or ("postgres" if config.store.url else "files")
         store = stores["memory" if arguments.memory else kind]
-        workspace = Workspace(store, stores, TranscriptFiles(), config_file.preferences)
+        workspace = Workspace(store, stores, TranscriptFiles(), config_file.preferences, MemoryStore)
         runs = Runs(workspace, backend_for(config, is_worker=arguments.worker))
         process = Process(workspace, runs, str(config_file.path))
         if arguments.worker:

@@ -19,7 +19,7 @@ from ullage_protocol.guards import GuardMode
 from ullage_protocol.locations import ullage_home
 from ullage_protocol.reminders import Rule
 from ullage_protocol.settings import Settings, Tokens
-from ullage_server.adapters.catalogue import catalogue_window
+from ullage_server.adapters.catalogue import catalogue_rates, catalogue_window
 from ullage_server.adapters.durable.local_backend import LocalBackend
 from ullage_server.adapters.guards.guard_set import GuardConfig, build_guards
 from ullage_server.adapters.guards.kingfisher import Kingfisher
@@ -213,6 +213,7 @@ class ConfigFile:
         }
         return Preferences(
             window_of=window_of,
+            rates_of=catalogue_rates,
             models=models,
             sandbox=_sandbox(config.sandbox),
             tools={

@@ -6,7 +6,16 @@ from typing import Any
 from ullage_protocol import methods
 from ullage_server.runtime.agents.runs import Runs
 from ullage_server.runtime.core.workspace import Workspace
-from ullage_server.runtime.usecases import context, fitting, guards, preparing, reminders, sessions, subscriptions
+from ullage_server.runtime.usecases import (
+    context,
+    fitting,
+    guards,
+    preparing,
+    reminders,
+    replaying,
+    sessions,
+    subscriptions,
+)
 
 USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
     methods.SESSION_CREATE.name: sessions.create,
@@ -27,6 +36,7 @@ USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
     methods.CONTEXT_FIT.name: fitting.fit,
     methods.CONTEXT_PREPARE.name: preparing.prepare,
     methods.CONTEXT_OBSERVE.name: preparing.observe,
+    methods.CONTEXT_REPLAY.name: replaying.replay,
     methods.RECALL_TOOL.name: preparing.tool_for_recall,
     methods.RECALL_ANSWER.name: preparing.answer_recall,
     methods.CONTEXT_COMPACT.name: fitting.compact,

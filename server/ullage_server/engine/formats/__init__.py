@@ -85,3 +85,8 @@ def read_usage(reported: Any) -> Usage | None:
     last_call = next(filter(None, (each.usage_of_last_call(usage) for each in FORMATS.values())), None)
     found = usage_by_keys(_USAGE_KEYS, last_call or usage)
     return replace(found, is_sum=False) if found and last_call else found
+
+
+def usage_report(prompt: int, output: int, reasoning: int | None) -> JsonObject:
+    """The reverse of `read_usage`, for a call that is only simulated."""
+    return {"input": prompt, "output": output, "reasoning": reasoning}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from ullage_protocol.base import JsonObject, Problem, explain
+from ullage_protocol.bill import Advice, Cost
 from ullage_protocol.prompt import PromptOptions
 from ullage_protocol.report import (
     Call,
@@ -32,7 +33,12 @@ _INJECTED_FILE = re.compile(r'<extension-context source="supi-claude-md" file="(
 
 
 def build_report(
-    reading: Reading, options: PromptOptions, provider_sections: Sequence[JsonObject], cwd: str | None
+    reading: Reading,
+    options: PromptOptions,
+    provider_sections: Sequence[JsonObject],
+    cwd: str | None,
+    cost: Cost,
+    advice: list[Advice],
 ) -> Report:
     conversation, running_count, snapshot = reading.conversation, reading.running_count, reading.snapshot()
     items = ranking.itemise(reading)
@@ -83,6 +89,8 @@ def build_report(
         growth_per_call=growth,
         calls_left=snapshot.headroom_tokens // growth if growth and snapshot.headroom_tokens is not None else None,
         sub_agents=conversation.sub_agents,
+        cost=cost,
+        advice=advice,
         source=Origin(
             kind=conversation.kind, format=conversation.format_name, message_count=len(conversation.entries), cwd=cwd
         ),

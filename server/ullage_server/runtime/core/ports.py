@@ -11,6 +11,7 @@ from ullage_protocol.fitting import Completion
 from ullage_protocol.guards import Direction, GuardMode
 from ullage_protocol.reminders import Rule
 from ullage_protocol.report import SubAgents
+from ullage_server.engine.billing.prices import PriceList
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats.base import Reply
 from ullage_server.engine.guards.spans import Scan
@@ -189,6 +190,7 @@ class Preferences:
     """The user's config, as the runtime needs it."""
 
     window_of: Callable[[str], int | None]
+    rates_of: PriceList
     redaction_key: Callable[[], bytes]
     sandbox: Sandbox
     tools: Mapping[str, CommandTool]

@@ -50,9 +50,11 @@ class Workspace:
         stores: Mapping[str, Store],
         transcripts: Transcripts,
         preferences: Callable[[], Preferences],
+        new_memory_store: Callable[[], Store],
     ) -> None:
         self.store = store
         self.stores = stores  # by kind, to copy between
+        self.new_memory_store = new_memory_store
         self.transcripts = transcripts
         self.preferences = preferences
         self.sessions = SessionCache(store, preferences)

@@ -1,11 +1,18 @@
 """Counting, the snapshot and the report."""
 
 from ullage_protocol.base import JsonObject
+from ullage_protocol.bill import Advice, Cost
 from ullage_protocol.context import Count, CountParams, Snapshot
 from ullage_protocol.prompt import PromptOptions
 from ullage_protocol.report import Report, ReportParams
 from ullage_protocol.settings import SourceParams
+from ullage_server.engine.billing.advice import advise
+from ullage_server.engine.billing.calls import past_calls
+from ullage_server.engine.billing.cost import build_cost
+from ullage_server.engine.billing.misses import find_misses
 from ullage_server.engine.counting.choice import choose_token_rules
+from ullage_server.engine.formats import format_of
+from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.report import build_report
 from ullage_server.runtime.core.workspace import Opened, Workspace
 
@@ -47,7 +54,13 @@ async def report(workspace: Workspace, params: ReportParams) -> Report:
             session.options.prompt_options if session else {}
         )
         sections = [*(session.options.provider_sections if session else []), *(params.provider_sections or [])]
-        built = build_report(opened.reading, options, sections, params.cwd or opened.reading.conversation.cwd)
+        built = build_report(
+            opened.reading,
+            options,
+            sections,
+            params.cwd or opened.reading.conversation.cwd,
+            *_bill(workspace, opened, params.path),
+        )
         if session:
             built.problems += session.store_problems
         if params.path is not None:
@@ -55,3 +68,20 @@ async def report(workspace: Workspace, params: ReportParams) -> Report:
         return built
 
     return await workspace.with_source(params, build)
+
+
+def _bill(workspace: Workspace, opened: Opened, path: str | None) -> tuple[Cost, list[Advice]]:
+    reading, preferences = opened.reading, workspace.preferences()
+    calls = past_calls(reading)
+    misses = list(find_misses(calls, format_of(reading.conversation)))
+    sub_agents = {} if path is None else workspace.transcripts.sub_agent_calls(path, opened.counts)
+    cost = build_cost(reading, misses, sub_agents, _running_bill(opened), preferences.rates_of)
+    return cost, advise(reading, calls, misses, preferences.rates_of, preferences.tool_roles)
+
+
+def _running_bill(opened: Opened) -> Usage | None:
+    if opened.session is None:
+        imported = opened.reading.conversation.imported
+        return imported.spend if imported else None
+    sums = opened.session.bill.tokens
+    return Usage(sums.input_tokens, sums.output_tokens, sums.cache_read_tokens, sums.cache_creation_tokens)

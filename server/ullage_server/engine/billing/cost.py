@@ -1,0 +1,109 @@
+"""The bill: every call that a source shows, priced and summed."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ullage_protocol.bill import CacheMiss, Cost, ModelSpend, Spend, SubAgentSpend
+from ullage_server.engine.billing.misses import Miss
+from ullage_server.engine.billing.prices import PriceList, rounded, total
+from ullage_server.engine.counting.capacity import Reading
+from ullage_server.engine.counting.shares import percent
+from ullage_server.engine.messages.conversation import Answered, SubAgent
+from ullage_server.engine.messages.usage import Usage
+
+_TASK_CHARACTERS = 100
+_LUMP_NOTE = "Part of this bill is known only as a sum. It is priced at the current model's base rates."
+
+
+class _Charge(NamedTuple):
+    model: str | None
+    usage: Usage
+    dollars: float | None
+    calls: int = 1
+
+
+def build_cost(
+    reading: Reading,
+    misses: Sequence[Miss],
+    sub_agents: Mapping[str, SubAgent],
+    running_bill: Usage | None,
+    prices: PriceList,
+) -> Cost:
+    """`running_bill` is the source's own total, if it keeps one. Its history may show only some of those calls."""
+
+    def charge(call: Answered) -> _Charge:
+        model = call.model or reading.model
+        rates = prices(model or "", call.usage.prompt, call.at)
+        return _Charge(model, call.usage, call.dollars or (rates.of_call(call.usage) if rates else None))
+
+    conversation, notes = reading.conversation, []
+    charges = list(map(charge, [*conversation.calls(), *conversation.other_calls]))
+    if running_bill:
+        charges = _made_up_to(running_bill, charges, reading.model, prices)
+        notes += [_LUMP_NOTE] if any(each.usage.prompt and not each.calls for each in charges) else []
+    by_sub_agent = []
+    for name, agent in sub_agents.items():
+        if own := list(map(charge, agent.calls)):
+            task = " ".join(agent.task[: 10 * _TASK_CHARACTERS].split())[:_TASK_CHARACTERS]
+            by_sub_agent.append(SubAgentSpend(**dict(_sum(own)), id=name, task=task))
+            charges += own
+    of_model: dict[str | None, list[_Charge]] = defaultdict(list)
+    for each in charges:
+        of_model[each.model].append(each)
+    by_model = [ModelSpend(**dict(_sum(own)), model=model) for model, own in of_model.items()]
+    whole = _sum(charges)
+    reports_cache = whole.input_tokens and any(each.usage.cache_read is not None for each in charges)
+    return Cost(
+        **dict(whole),
+        known_dollars=rounded(sum(each.dollars or 0 for each in charges)),
+        cache_hit_percent=percent(whole.cache_read_tokens, whole.input_tokens) if reports_cache else None,
+        misses=sorted(
+            (_priced(miss, prices) for miss in misses), key=lambda miss: (-(miss.dollars or 0), -miss.tokens)
+        ),
+        by_model=sorted(by_model, key=_costliest_first),
+        by_sub_agent=sorted(by_sub_agent, key=_costliest_first),
+        notes=notes,
+    )
+
+
+def _sum(charges: Sequence[_Charge]) -> Spend:
+    return Spend(
+        dollars=total(each.dollars for each in charges),
+        calls=sum(each.calls for each in charges),
+        input_tokens=sum(each.usage.prompt for each in charges),
+        cache_read_tokens=sum(min(each.usage.cache_read or 0, each.usage.prompt) for each in charges),
+        cache_write_tokens=sum(each.usage.cache_write or 0 for each in charges),
+        output_tokens=sum(each.usage.output for each in charges),
+    )
+
+
+def _made_up_to(bill: Usage, charges: list[_Charge], model: str | None, prices: PriceList) -> list[_Charge]:
+    """`charges`, and one more for what the bill holds beyond them."""
+    known = _sum(charges)
+    prompt, output = bill.prompt - known.input_tokens, bill.output - known.output_tokens
+    read, written = (bill.cache_read or 0) - known.cache_read_tokens, (bill.cache_write or 0) - known.cache_write_tokens
+    if min(prompt, output, read, written) < 0:
+        return _made_up_to(bill, [], model, prices)
+    if not prompt and not output:
+        return charges
+    rest, rates = (
+        Usage(prompt, output, None if bill.cache_read is None else read, written),
+        prices(model or "", 0, None),
+    )
+    return [*charges, _Charge(model, rest, rates.of_call(rest) if rates else None, calls=0)]
+
+
+def _priced(miss: Miss, prices: PriceList) -> CacheMiss:
+    rates = prices(miss.call.model or "", miss.call.tokens, miss.call.at)
+    return CacheMiss(
+        call=miss.number,
+        cause=miss.cause,
+        tokens=miss.tokens,
+        dollars=rounded(miss.extra(rates)) if rates else None,
+        idle_seconds=None if miss.idle_seconds is None else round(miss.idle_seconds),
+    )
+
+
+def _costliest_first(spend: Spend) -> tuple[float, int]:
+    return -(spend.dollars or 0), -spend.input_tokens
