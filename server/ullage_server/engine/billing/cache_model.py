@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.billing.calls import PastCall
-from ullage_server.engine.billing.misses import have_one_prompt
+from ullage_server.engine.billing.misses import have_one_prompt, tokens_missed
 from ullage_server.engine.formats.base import Format
 from ullage_server.engine.messages.usage import Usage
 
@@ -25,9 +25,10 @@ class _Held:
 
 
 class CacheModel:
-    """A call reads the longest earlier prompt that it starts with, and writes the rest.
+    """A call reads the longest earlier prompt that it starts with, and writes the rest. Each model has its own cache.
 
-    Each model has a cache of its own. A pause empties it, and so does a new system prompt or new tools.
+    Pauses, restarts and new tools cost an agent its cache with or without ullage. A log does not show all of these, but
+    its usage shows what they cost, and both sides lose that much. Where the usage cannot tell, the clock does.
     """
 
     def __init__(self, message_format: Format, frame_tokens: int, *, is_on: bool) -> None:
@@ -38,18 +39,30 @@ class CacheModel:
         """The usage that the provider would report if `call` were made with these messages."""
         if not self._is_on:
             return Usage(tokens, 0)
-        held = self._held.get(call.model)
-        if held is None or call.outwaited(held.call) or not have_one_prompt(self._format, held.call.frame, call.frame):
-            held = _Held(call)
-        shared, prefixes = _shared_length(held.messages, messages), held.prefixes
-        while prefixes and prefixes[-1].length > shared:
+        held = self._held.get(call.model) or _Held(call)
+        intact = self._intact_tokens(held, call)
+        shared, prefixes = _shared_length(held.messages, messages), held.prefixes or [_Prefix(0, self._frame_tokens)]
+        while prefixes[-1].length > shared:
             prefixes.pop()
-        read = min(tokens, prefixes[-1].tokens) if prefixes else 0
-        prefixes = prefixes or [_Prefix(0, self._frame_tokens)]
-        prefixes.append(_Prefix(len(messages), tokens))
+        read = min(tokens, prefixes[-1].tokens, intact)
         self._held[call.model] = _Held(call, messages, prefixes)
+        prefixes.append(_Prefix(len(messages), tokens))
         written = tokens - read
         return Usage(tokens, 0, read, written, cache_write_1h=written if call.caches_for_an_hour else None)
+
+    def _intact_tokens(self, held: _Held, call: PastCall) -> int:
+        """How much of the latest prompt is left in the cache, whatever this call sends."""
+        before, logged = held.call, call.usage.cache_read if call.usage else None
+        # Other conversations may have kept the system prompt and tools in the cache.
+        of_frame = min(logged or 0, self._frame_tokens)
+        if not held.prefixes:
+            return of_frame
+        latest = held.prefixes[-1].tokens
+        if logged is not None and call.context is before.context:
+            missed = tokens_missed(before.tokens, call.tokens, logged)
+            return max(of_frame, latest - missed) if missed else latest
+        is_lost = call.outwaited(before) or not have_one_prompt(self._format, before.frame, call.frame)
+        return of_frame if is_lost else latest
 
 
 def _shared_length(before: list[JsonObject], after: list[JsonObject]) -> int:

@@ -76,20 +76,16 @@ class Comparison:
         )
 
     def result(self) -> Replay:
-        logged = modelled = 0.0
-        for call, cost in zip(self._script.calls, self._original.costs, strict=True):
-            if call.usage:
-                logged += self._pricing.rates(call, call.tokens).of_input(call.usage)
-                modelled += cost
-        original, fitted = sum(self._original.costs), sum(self._fitted.costs)
-        is_all_logged = all(call.usage for call in self._script.calls)
+        calls, original, fitted = self._script.calls, sum(self._original.costs), sum(self._fitted.costs)
+        reported = [self._pricing.rates(call, call.tokens).of_input(call.usage) for call in calls if call.usage]
+        logged = sum(reported) if len(reported) == len(calls) else 0
         return Replay(
             budget=self._budget,
             original=self._original.bill(),
             fitted=self._fitted.bill(),
             saved_percent=round(100 * (original - fitted) / original, 1) if original else None,
-            logged_input_dollars=rounded(logged) if is_all_logged and self._pricing.is_in_dollars else None,
-            model_error_percent=round(100 * (modelled - logged) / logged, 1) if logged else None,
+            logged_input_dollars=rounded(logged) if logged and self._pricing.is_in_dollars else None,
+            model_error_percent=round(100 * (original - logged) / logged, 1) if logged else None,
             compactions=sum(call.compacted for call in self._timeline),
             unfitted_calls=len(self._refusals),
             hidden_tokens=self._script.hidden_tokens,
@@ -106,10 +102,10 @@ class Comparison:
                 f"{len(self._refusals):,} of {len(script.calls):,} calls could not be fitted, "
                 f"and are billed as they were sent. {self._refusals[0]}"
             )
-        if script.earlier_tokens:
+        if script.starts_midway:
             notes.append(
-                f"The log starts midway. Of what its first call sent unseen, {script.hidden_tokens:,} tokens are taken "
-                f"to be the system prompt and tools, and {script.earlier_tokens:,} to be messages that can be compacted."
+                f"The log starts midway. Of what it leaves out, {script.hidden_tokens:,} tokens are taken to be the "
+                "system prompt and tools, and the rest to be messages that can be compacted."
             )
         elif script.hidden_tokens:
             notes.append(

@@ -8,7 +8,7 @@ from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.formats import format_of
 
 # A log that starts midway does not show how much of its first prompt is the system prompt and tools.
-USUAL_FRAME_TOKENS = 20_000
+_USUAL_FRAME_TOKENS = 20_000
 _FILLER = " and so on"
 _FILLER_REPLY_TOKENS = 2000
 _MOST_FILLER_TOKENS = 2_100_000  # the largest window
@@ -22,28 +22,46 @@ class Script:
         self.calls = [call for call in past_calls(reading) if call.length]
         self.format, self.window = format_of(conversation), conversation.window
         self.problems = [problem.message for problem in conversation.problems]
-        unlogged = 0
-        if count.calls and (conversation.hides_frame or conversation.starts_midway):
-            surprise = count.calls[0].prompt - count.calls[0].predicted
-            unlogged = min(max(0, surprise + conversation.hidden), _MOST_FILLER_TOKENS)
-        self.hidden_tokens = min(unlogged, USUAL_FRAME_TOKENS) if conversation.starts_midway else unlogged
-        self.earlier_tokens = unlogged - self.hidden_tokens  # of messages from before the log starts
-        self.frame_tokens = self.hidden_tokens + sum(map(count.tokens, count.frame))
-        self._tokens_of_filler = max(1, count.token_rules.estimate(_FILLER * 1000)) / 1000
-        self._hidden_text = self._filler(self.hidden_tokens)
-        self._earlier: list[JsonObject] = []
-        for start in range(0, self.earlier_tokens, _FILLER_REPLY_TOKENS):
-            reply = self._filler(min(_FILLER_REPLY_TOKENS, self.earlier_tokens - start))
-            self._earlier += [self.format.user_message("Go on."), self.format.reply_message(reply or _FILLER)]
+        self.starts_midway = conversation.starts_midway
+        self._tokens_in_filler = max(1, count.token_rules.estimate(_FILLER * 1000)) / 1000
 
-    def request(self, call: PastCall) -> JsonObject:
-        # The agent's own first compaction removes the earlier messages.
-        earlier = self._earlier if call.context is self.calls[0].context else []
-        frame = replace(call.frame, sections=call.frame.sections + self._hidden_text)
-        return self.format.compose(frame, [*earlier, *(entry.message for entry in call.entries)])
+        def unlogged(call: PastCall) -> int:
+            if not call.usage or not (conversation.hides_frame or conversation.starts_midway):
+                return 0
+            entries = (*count.frame_entries(call.frame), *call.entries)
+            shown = sum(sum(count.part_counts.part_tokens(entry)) for entry in entries)
+            return min(max(0, call.tokens - shown), _MOST_FILLER_TOKENS)
+
+        at_first = unlogged(self.calls[0]) if self.calls else 0
+        self.hidden_tokens = min(
+            at_first, conversation.hidden or (_USUAL_FRAME_TOKENS if self.starts_midway else at_first)
+        )
+        self.frame_tokens = self.hidden_tokens + sum(map(count.tokens, count.frame))
+        self._hidden_text = self._filler(self.hidden_tokens)
+        # The rest is messages: those from before the log starts, or the files that an agent attaches after compacting.
+        self._unlogged_messages: list[list[JsonObject]] = []
+        for call in self.calls:
+            is_new_history = call.follows_compaction or not self._unlogged_messages
+            self._unlogged_messages.append(
+                self._exchanges(unlogged(call) - self.hidden_tokens) if is_new_history else self._unlogged_messages[-1]
+            )
+
+    def request(self, number: int) -> JsonObject:
+        call, filler = self.calls[number], self._unlogged_messages[number]
+        messages = [entry.message for entry in call.entries]
+        if call.context[0].view.role in ("user", "other"):
+            # The task, or the agent's summary, keeps its place at the start.
+            messages[1:1] = reversed(filler)
+        else:
+            messages[:0] = filler
+        return self.format.compose(replace(call.frame, sections=call.frame.sections + self._hidden_text), messages)
 
     def messages_in(self, request: JsonObject) -> list[JsonObject]:
         return self.format.with_preamble(*self.format.split(request))[1]
 
+    def _exchanges(self, tokens: int) -> list[JsonObject]:
+        reply = self.format.reply_message(self._filler(_FILLER_REPLY_TOKENS))
+        return [self.format.user_message("Go on."), reply] * (tokens // _FILLER_REPLY_TOKENS)
+
     def _filler(self, tokens: int) -> str:
-        return _FILLER * round(tokens / self._tokens_of_filler)
+        return _FILLER * round(tokens / self._tokens_in_filler)

@@ -10,6 +10,7 @@ from ullage_server.engine.billing.calls import PastCall
 from ullage_server.engine.billing.comparison import Comparison, Sent
 from ullage_server.engine.billing.script import Script
 from ullage_server.engine.formats import usage_report
+from ullage_server.engine.messages.loose_json import as_object
 from ullage_server.runtime.core.work import reporter
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases.preparing import observe, prepare
@@ -32,7 +33,7 @@ async def replay(workspace: Workspace, params: ReplayParams) -> Replay:
         for done, call in enumerate(script.calls):
             if report and (percentage := 100 * done // len(script.calls)) != shown:
                 report(f"Call {done + 1:,} of {len(script.calls):,}", shown := percentage)
-            request = script.request(call)
+            request = script.request(done)
             comparison.add(call, request, await _send(scratch, params, script, call, request))
     finally:
         reporter.reset(silenced)
@@ -52,7 +53,7 @@ async def _send(scratch: Workspace, params: ReplayParams, script: Script, call: 
             prepared = await prepare(scratch, asked)
         except (CannotFit, InvalidParams) as error:
             return Sent(request, call.tokens, refusal=error.message)
-        compacted |= any(edit.kind not in ("repair", "note") for edit in prepared.edits)
+        compacted |= any(edit.kind not in ("repair", "stripThinking", "note") for edit in prepared.edits)
         removed = prepared.original_tokens - prepared.tokens_after
         tokens = max(call.tokens - removed, min(call.tokens, script.frame_tokens))
         if call.usage is None:
@@ -63,4 +64,4 @@ async def _send(scratch: Workspace, params: ReplayParams, script: Script, call: 
         # Text that the log leaves out shows only in the usage. A real request would have held it, and been fitted.
         if tokens <= params.budget:
             break
-    return Sent(prepared.request or request, tokens, compacted)
+    return Sent(as_object(prepared.request), tokens, compacted)
