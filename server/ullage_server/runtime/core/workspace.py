@@ -57,7 +57,7 @@ class Workspace:
         self.new_memory_store = new_memory_store
         self.transcripts = transcripts
         self.preferences = preferences
-        self.sessions = SessionCache(store, preferences)
+        self.sessions = SessionCache(store, preferences, self.measure_session)
         self.queues = RequestQueues()
         # For `context/prepare`.
         self.chains, self.damaged, self.next_sweep = Chains(), set[str](), 0.0
