@@ -55,6 +55,10 @@ def add_source(parser: ArgumentParser, default: str) -> None:
 
 def add_display(parser: ArgumentParser, full: str) -> None:
     parser.add_argument("--full", action="store_true", help=full)
+    add_width(parser)
+
+
+def add_width(parser: ArgumentParser) -> None:
     parser.add_argument("--width", metavar="N", type=_width, help="columns to fit (default: the terminal's, else 200)")
 
 

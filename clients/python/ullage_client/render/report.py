@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ullage_client.render import consumers, overview, prompt, remarks
+from ullage_client.render import bill, consumers, overview, prompt, remarks
 from ullage_client.render.layout import BOLD, Line, paint
 from ullage_client.render.page import FULL_HINT, Page
 from ullage_client.render.text import DEFAULT_WIDTH, clean_json
@@ -13,6 +13,9 @@ _SECTIONS = (
     overview.bar,
     overview.categories,
     overview.growth,
+    bill.cost,
+    bill.misses,
+    bill.advice,
     consumers.largest,
     consumers.by_tool,
     consumers.by_file,

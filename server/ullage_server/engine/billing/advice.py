@@ -126,7 +126,7 @@ def _repeated_reads(
             "repeatedRead",
             sum(carrying.cost(copy.tokens, copy.span) for copy in copies),
             sum(copy.tokens * len(copy.span) for copy in copies),
-            f"{_name(file, cwd)} was read {reads[file]:,} times, {len(copies):,} of them with a copy in the prompt.",
+            f"{_name(file, cwd)} was read {reads[file]:,} times. This is the cost of the extra copies.",
             "Tell the agent to read only the lines that it needs from a file that it has seen.",
         )
 

@@ -1,7 +1,7 @@
 """The bill: every call that a source shows, priced and summed."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ullage_protocol.bill import CacheMiss, Cost, ModelSpend, Spend, SubAgentSpend
@@ -9,10 +9,11 @@ from ullage_server.engine.billing.misses import Miss
 from ullage_server.engine.billing.prices import PriceList, rounded, total
 from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.shares import percent
-from ullage_server.engine.messages.conversation import Answered, SubAgent
+from ullage_server.engine.messages.conversation import Answered, Entry, SubAgent
 from ullage_server.engine.messages.usage import Usage
 
 _TASK_CHARACTERS = 100
+_LEAST_UNLOGGED_OUTPUT = 2000  # tokens
 _LUMP_NOTE = "Part of this bill is known only as a sum. It is priced at the current model's base rates."
 
 
@@ -42,6 +43,7 @@ def build_cost(
     if running_bill:
         charges = _made_up_to(running_bill, charges, reading.model, prices)
         notes += [_LUMP_NOTE] if any(each.usage.prompt and not each.calls for each in charges) else []
+    notes += [*_about_unlogged_output(reading, prices), *_about_missing_tiers(reading, charges, prices)]
     by_sub_agent = []
     for name, agent in sub_agents.items():
         if own := list(map(charge, agent.calls)):
@@ -92,6 +94,28 @@ def _made_up_to(bill: Usage, charges: list[_Charge], model: str | None, prices: 
         prices(model or "", 0, None),
     )
     return [*charges, _Charge(model, rest, rates.of_call(rest) if rates else None, calls=0)]
+
+
+def _about_unlogged_output(reading: Reading, prices: PriceList) -> Iterator[str]:
+    """Some agents log a reply's usage as its stream starts, when the output is a token or two."""
+    conversation, counts = reading.conversation, reading.running_count.part_counts
+    if conversation.kind in ("request", "session") or not conversation.calls():
+        return
+    replies = {each for each in conversation.history if isinstance(each, Entry) and each.view.role == "assistant"}
+    written = sum(sum(counts.part_tokens(entry)) for entry in replies if entry.view.sent)
+    missing = written - sum(call.usage.output for call in conversation.calls())
+    if missing > max(_LEAST_UNLOGGED_OUTPUT, written / 4):
+        rates = prices(reading.model or "", 0, None)
+        worth = f", or ${missing * rates.output:,.2f}" if rates else ""
+        yield f"The log understates its replies by about {round(missing, -2):,} tokens{worth}. The total leaves that out."
+
+
+def _about_missing_tiers(reading: Reading, charges: Sequence[_Charge], prices: PriceList) -> Iterator[str]:
+    for model in dict.fromkeys(each.model for each in charges if each.model):
+        largest = max((each.usage.prompt for each in charges if each.model == model and each.calls), default=0)
+        window, rates = reading.catalogue(model), prices(model, largest, None)
+        if window and largest > window and rates and rates == prices(model, 0, None):
+            yield f"The price list has no tier for {model} above {window:,} tokens. Larger calls may have cost more."
 
 
 def _priced(miss: Miss, prices: PriceList) -> CacheMiss:

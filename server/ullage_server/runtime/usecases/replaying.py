@@ -8,6 +8,7 @@ from ullage_protocol.preparing import ObserveParams, PrepareParams
 from ullage_protocol.replay import Replay, ReplayParams
 from ullage_server.engine.billing.calls import PastCall
 from ullage_server.engine.billing.comparison import Comparison, Sent
+from ullage_server.engine.billing.fitted_sizes import FittedSizes
 from ullage_server.engine.billing.script import Script
 from ullage_server.engine.formats import usage_report
 from ullage_server.engine.messages.loose_json import as_object
@@ -16,17 +17,13 @@ from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases.preparing import observe, prepare
 
 _TRIES = 3
+_NO_COMPACTION = ("repair", "stripThinking", "note")
 
 
 async def replay(workspace: Workspace, params: ReplayParams) -> Replay:
     script = await workspace.with_source(params, lambda opened: Script(opened.reading))
-    # Guards are off: one could refuse a call that was in fact made, and redacting stores a key.
-    preferences = replace(workspace.preferences(), keep_days=0, guard_appends="off")
-    # A store of its own, since with `keep_days=0` the expiry would empty one that is in use.
-    scratch = Workspace(
-        workspace.new_memory_store(), {}, workspace.transcripts, lambda: preferences, workspace.new_memory_store
-    )
-    comparison = await workspace.run(lambda: Comparison(script, params.budget, preferences.rates_of))
+    client, prices = _Client(workspace, params, script), workspace.preferences().rates_of
+    comparison = await workspace.run(lambda: Comparison(script, params.budget, prices))
     report, shown = reporter.get(), None
     silenced = reporter.set(None)  # each call's own progress would hide that of the whole
     try:
@@ -34,34 +31,41 @@ async def replay(workspace: Workspace, params: ReplayParams) -> Replay:
             if report and (percentage := 100 * done // len(script.calls)) != shown:
                 report(f"Call {done + 1:,} of {len(script.calls):,}", shown := percentage)
             request = script.request(done)
-            comparison.add(call, request, await _send(scratch, params, script, call, request))
+            comparison.add(call, request, await client.send(call, request))
     finally:
         reporter.reset(silenced)
     return comparison.result()
 
 
-async def _send(scratch: Workspace, params: ReplayParams, script: Script, call: PastCall, request: JsonObject) -> Sent:
-    """Does what a client does: prepares the request, and reports the usage that the provider would have given."""
-    of_source = {"model": call.model, "contextWindow": script.window}
-    settings = of_source | {key: value for key, value in params.chosen().items() if value is not None}
-    asked = PrepareParams.model_validate(
-        {**settings, "format": script.format.name, "request": request, "budget": params.budget}
-    )
-    compacted = False
-    for _ in range(_TRIES):
-        try:
-            prepared = await prepare(scratch, asked)
-        except (CannotFit, InvalidParams) as error:
-            return Sent(request, call.tokens, refusal=error.message)
-        compacted |= any(edit.kind not in ("repair", "stripThinking", "note") for edit in prepared.edits)
-        removed = prepared.original_tokens - prepared.tokens_after
-        tokens = max(call.tokens - removed, min(call.tokens, script.frame_tokens))
-        if call.usage is None:
-            tokens = prepared.tokens_after if prepared.changed else call.tokens
-            break
-        usage = usage_report(tokens, call.usage.output, call.usage.reasoning)
-        await observe(scratch, ObserveParams(session_id=prepared.session_id, usage=usage))
-        # Text that the log leaves out shows only in the usage. A real request would have held it, and been fitted.
-        if tokens <= params.budget:
-            break
-    return Sent(as_object(prepared.request), tokens, compacted)
+class _Client:
+    """Does what a real client does: prepares each request, and reports the usage that the provider would have given."""
+
+    def __init__(self, workspace: Workspace, params: ReplayParams, script: Script) -> None:
+        # Guards are off: one could refuse a call that was in fact made, and redacting stores a key.
+        preferences = replace(workspace.preferences(), keep_days=0, guard_appends="off")
+        # The store is a new one, since with `keep_days=0` the expiry would empty one that is in use.
+        new_store = workspace.new_memory_store
+        self._workspace = Workspace(new_store(), {}, workspace.transcripts, lambda: preferences, new_store)
+        self._params, self._script, self._sizes = params, script, FittedSizes()
+
+    async def send(self, call: PastCall, request: JsonObject) -> Sent:
+        script, budget = self._script, self._params.budget
+        chosen = {key: value for key, value in self._params.chosen().items() if value is not None}
+        settings = {"model": call.model, "contextWindow": script.window, **chosen, "format": script.format.name}
+        asked = PrepareParams.model_validate({**settings, "request": request, "budget": budget})
+        compacted = False
+        for _ in range(_TRIES):
+            try:
+                prepared = await prepare(self._workspace, asked)
+            except (CannotFit, InvalidParams) as error:
+                return Sent(request, call.tokens, refusal=error.message)
+            compacted |= any(edit.kind not in _NO_COMPACTION for edit in prepared.edits)
+            tokens = self._sizes.of(call, prepared)
+            if call.usage is None:
+                break
+            usage = usage_report(tokens, call.usage.output, call.usage.reasoning)
+            await observe(self._workspace, ObserveParams(session_id=prepared.session_id, usage=usage))
+            # Text that the log leaves out shows only in the usage. A real request would have held it, and been fitted.
+            if tokens <= budget:
+                break
+        return Sent(as_object(prepared.request), tokens, compacted)

@@ -1,5 +1,6 @@
 """Elements are built as a tree, so a string can only ever become text."""
 
+from collections.abc import Iterable
 from xml.etree.ElementTree import Element
 
 
@@ -14,3 +15,7 @@ def tag(name: str, /, *children: Element | str | None, **attributes: object) -> 
         elif child:
             element.text = (element.text or "") + child
     return element
+
+
+def section(title: str, details: Iterable[str], *content: Element | None) -> Element:
+    return tag("section", tag("h2", title, " ", tag("small", " · ".join(details))), *content)

@@ -1,6 +1,6 @@
 """One page with no script and nothing to fetch."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
@@ -10,13 +10,14 @@ from ullage_client.render.figures import counted, percent, share, tokens
 from ullage_client.render.overview import CATEGORIES, outlook
 from ullage_client.render.page import Page, Row
 from ullage_client.render.text import DEFAULT_WIDTH, clean_json
+from ullage_client.render.web.bill import advice_section, cost_sections, replay_section
 from ullage_client.render.web.chart import growth_chart
-from ullage_client.render.web.markup import tag
+from ullage_client.render.web.markup import section, tag
 
 _PREVIEW_ROWS = 10
 
 
-def render_html(report: Mapping[str, Any], *, full: bool = False) -> str:
+def render_html(report: Mapping[str, Any], *, full: bool = False, replay: Mapping[str, Any] | None = None) -> str:
     """The result of `context/report` as a page. It is ASCII, so that no shell's redirection can garble it."""
     page = Page(clean_json(dict(report)), DEFAULT_WIDTH, full)
     head = tag(
@@ -30,8 +31,11 @@ def render_html(report: Mapping[str, Any], *, full: bool = False) -> str:
     body = tag(
         "body",
         _summary(page.report),
+        replay_section(clean_json(dict(replay))) if replay else None,
         _usage(page.report),
         _growth(page.report),
+        *cost_sections(page),
+        advice_section(page.report),
         _largest(page),
         _ranking(page, "By tool", "byTool"),
         _ranking(page, "By file", "byFile"),
@@ -39,10 +43,6 @@ def render_html(report: Mapping[str, Any], *, full: bool = False) -> str:
     )
     markup: bytes = tostring(tag("html", head, body, lang="en"), "us-ascii", "html")
     return "<!doctype html>\n" + markup.decode()
-
-
-def _section(title: str, details: Iterable[str], *content: Element | None) -> Element:
-    return tag("section", tag("h2", title, " ", tag("small", " · ".join(details))), *content)
 
 
 def _summary(report: Row) -> Element:
@@ -79,7 +79,7 @@ def _usage(report: Row) -> Element:
         tag("li", tag("i", class_=key), tag("span", label), tag("b", tokens(count)), tag("small", share(count, whole)))
         for key, label, count in parts
     )
-    return _section(
+    return section(
         "Usage by category",
         ["share of the window" if report["contextWindow"] else "share of used tokens; the window is unknown"],
         tag("div", *bar, class_="bar", aria_hidden="true"),
@@ -92,7 +92,7 @@ def _growth(report: Row) -> Element | None:
         return None
     sizes = [f"{tokens(each['tokensBefore'])} → {tokens(each['tokensAfter'])}" for each in report["compactions"]]
     key = f"↓ {counted(len(sizes), 'compaction')}: {', '.join(sizes)}" if sizes else "↓ Compaction"
-    return _section(
+    return section(
         "Growth",
         outlook(report),
         growth_chart(report) if report["timeline"] else None,
@@ -132,7 +132,7 @@ def _table(
     shown, more = page.preview(lines, _PREVIEW_ROWS)
     heading = tag("tr", *(tag("th", name) for name in ("", "Tokens", "Share", *headings)))
     details = ["share of used tokens", *([f"top {len(shown)}"] if more else [])]
-    return _section(title, details, tag("table", tag("thead", heading), tag("tbody", *shown)))
+    return section(title, details, tag("table", tag("thead", heading), tag("tbody", *shown), class_="ranking"))
 
 
 def _problems(report: Row) -> Element | None:
@@ -140,4 +140,4 @@ def _problems(report: Row) -> Element | None:
         tag("li", f"Line {problem['line']}: " if problem.get("line") else None, problem["message"])
         for problem in report["problems"]
     ]
-    return _section("Problems", [], tag("ul", *lines, class_="note")) if lines else None
+    return section("Problems", [], tag("ul", *lines, class_="note")) if lines else None
