@@ -2,6 +2,20 @@
 
 from ullage_protocol.report import Categories, Report
 
+SPEND = {
+    "dollars": 1.5,
+    "calls": 6,
+    "inputTokens": 9000,
+    "cacheReadTokens": 0,
+    "cacheWriteTokens": 0,
+    "outputTokens": 90,
+}
+NO_COST = {
+    **dict.fromkeys((*SPEND, "knownDollars"), 0),
+    **dict.fromkeys(("dollars", "cacheHitPercent")),
+    **{key: [] for key in ("misses", "byModel", "bySubAgent", "notes")},
+}
+
 
 def bare_report(categories=None, **changes):
     report = {
@@ -30,6 +44,8 @@ def bare_report(categories=None, **changes):
         **dict.fromkeys(("growthPerCall", "callsLeft", "subAgents")),
         "source": {"kind": "pi", "format": "pi", "messageCount": 4, "cwd": "/project"},
         "compactions": [],
+        "cost": NO_COST,
+        "advice": [],
         "problems": [],
         **changes,
     }
@@ -91,5 +107,15 @@ def rich_report(text="words"):
         growthPerCall=120,
         callsLeft=83,
         subAgents={"count": 2, "calls": 9, "inputTokens": 120000, "outputTokens": 3000},
+        cost={
+            **SPEND,
+            "knownDollars": 1.5,
+            "cacheHitPercent": 80.0,
+            "misses": [{"call": 3, "cause": "pause", "tokens": 5000, "dollars": 0.02, "idleSeconds": 600}],
+            "byModel": [{**SPEND, "model": text}],
+            "bySubAgent": [{**SPEND, "id": "a", "task": text}],
+            "notes": [text],
+        },
+        advice=[{"kind": "largeResult", "finding": text, "action": text, "dollars": 0.4, "tokens": 9000}],
         problems=[{"message": f"Not JSON: {text}", "path": "/logs/a.jsonl", "line": 12}],
     )

@@ -8,7 +8,7 @@ import pytest
 
 from tests.clients.python.reports import bare_report, rich_report
 from tests.clients.python.support import output, pi_records
-from tests.support import TIMEOUT, program, write_jsonl
+from tests.support import ROOT, TIMEOUT, program, write_jsonl
 from ullage_client.render.web.page import render_html
 
 MARKUP = "</style></code><script>document.title='x'</script><img src=x> & é"
@@ -21,7 +21,10 @@ onload = () => {
     paper: style.backgroundColor, ink: style.color, labels: all("code").map(each => each.textContent),
     active: all("script, img, link, [src], [href]").length,
     headroom: width(all(".bar .headroom")[0]) / width(all(".bar")[0]),
-    curve: width(all("polyline")[0]), spills: page.documentElement.scrollWidth > frames[0].innerWidth,
+    curve: width(all("polyline")[0]), curves: all("svg.original polyline, svg.fitted polyline").map(each => ({
+      top: each.getBoundingClientRect().top, width: width(each), colour: frames[0].getComputedStyle(each).stroke,
+    })),
+    text: page.body.innerText, spills: page.documentElement.scrollWidth > frames[0].innerWidth,
   });
 };
 </script>"""
@@ -57,6 +60,19 @@ def test_the_page_in_a_browser_light_and_dark(tmp_path, loopback_only):
         assert (page["active"], page["spills"]) == (0, False)
         assert page["headroom"] == pytest.approx(headroom / 10_000, abs=0.01)
         assert page["curve"] > width / 2
+
+
+def test_a_replay_draws_both_curves_in_a_browser(tmp_path, loopback_only):
+    markup = output("replay", str(ROOT / "docs/sample.jsonl"), "--budget", "12k", "--html")
+    (tmp_path / "report.html").write_text(markup, "ascii")
+    for dark, width in ((False, 1000), (True, 360)):
+        page = measure(tmp_path, dark=dark, width=width)
+        original, fitted = page["curves"]
+        assert original["top"] + 40 < fitted["top"]
+        assert original["colour"] != fitted["colour"]
+        assert original["width"] == fitted["width"] > width / 2
+        assert (page["active"], page["spills"]) == (0, False)
+        assert all(words in page["text"] for words in ("would have saved $", "the same steps", "Cost $0.42", "Advice"))
 
 
 def test_every_string_of_a_report_stays_text():

@@ -7,6 +7,11 @@ from hypothesis import strategies as st
 
 from ullage_protocol.errors import UllageError
 from ullage_protocol.prompt import PromptOptions
+from ullage_server.adapters.catalogue import catalogue_rates
+from ullage_server.engine.billing.advice import advise
+from ullage_server.engine.billing.calls import past_calls
+from ullage_server.engine.billing.cost import build_cost
+from ullage_server.engine.billing.misses import find_misses
 from ullage_server.engine.compaction.attempt import FitInput
 from ullage_server.engine.compaction.fit import Goal, fit
 from ullage_server.engine.counting.count_cache import CountCache
@@ -51,7 +56,10 @@ OPENERS = [{"type": "session", "cwd": "/"}, {"parentUuid": None}, {"type": "sess
 
 def check(conversation, counter):
     reading = CountCache(conversation).read({"counter": counter}, lambda model: 1000)
-    report = build_report(reading, PromptOptions(), [], None)
+    calls = past_calls(reading)
+    misses = list(find_misses(calls, FORMATS[conversation.format_name]))
+    cost = build_cost(reading, misses, conversation.sub_agent_calls, None, catalogue_rates)
+    report = build_report(reading, PromptOptions(), [], None, cost, advise(reading, calls, misses, catalogue_rates, {}))
     assert sum(dict(report.categories).values()) == report.used_tokens
     assert min(dict(report.categories).values()) >= 0
     for budget in (10_000, reading.used // 2):

@@ -107,7 +107,7 @@ def _about_unlogged_output(reading: Reading, prices: PriceList) -> Iterator[str]
     if missing > max(_LEAST_UNLOGGED_OUTPUT, written / 4):
         rates = prices(reading.model or "", 0, None)
         worth = f", or ${missing * rates.output:,.2f}" if rates else ""
-        yield f"The log understates its replies by about {round(missing, -2):,} tokens{worth}. The total leaves that out."
+        yield f"The log understates the output by about {round(missing, -2):,} tokens{worth}. The total omits that."
 
 
 def _about_missing_tiers(reading: Reading, charges: Sequence[_Charge], prices: PriceList) -> Iterator[str]:

@@ -1,0 +1,130 @@
+import json
+
+import pytest
+
+from tests.stand_ins.billed_log import MILLION, SONNET, BilledLog
+from tests.stand_ins.transcripts import PI_HEADER, pi_chain, pi_reply, pi_user
+from tests.support import assistant, user, write_jsonl
+from ullage_server.adapters.catalogue import catalogue_rates
+from ullage_server.engine.formats import read_usage
+
+
+@pytest.fixture
+def cost_of(server, tmp_path):
+    return lambda log: server.call("context/report", path=log.write(tmp_path))["cost"]
+
+
+def test_reads_writes_and_output_each_have_their_price(cost_of):
+    cost = cost_of(BilledLog(hidden=9990).step(950).step(for_an_hour=True))
+    assert cost["dollars"] == pytest.approx((10_000 * 3.75 + 10_000 * 0.3 + 1000 * 6 + 100 * 15) / MILLION)
+    assert (cost["calls"], cost["cacheHitPercent"], cost["misses"], cost["notes"]) == (2, 47.6, [], [])
+
+
+@pytest.mark.parametrize(("prompt", "write", "output"), [(200_000, 3.75, 15), (200_001, 7.5, 22.5)])
+def test_a_long_prompt_pays_the_higher_tier_for_every_token(cost_of, prompt, write, output):
+    cost = cost_of(BilledLog(hidden=prompt - 10).step())
+    assert cost["dollars"] == pytest.approx((prompt * write + 50 * output) / MILLION, abs=1e-6)
+
+
+def test_a_missing_tier_and_understated_output_are_noted(cost_of):
+    log = BilledLog("claude-sonnet-4-20250514", hidden=300_000).step()
+    log.records[1]["message"]["content"].insert(0, {"type": "text", "text": " word" * 9000})
+    understated, no_tier = cost_of(log)["notes"]
+    assert "understates the output" in understated
+    assert "no tier" in no_tier
+
+
+def test_prices_are_those_of_the_day_and_names_may_be_wrapped():
+    february, april = 1_770_000_000, 1_776_000_000
+    assert [catalogue_rates("claude-opus-4-6", 300_000, at).plain * MILLION for at in (february, april)] == [10, 5]
+    for name in (f"{SONNET}[1m]", "openrouter/anthropic/claude-sonnet-4.5"):
+        assert catalogue_rates(name, 0, None) == catalogue_rates(SONNET, 0, None)
+
+
+def test_an_unknown_price_is_not_zero(cost_of):
+    log = BilledLog().step()
+    log.model = "home-made"
+    cost = cost_of(log.step(read=0))
+    known, unknown = cost["byModel"]
+    assert (cost["dollars"], unknown["dollars"], unknown["model"]) == (None, None, "home-made")
+    assert cost["knownDollars"] == known["dollars"] > 0
+    assert [(miss["cause"], miss["dollars"]) for miss in cost["misses"]] == [("modelSwitch", None)]
+
+
+def test_without_usage_there_is_no_bill(server):
+    report = server.call("context/report", request=[user("Hi"), assistant("Hello")], model=SONNET)
+    assert (report["cost"]["dollars"], report["cost"]["cacheHitPercent"], report["advice"]) == (None, None, [])
+
+
+def test_each_miss_has_its_likely_cause(cost_of):
+    log = BilledLog().steps(3, 4000).step(wait=900, read=0).step(read=1000).step(read=5010).step(wait=900)
+    misses = sorted(cost_of(log.compact().step())["misses"], key=lambda miss: miss["call"])
+    causes = [(miss["call"], miss["cause"]) for miss in misses]
+    assert causes == [(4, "pause"), (5, "promptChange"), (6, "historyEdit"), (8, "compaction")]
+    assert (misses[0]["tokens"], misses[0]["idleSeconds"]) == (13_110, 900)
+    assert misses[0]["dollars"] == pytest.approx(13_110 * (3.75 - 0.3) / MILLION, abs=1e-6)
+
+
+def test_a_short_pause_does_not_explain_the_loss_of_an_hours_cache(cost_of):
+    log = BilledLog().steps(2, for_an_hour=True).step(wait=900, read=0)
+    assert [miss["cause"] for miss in cost_of(log)["misses"]] == ["promptChange"]
+
+
+def test_a_sub_agent_is_billed_once_wherever_it_is_logged(cost_of, tmp_path):
+    helper, log = BilledLog("claude-haiku-4-5").steps(3), BilledLog().step()
+    alone = cost_of(log)["dollars"]
+    copy = {"type": "agent_progress", "agentId": "a1", "prompt": "Look around.", "message": helper.records[1]}
+    log.records.append({"type": "progress", "uuid": "p", "parentUuid": log.records[-1]["uuid"], "data": copy})
+    assert [(each["task"], each["calls"]) for each in cost_of(log)["bySubAgent"]] == [("Look around.", 1)]
+    helper.records = [record | {"isSidechain": True} for record in helper.records]
+    helper.write(tmp_path, "log/subagents/agent-a1.jsonl")
+    cost = cost_of(log)
+    (spend,) = cost["bySubAgent"]
+    assert (spend["id"], spend["calls"], cost["calls"]) == ("agent-a1", 3, 4)
+    assert cost["dollars"] == pytest.approx(alone + spend["dollars"], abs=1e-5)
+
+
+def test_the_logs_own_figure_counts_and_so_do_replies_that_were_thrown_away(server, tmp_path):
+    def reply(dollars, stop="stop"):
+        message = pi_reply("Done", prompt=MILLION // 10, stop=stop)
+        message["usage"]["cost"] = {"total": dollars}
+        return message
+
+    records = pi_chain(pi_user("Hi"), reply(1), pi_user("More"), reply(2))
+    records += pi_chain(pi_user("Else"), reply(4, "aborted"), pi_user("Again"), reply(0), parent="e2", prefix="b")
+    cost = server.call("context/report", path=write_jsonl(tmp_path / "pi.jsonl", [PI_HEADER, *records]))["cost"]
+    assert (cost["calls"], cost["dollars"]) == (4, pytest.approx(7.3))
+
+
+def test_a_sessions_totals_are_its_own_bill(start_server):
+    server = start_server()
+    session = server.call("session/create", model=SONNET)["sessionId"]
+    usage = {"input_tokens": 100, "cache_read_input_tokens": 900, "output_tokens": 10}
+    for number in range(6):
+        server.call("session/append", sessionId=session, messages=[user("Go on"), assistant("Done")], usage=usage)
+        if number == 3:
+            server.call("session/save", sessionId=session)
+    server.close()
+    cost = start_server().call("context/report", sessionId=session)["cost"]
+    assert (cost["inputTokens"], cost["outputTokens"], cost["cacheHitPercent"]) == (6000, 60, 90)
+    assert cost["dollars"] == pytest.approx(6 * (100 * 3 + 900 * 0.3 + 10 * 15) / MILLION)
+
+
+def test_totals_and_list_prices_match_what_pi_logs(server, corpus):
+    for path in corpus("pi/*.jsonl"):
+        messages = [json.loads(line).get("message", {}) for line in path.read_bytes().splitlines()]
+        replies = [message for message in messages if "usage" in message]
+        logged, listed = sum(reply["usage"]["cost"]["total"] for reply in replies), 0
+        for reply in replies:
+            usage = read_usage(reply["usage"])
+            listed += catalogue_rates(reply["model"], usage.prompt, reply["timestamp"] / 1000).of_call(usage)
+        assert server.call("context/report", path=str(path))["cost"]["dollars"] == pytest.approx(logged)
+        assert listed == pytest.approx(logged, rel=0.01)
+
+
+@pytest.mark.parametrize("odd", [True, -1, 1e300, "soon", "0001-01-01T00:00:00", "9999-12-31T23:59:59-23:00", [], {}])
+def test_an_odd_time_or_cost_is_passed_over(cost_of, odd):
+    log = BilledLog().steps(2)
+    expected = cost_of(log)["dollars"]
+    log.records[1] |= {"timestamp": odd, "costUSD": odd}
+    assert cost_of(log)["dollars"] == expected

@@ -1,0 +1,131 @@
+import pytest
+
+from tests.stand_ins.billed_log import MILLION, SONNET, BilledLog
+from tests.stand_ins.cache_bill import CacheBill
+from tests.support import SERVE, assistant, user
+
+BUDGET = 20_000
+
+
+@pytest.fixture
+def replay_of(server, tmp_path):
+    return lambda log, budget=BUDGET: server.call("context/replay", path=log.write(tmp_path), budget=budget)
+
+
+def sizes(replay, side="fitted"):
+    return [call[f"{side}Tokens"] for call in replay["timeline"]]
+
+
+def test_a_long_conversation_costs_less_and_its_hidden_prompt_counts(server, tmp_path, replay_of):
+    log = BilledLog(hidden=8000).steps(120, 800)
+    replay, cost = replay_of(log), server.call("context/report", path=log.write(tmp_path))["cost"]
+    original, fitted = replay["original"], replay["fitted"]
+    assert original["inputDollars"] == pytest.approx(cost["dollars"] - 120 * 50 * 15 / MILLION)
+    assert (replay["loggedInputDollars"], replay["modelErrorPercent"]) == (original["inputDollars"], 0)
+    assert fitted["inputDollars"] < 0.8 * original["inputDollars"]
+    assert replay["hiddenTokens"] == pytest.approx(8000, abs=50)
+    assert 8000 < min(sizes(replay)) <= fitted["peakTokens"] <= BUDGET < original["peakTokens"]
+    assert (original["cacheMisses"], fitted["cacheMisses"]) == (0, replay["compactions"])
+    assert "same steps" in replay["notes"][0]
+
+
+def test_within_the_budget_both_sides_are_equal(replay_of):
+    replay = replay_of(BilledLog().steps(5).step(wait=900, read=0).compact().steps(5))
+    assert replay["original"] == replay["fitted"]
+    assert (replay["savedPercent"], replay["compactions"], len(replay["timeline"])) == (0, 0, 11)
+
+
+def test_it_agrees_with_a_client_of_prepare(server):
+    messages = [
+        each for n in range(40) for each in (user(f"Ask {n} " + "why " * 200), assistant(f"{n} " + "so " * 900))
+    ]
+    frame, bill = {"model": SONNET, "system": "rule " * 2000}, CacheBill()
+    settings = {"budget": 12_000, "counter": "ratio", "format": "anthropic", "lowWaterPercent": 60}
+    requests = ({**frame, "messages": messages[:cut]} for cut in range(1, len(messages), 2))
+    charges = [bill.charge(server.call("context/prepare", request=each, **settings)["request"]) for each in requests]
+    replay = server.call("context/replay", request={**frame, "messages": messages}, **settings)
+    assert replay["compactions"] > 1
+    assert sizes(replay) == list(map(sum, charges))
+    assert replay["fitted"]["inputDollars"] == pytest.approx(bill.total * 3 / MILLION, rel=0.01)
+
+
+def test_a_lost_cache_is_lost_on_both_sides(replay_of):
+    log = BilledLog().steps(30, 800).step(read=0).step(wait=900).step(wait=900, read=0)
+    calls = replay_of(log)["timeline"][-3:]
+    assert [bool(call["originalCachedTokens"]) for call in calls] == [False, True, False]
+    assert [bool(call["fittedCachedTokens"]) for call in calls] == [False, True, False]
+
+
+def test_text_that_only_the_usage_shows_is_kept_within_the_budget(replay_of):
+    replay = replay_of(BilledLog().steps(12, 800).step(unlogged=6000).steps(20, 800).compact(attached=30_000).steps(9))
+    assert (replay["unfittedCalls"], replay["fitted"]["peakTokens"] <= BUDGET) == (0, True)
+
+
+def test_what_the_agent_drops_in_silence_is_not_saved_twice(replay_of):
+    log = BilledLog().steps(60, 800)
+    log.prompt, log.cached = log.prompt - 20_000, 5010
+    assert min(sizes(replay_of(log.steps(5)))[30:]) > 8000
+
+
+def test_a_log_that_starts_midway_can_be_fitted(replay_of):
+    log = BilledLog(hidden=150_000).steps(10)
+    log.records[0]["parentUuid"] = "in another file"
+    replay = replay_of(log, 60_000)
+    assert (replay["unfittedCalls"], replay["fitted"]["peakTokens"] <= 60_000) == (0, True)
+    assert "starts midway" in replay["notes"][1]
+
+
+def test_a_budget_below_the_hidden_prompt_saves_nothing_and_says_why(replay_of):
+    replay = replay_of(BilledLog().steps(4), 3000)
+    assert (replay["unfittedCalls"], replay["fitted"]) == (4, replay["original"])
+    assert "4 of 4 calls could not be fitted" in replay["notes"][1]
+
+
+def test_an_unknown_price_still_gives_a_share(replay_of):
+    replay = replay_of(BilledLog("home-made").steps(120, 800))
+    assert (replay["original"]["inputDollars"], replay["fitted"]["inputDollars"]) == (None, None)
+    assert replay["savedPercent"] > 20
+
+
+def test_no_reply_and_no_budget(server, replay_of):
+    replay = replay_of(BilledLog())
+    assert (replay["timeline"], replay["savedPercent"], replay["fitted"]["peakTokens"]) == ([], None, 0)
+    assert "budget" in server.error("context/replay", request=[user("Hi")]).message
+
+
+@pytest.mark.parametrize("store", [[], ["--memory"]])
+def test_nothing_is_stored_and_no_session_is_touched(start_server, home, tmp_path, store):
+    (home / "config.toml").write_text("guard_appends = 'redact'")
+    server, turns = start_server(command=[*SERVE, *store]), [user("Hi"), assistant("Hello"), user("More")]
+    for cut in (1, 3):
+        request = {"model": SONNET, "messages": turns[:cut]}
+        session = server.call("context/prepare", request=request, guardAppends="off")["sessionId"]
+
+    def state():
+        return server.call("session/list"), {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
+
+    before = state()
+    assert server.call("context/replay", path=BilledLog().steps(30, 800).write(tmp_path), budget=BUDGET)["compactions"]
+    assert len(server.call("context/replay", sessionId=session, budget=BUDGET)["timeline"]) == 1
+    assert state() == before
+
+
+def test_progress_counts_the_calls_and_it_can_be_cancelled(server, tmp_path):
+    request_id = server.begin(
+        "context/replay", path=BilledLog().steps(2000).write(tmp_path), budget=BUDGET, workDoneToken="t"
+    )
+    while "Call 21 of 2,000" not in str(message := server.next_message()):
+        assert "id" not in message
+    server.notify("$/cancelRequest", id=request_id)
+    assert server.receive()["error"]["code"] == -32800
+
+
+def test_real_logs_cost_less_and_the_model_is_near_the_logged_bill(server, corpus):
+    replays = [
+        server.call("context/replay", path=str(path), budget=60_000)
+        for path in corpus("pi/*.jsonl", "**/claude-code/*.jsonl", "codex/*.jsonl")
+    ]
+    long_ones = [each for each in replays if len(each["timeline"]) > 100]
+    assert long_ones
+    assert all(each["fitted"]["peakTokens"] <= 60_000 and abs(each["modelErrorPercent"]) < 10 for each in replays)
+    assert all(each["savedPercent"] >= 20 for each in long_ones)
