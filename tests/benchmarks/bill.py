@@ -3,6 +3,7 @@
 Each argument is a low-water mark to try beside the default. The exit status is 1 if the default misses the target.
 """
 
+import math
 import os
 import sys
 import tempfile
@@ -16,28 +17,24 @@ from tests.support import SERVE, Server
 BUDGET, TARGET = 60_000, 0.8
 
 
-def against_everything(server, messages, hidden_tokens, settings):
-    """The agent never compacts and the cache never expires. None if the history stays within the budget.
-
-    The requests are billed by the tests' own cache, which shares no code with `context/replay`.
-    """
+def requests_of(messages, hidden_tokens):
+    """Those of an agent that never compacts. The `ratio` counter takes four letters for a token."""
     frame = {"model": "claude-sonnet-4-5", "system": "word" * hidden_tokens}
-    everything, fitted = CacheBill(), CacheBill()
-    for cut in (index for index, message in enumerate(messages) if index and message["role"] == "assistant"):
-        request = {**frame, "messages": messages[:cut]}
-        prepared = server.call(
-            "context/prepare",
-            request=request,
-            budget=BUDGET,
-            format="anthropic",
-            counter="ratio",
-            conversationId=repr(settings),
-            ifChanged=True,
-            **settings,
-        )
-        everything.charge(request)
-        assert sum(fitted.charge(prepared.get("request", request))) <= BUDGET
-    return fitted.total / everything.total if size(request) > BUDGET else None
+    cuts = (index for index, message in enumerate(messages) if index and message["role"] == "assistant")
+    return [{**frame, "messages": messages[:cut]} for cut in cuts]
+
+
+def prepared(server, requests, settings):
+    options = {"budget": BUDGET, "format": "anthropic", "counter": "ratio", "conversationId": repr(settings)}
+    return (server.call("context/prepare", request=each, **options, **settings)["request"] for each in requests)
+
+
+def bill_of(requests, limit=math.inf):
+    """By the tests' own cache, which never expires, and shares no code with `context/replay`."""
+    bill = CacheBill()
+    for request in requests:
+        assert sum(bill.charge(request)) <= limit
+    return bill.total
 
 
 def against_the_log(replay):
@@ -56,10 +53,16 @@ def main(server, marks):
     print("| Transcript | Low water | Calls | Hidden tokens | Compactions | Against everything | Against the log |")
     print("|---|---|---|---|---|---|---|")
     for name, messages in histories.items():
+        path = str(paths[name])
+        requests = requests_of(messages, server.call("context/replay", path=path, budget=BUDGET)["hiddenTokens"])
+        everything = bill_of(requests) if size(requests[-1]) > BUDGET else None
         for mark in (None, *marks):
             settings = {"lowWaterPercent": mark} if mark else {}
-            replay = server.call("context/replay", path=str(paths[name]), budget=BUDGET, **settings)
-            shares = against_everything(server, messages, replay["hiddenTokens"], settings), against_the_log(replay)
+            replay = server.call("context/replay", path=path, budget=BUDGET, **settings)
+            shares = (
+                everything and bill_of(prepared(server, requests, settings), BUDGET) / everything,
+                against_the_log(replay),
+            )
             is_met &= bool(mark) or all(share <= TARGET for share in shares if share is not None)
             facts = (name, mark or "default", len(replay["timeline"]), replay["hiddenTokens"], replay["compactions"])
             cells = [*map(str, facts), *("fits" if share is None else f"{share:.2f}" for share in shares)]
