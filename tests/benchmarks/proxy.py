@@ -10,11 +10,12 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from statistics import median
 
-from tests.benchmarks.speed import ECHO, ULLAGE, Pipe, row, seconds
+from tests.benchmarks.speed import ULLAGE, Pipe, row, seconds
 from tests.stand_ins.replies import Reply, anthropic
 from tests.support import assistant, user
 
 MODEL, MESSAGES, ROUNDS = "claude-sonnet-4-5", 900, 40
+ECHO = "import json,sys\nfor line in sys.stdin: print(json.dumps({'result':json.loads(line)['params']}),flush=True)"
 
 
 class InstantProvider(BaseHTTPRequestHandler):
@@ -73,6 +74,17 @@ def measure(name, upstream, *options):
     row(f"Added by the proxy, {name} / an echo of the request", *map(median, zip(*samples, strict=True)), "at most 3×")
 
 
+def measure_prepare(name, **params):
+    messages = [user(name), *(message for number in range(MESSAGES // 2) for message in step(number))]
+    request, samples = {"model": MODEL, "max_tokens": 1000, "messages": messages}, []
+    with Pipe() as server, Pipe([sys.executable, "-c", ECHO]) as echo:
+        for number in range(ROUNDS):
+            messages.extend(step(MESSAGES + number))
+            prepare = seconds(lambda: server.call("context/prepare", request=request, **params))
+            samples.append((prepare, seconds(lambda: echo.call("echo", request=request))))
+    row(f"`context/prepare`, {name} / an echo of the request", *map(median, zip(*samples, strict=True)), "at most 2×")
+
+
 def main():
     print("| Work / yardstick | Measured | Ratio | Target |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as home, ThreadingHTTPServer(("127.0.0.1", 0), InstantProvider) as provider:
@@ -80,6 +92,8 @@ def main():
         os.environ.update(HOME=home, ULLAGE_HOME=home)
         threading.Thread(target=provider.serve_forever, daemon=True).start()
         upstream = f"127.0.0.1:{provider.server_port}"
+        measure_prepare("returned unchanged", contextWindow=1_000_000)
+        measure_prepare("fitted to 60k", budget=60_000)
         try:
             measure("sent unchanged", upstream, "--context-window", "1M")
             measure("fitted to 60k", upstream, "--budget", "60k")
