@@ -45,7 +45,8 @@ class Settings(Input):
     )
     low_water_percent: Annotated[float, Field(ge=10, le=100)] | None = Field(
         default=None,
-        description="A fit that must shrink aims at this share of the budget. Default: 70 in a session, else 100.",
+        description="A fit that must shrink aims at this share of the budget. "
+        "Default: 60 in `context/prepare`, 70 in any other session, else 100.",
     )
 
     def chosen(self) -> JsonObject:

@@ -129,3 +129,12 @@ def test_real_logs_cost_less_and_the_model_is_near_the_logged_bill(server, corpu
     assert long_ones
     assert all(each["fitted"]["peakTokens"] <= 60_000 and abs(each["modelErrorPercent"]) < 10 for each in replays)
     assert all(each["savedPercent"] >= 20 for each in long_ones)
+
+
+def test_prepare_has_a_lower_mark_than_a_session_unless_one_is_set(server, tmp_path):
+    path = BilledLog().steps(60, 800).write(tmp_path)
+
+    def timeline(**settings):
+        return server.call("context/replay", path=path, budget=BUDGET, **settings)["timeline"]
+
+    assert timeline() == timeline(lowWaterPercent=60) != timeline(lowWaterPercent=70)

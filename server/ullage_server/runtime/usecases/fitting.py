@@ -111,9 +111,9 @@ async def fit(workspace: Workspace, params: FitParams) -> Fitted:
     return await Shrinking(workspace, params, fit_planner(params), needs_summary=False).run()
 
 
-def fit_planner(params: FitParams) -> Planner:
+def fit_planner(params: FitParams, low_water_percent: int = _LOW_WATER_PERCENT) -> Planner:
     def planner(fit_input: FitInput, reading: Reading, session: Session | None) -> tuple[Attempt, int]:
-        low_water = reading.settings.get("lowWaterPercent", _LOW_WATER_PERCENT if session else 100) / 100
+        low_water = reading.settings.get("lowWaterPercent", low_water_percent if session else 100) / 100
         goal = fitting.Goal(
             _budget(params.budget, reading, "budget"), low_water=low_water, summarizer=params.summarizer
         )

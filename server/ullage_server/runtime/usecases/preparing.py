@@ -34,6 +34,9 @@ from ullage_server.runtime.usecases.guards import append_mode, screen
 from ullage_server.runtime.usecases.sessions import preset_events
 from ullage_server.runtime.usecases.summaries import find_model
 
+# Lower than a session's, so that a history that only just outgrows the budget still costs less. See docs/bill.md.
+_LOW_WATER_PERCENT = 60
+
 
 async def prepare(workspace: Workspace, params: PrepareParams) -> Prepared:
     if params.summarizer is not None:
@@ -72,7 +75,9 @@ class _Call:
         self.fit_params = FitParams(
             session_id="any", budget=params.budget, summarizer=params.summarizer, if_changed=True
         )
-        self.shrinking = Shrinking(workspace, self.fit_params, fit_planner(self.fit_params), needs_summary=False)
+        self.shrinking = Shrinking(
+            workspace, self.fit_params, fit_planner(self.fit_params, _LOW_WATER_PERCENT), needs_summary=False
+        )
 
     def work(self) -> Prepared | SummaryWanted | None:
         """None if the request belongs to another session, which `session_id` then names."""
