@@ -112,6 +112,8 @@ class Comparison:
                 f"The log leaves out {script.hidden_tokens:,} tokens of system prompt and tools. "
                 "They count against the budget, and in both bills."
             )
+        if script.is_session:
+            notes.append("A session is replayed with the edits that it already has, and a long one only in part.")
         if not self._pricing.is_in_dollars:
             notes.append(
                 "The price is unknown, so the saving counts a cache read as 0.1 of a token, and a write as 1.25."

@@ -22,7 +22,7 @@ class Script:
         self.calls = [call for call in past_calls(reading) if call.length]
         self.format, self.window = format_of(conversation), conversation.window
         self.problems = [problem.message for problem in conversation.problems]
-        self.starts_midway = conversation.starts_midway
+        self.starts_midway, self.is_session = conversation.starts_midway, conversation.kind == "session"
         self._tokens_in_filler = max(1, count.token_rules.estimate(_FILLER * 1000)) / 1000
 
         def unlogged(call: PastCall) -> int:
