@@ -14,7 +14,10 @@ from ullage_server.engine.messages.usage import Usage
 
 _TASK_CHARACTERS = 100
 _LEAST_UNLOGGED_OUTPUT = 2000  # tokens
-_LUMP_NOTE = "Part of this bill is known only as a sum. It is priced at the current model's base rates."
+_LUMP_NOTE = (
+    "Part of this bill is known only as a sum. It is priced at the current model's base rates, "
+    "and the number of calls leaves it out."
+)
 
 
 class _Charge(NamedTuple):
