@@ -18,6 +18,7 @@ from ullage_protocol.settings import FormatName
 from ullage_server.engine.compaction.digest.model import Memory
 from ullage_server.engine.counting.saved_count import SavedCount
 from ullage_server.engine.formats import format_of
+from ullage_server.engine.formats.base import Format
 from ullage_server.engine.messages.calls import ToolRoles
 from ullage_server.engine.messages.conversation import Answered, Change, Entry, Frame, Reframed
 from ullage_server.engine.session.archive import Archive
@@ -132,6 +133,13 @@ def _saved(entry: Entry) -> _Message:
     return saved
 
 
+def _entry_of(saved: _Message, message_format: Format) -> Entry:
+    entry = message_format.entry(saved.message)
+    entry.serial, entry.origin = saved.serial, _entry_of(saved.origin, message_format) if saved.origin else None
+    entry.view.role = "other" if saved.is_other else entry.view.role
+    return entry
+
+
 def _last_usage(history: list[Change], count: int) -> tuple[int, Answered] | None:
     """For token rules that the session has not been counted with so far."""
     for change in reversed(history):
@@ -156,13 +164,7 @@ def restored(session_id: str, data: JsonObject) -> Session | None:
     vars(session).update(vars(checkpoint.parts))
     vars(conversation).update(vars(checkpoint.conversation))
 
-    def entry_of(saved: _Message) -> Entry:
-        entry = format_of(conversation).entry(saved.message)
-        entry.serial, entry.origin = saved.serial, entry_of(saved.origin) if saved.origin else None
-        entry.view.role = "other" if saved.is_other else entry.view.role
-        return entry
-
-    entries = conversation.entries = list(map(entry_of, checkpoint.messages))
+    entries = conversation.entries = [_entry_of(each, format_of(conversation)) for each in checkpoint.messages]
     conversation.history = [Reframed(conversation.frame), *entries]
     if checkpoint.last_usage:
         conversation.history.insert(checkpoint.last_usage[0] + 1, checkpoint.last_usage[1])

@@ -22,7 +22,7 @@ from ullage_server.runtime.core.stored_messages import StoredMessages
 from ullage_server.runtime.core.work import mark_committed, report_and_check_cancel
 
 _NOT_STORED = Stored([], None, 0, from_start=False)
-# A checkpoint is due once the records since the last one take this much, and as much as that checkpoint does.
+# A checkpoint is due once the records since the last one take this much, and a quarter as much as that checkpoint.
 _LEAST_BYTES_BETWEEN_CHECKPOINTS = 256 * 1024
 
 
@@ -224,7 +224,7 @@ class SessionCache:
         return self._keep(hot)
 
     def _checkpoint_if_due(self, hot: _Hot) -> None:
-        if hot.records_size > max(_LEAST_BYTES_BETWEEN_CHECKPOINTS, hot.checkpoint_size, 2 * hot.failed_at_size):
+        if hot.records_size > max(_LEAST_BYTES_BETWEEN_CHECKPOINTS, hot.checkpoint_size / 4, 2 * hot.failed_at_size):
             self._checkpoint(hot)
 
     def _checkpoint(self, hot: _Hot) -> None:

@@ -35,7 +35,8 @@ _REFUSAL, _REFUSAL_WORDS = "The user doesn't want to proceed with this tool use"
 _NOTES_WITH_OUTPUT = ("$ ", "<bash-", "<user_shell_command>", "<task-notification>", f"<{marks.STEP}>")
 _INSTRUCTION_FILES = ("skill.md", "agents.md", "claude.md", "gemini.md")
 _BEFORE_A_PROGRAM = re.compile(r"\A(?:cd \S+ *(?:&&|;) *|\w+=\S* +|(?:ba|z)?sh -l?c )*")
-_MOST = {"files": 40, "results": 60, "paths": 2000, "commands": 150, "failures": 12, "instructions": 8, "remarks": 12}
+_MOST = {"files": 40, "results": 60, "paths": 2000, "commands": 150, "failures": 12, "loaded": 8, "remarks": 12}
+_CHARACTERS_OF_ALL_SOURCES = 400_000
 _GIST, _LONGEST_JSON = 300, 1200
 _LONGEST_RESULT, _LONGEST_COMMAND, _LONGEST_INSTRUCTIONS = 8000, 600, 24_000
 
@@ -67,7 +68,7 @@ def _note_text(memory: Memory, at: int, view: View, text: str) -> None:
             memory.remarks = [*memory.remarks[1 - _MOST["remarks"] :], Said(at, "remark", text)]
     elif view.role == "system":
         if memory.steps:  # one that opens the conversation always stays
-            _put(memory.instructions, "A note from the system", Instructions(at, text[:4000]), "instructions")
+            _put(memory.instructions, "A note from the system", Instructions(at, text[:4000]), "loaded")
     elif marks.is_enclosed(marks.DIGEST, text):
         read_digest(memory, at, text)
     elif view.is_summary or text.startswith((marks.SUMMARY_OPENING, *hosts.SUMMARY_OPENINGS)):
@@ -84,7 +85,7 @@ def _note_text(memory: Memory, at: int, view: View, text: str) -> None:
 
 
 def _note_instructions(memory: Memory, at: int, name: str, text: str) -> None:
-    _put(memory.instructions, name, Instructions(at, text.strip()[:_LONGEST_INSTRUCTIONS]), "instructions")
+    _put(memory.instructions, name, Instructions(at, text.strip()[:_LONGEST_INSTRUCTIONS]), "loaded")
 
 
 def _note_result(memory: Memory, at: int, call: Call, result: Part, roles: ToolRoles) -> None:
@@ -178,6 +179,11 @@ def _source(memory: Memory, at: int, name: str, *, is_file: bool) -> Source:
     alike = [known for known, each in memory.sources.items() if each.is_file == is_file]
     if len(alike) > _MOST["files" if is_file else "results"]:
         del memory.sources[alike[0]]
+    # A checkpoint holds all of this, so its total is bounded too.
+    left = _CHARACTERS_OF_ALL_SOURCES
+    for each in reversed(memory.sources.values()) if memory.steps % 10 == 0 else ():
+        each.passages, each.touched = (each.passages, each.touched) if left > 0 else ([], {})
+        left -= sum(len(passage.text) for passage in each.passages)
     return source
 
 

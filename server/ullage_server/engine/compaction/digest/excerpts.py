@@ -98,14 +98,14 @@ def _topics(memory: Memory, recent: list[View]) -> Iterator[tuple[float, dict[st
 
 def readable(part: Part) -> Iterator[str]:
     """Its texts. A call's are its arguments' values, without JSON's escapes."""
+    return _strings(part.text if part.arguments is None else part.arguments)
 
-    def strings(value: Any) -> Iterator[str]:
-        if isinstance(value, str):
-            yield value
-        for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-            yield from strings(item)
 
-    return strings(part.text if part.arguments is None else part.arguments)
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _strings(item)
 
 
 def _is_shown(chunk: Chunk, shown_lines: set[str]) -> bool:

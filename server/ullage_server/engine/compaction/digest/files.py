@@ -14,7 +14,7 @@ _HOSTS_NOTE = re.compile(r"<system-reminder>.*?</system-reminder>|\A.{0,400}?^Ou
 _RANGE_KEYS = ("offset", "limit", "start_line", "end_line", "view_range", "startLine")
 _OLD_KEYS = ("old_string", "oldText", "old_str", "oldString")
 _NEW_KEYS = ("new_string", "newText", "new_str", "newString")
-_WHOLE_KEYS = ("content", "file_text", "contents")
+_WHOLE_KEYS = ("content", "file_text")
 _WRITES_WHAT_IT_NAMES = re.compile(
     r"\b(?:sed|perl)\b[^|;&]* -\w*i|(?<![\d&])>|\b(?:mv|cp|rm|tee|patch|python3?|node)\b"
 )
