@@ -142,7 +142,7 @@ class SubAgents(Result):
 
 
 # The registry of transcripts: the server loads the reader of each name, and tries them in this order.
-TranscriptKind = Literal["neuron", "codex", "claude-code", "pi"]
+TranscriptKind = Literal["neuron", "codex", "claude-code", "pi", "gemini-cli", "opencode"]
 SourceKind = Literal["session", "request", TranscriptKind]
 
 

@@ -4,9 +4,12 @@ import json
 import os
 from typing import Any
 
+from ullage_client.claude_code import compacting
 from ullage_client.connection import Json
 from ullage_client.discovery import has_messages
 from ullage_client.status import UsageError
+
+_PROMPT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 class Event:
@@ -34,7 +37,20 @@ class Event:
         return path if has_messages(path) else None
 
     def window(self) -> Json:
-        """As a setting. The transcript does not tell a 1M window from a 200k one."""
+        """As settings. The transcript does not tell a 1M window from a 200k one."""
         is_large = str(self.get("model")).lower().endswith("[1m]")
         size = self.get("context_window", "context_window_size") or (1_000_000 if is_large else None)
-        return {"contextWindow": size} if size else {}
+        if not size:
+            return {}
+        smaller = self._compaction_window(size) if isinstance(size, int) else None
+        return {"contextWindow": size} | ({"reserveTokens": size - compacting.limit_in(smaller)} if smaller else {})
+
+    def _compaction_window(self, size: int) -> int | None:
+        project = self.get("workspace", "project_dir") or os.environ.get("CLAUDE_PROJECT_DIR") or self.get("cwd")
+        usage = self.get("context_window", "current_usage")
+        prompt = sum(
+            tokens for key in _PROMPT_KEYS if isinstance(usage, dict) and isinstance(tokens := usage.get(key), int)
+        )
+        window = compacting.window_in_settings(project if isinstance(project, str) else "")
+        window = window or compacting.window_behind(self.get("context_window", "used_percentage"), prompt, size)
+        return min(window, size) if window else None

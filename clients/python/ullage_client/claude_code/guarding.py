@@ -24,6 +24,7 @@ _TRAFFIC = {
 }
 # The server reports a broken guard as a tripwire. It is our failure, and must not stop the user.
 _FAULTS = ("guard-crashed", "guard-timed-out")
+_OUTSIDE_TOOLS = ("WebFetch", "WebSearch", "mcp__")
 _ABOUT_PLACEHOLDERS = (
     "ullage replaced parts of this output with [REDACTED:...] placeholders. The originals are unchanged, so do not "
     "write a placeholder back to a file."
@@ -47,7 +48,7 @@ def guard(ask: Ask, event: Event, reply: Reply) -> None:
     findings = ask("guard/check", params)["findings"]
     if faults := [each for each in findings if each["rule"] in _FAULTS]:
         reply.tell_user(f"This {noun} was not fully checked ({_named(faults)}).")
-    if warnings := [each for each in findings if each["verdict"] == "warn"]:
+    if warnings := [each for each in findings if each["verdict"] == "warn" and not _is_routine(each, event)]:
         reply.tell_user(f"Warning about this {noun} ({_named(warnings)}).")
     trips = [each for each in findings if each["verdict"] == "tripwire" and each["rule"] not in _FAULTS]
     if not trips:
@@ -68,6 +69,14 @@ def guard(ask: Ask, event: Event, reply: Reply) -> None:
         reply.tell_user(f"Redacted this {noun} ({_named(trips)}).")
     else:
         reply.tell_user(f"The model sees this {noun} ({_named(trips)}): Claude Code lets no hook change it.")
+
+
+def _is_routine(finding: Json, event: Event) -> bool:
+    """Programs colour their output, and Claude Code adds reminders to it. One in a page from outside is forged."""
+    is_from_outside = str(event.get("tool_name")).startswith(_OUTSIDE_TOOLS)
+    is_own_reminder = finding["rule"] == "reminder-tag" and not is_from_outside
+    is_result = _TRAFFIC[event.get("hook_event_name")].direction == "toolResult"
+    return is_result and (is_own_reminder or finding["rule"] == "terminal-colour")
 
 
 def _without_replaced_text(arguments: Any) -> Any:

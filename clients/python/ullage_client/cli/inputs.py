@@ -11,7 +11,7 @@ from ullage_client.cli import terminal
 from ullage_client.cli.server import Server
 from ullage_client.connection import Json
 from ullage_client.status import UsageError
-from ullage_protocol import textfiles
+from ullage_protocol import databases, textfiles
 from ullage_protocol.errors import UllageError
 from ullage_protocol.framing import MAX_MESSAGE_BYTES
 
@@ -99,9 +99,10 @@ def open_source(args: Namespace, default: str | None = None, *, lasting: bool = 
         yield Source({"sessionId": args.session})
         return
     file = args.file if args.file is not None else default or _announce_newest()
+    file, session_id = databases.split_path(file)
     # /dev/stdin and /dev/fd/N would name the server's descriptors, not ours.
     if file != STDIN and os.path.isfile(path := os.path.realpath(file)) and not path.startswith("/dev/fd/"):
-        yield Source({"path": path})
+        yield Source({"path": f"{path}#{session_id}" if session_id else path})
     elif lasting:
         raise UsageError(f"Cannot follow {display_name(file)}: there is no such regular file.")
     else:

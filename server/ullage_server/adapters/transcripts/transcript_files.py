@@ -6,17 +6,19 @@ import stat
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
+from ullage_protocol import databases
 from ullage_protocol.errors import InvalidParams, NotFound, TooLarge, UllageError, Unreadable
 from ullage_protocol.report import SubAgents
+from ullage_server.adapters.transcripts.followed_database import FollowedDatabase
 from ullage_server.adapters.transcripts.followed_file import FollowedFile
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.messages.conversation import Conversation, SubAgent
 from ullage_server.engine.transcripts import READERS
-from ullage_server.engine.transcripts.base import SubAgentFiles, spend
+from ullage_server.engine.transcripts.base import SubAgentFiles, as_sub_agent, spend
 
 _MAX_FOLLOWED = 16
 _MAX_FOLLOWED_BYTES = 256 * 1024 * 1024
@@ -24,7 +26,7 @@ _MAX_FOLLOWED_BYTES = 256 * 1024 * 1024
 
 class TranscriptFiles:
     def __init__(self) -> None:
-        self._followed: OrderedDict[str, tuple[FollowedFile, CountCache]] = OrderedDict()
+        self._followed: OrderedDict[str, tuple[FollowedFile | FollowedDatabase, CountCache]] = OrderedDict()
         self._lock = threading.Lock()
 
     def key(self, path: str) -> str:
@@ -41,9 +43,11 @@ class TranscriptFiles:
         with self._lock:
             # Taken out while it is read, so that a failure or a cancellation leaves nothing half done.
             followed, counts = self._followed.pop(path, (None, None))
-        if followed is None or followed.format_name != format_name:
-            followed, counts = FollowedFile(format_name), None
-        if conversation := _update(followed, path):
+        with _naming(path):
+            if followed is None or followed.format_name != format_name:
+                followed, counts = _follow(path, format_name), None
+            conversation = _update(followed, path)
+        if conversation:
             for problem in conversation.problems:
                 problem.path = path
             counts = counts or CountCache(conversation)
@@ -91,12 +95,25 @@ class TranscriptFiles:
         return found
 
 
-def _update(followed: FollowedFile, path: str) -> Conversation | None:
+def _follow(path: str, format_name: str | None) -> FollowedFile | FollowedDatabase:
+    file, session_id = databases.split_path(path)
+    return FollowedDatabase(file, session_id, format_name) if databases.is_database(file) else FollowedFile(format_name)
+
+
+def _update(followed: FollowedFile | FollowedDatabase, path: str) -> Conversation | None:
+    if isinstance(followed, FollowedDatabase):
+        return followed.update()
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise Unreadable("This is not a regular file.")
+    with open(path, "rb") as file:
+        return followed.update(file)
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    """Makes each error say which file it is about."""
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise Unreadable("This is not a regular file.")
-        with open(path, "rb") as file:
-            return followed.update(file)
+        yield
     except (FileNotFoundError, NotADirectoryError):
         raise NotFound(f"There is no file {path}.") from None
     except OSError as error:
@@ -108,17 +125,19 @@ def _update(followed: FollowedFile, path: str) -> Conversation | None:
 
 def _sub_agent_files(path: Path, conversation: Conversation) -> Iterator[tuple[Path, SubAgentFiles]]:
     reader = READERS.get(conversation.kind)
+    seen = {path.resolve()}
     for files in reader.sub_agent_files(path.stem, conversation) if reader else ():
-        for found in filter(Path.is_file, path.parent.glob(files.pattern)):
+        named = (
+            each for each in path.parent.glob(files.pattern) if any(part in each.name for part in files.name_holds)
+        )
+        for found in filter(Path.is_file, named):
             with suppress(OSError), found.open("rb") as file:
-                if os.fsencode(files.first_line_holds) in file.readline(4096):
+                if found.resolve() not in seen and os.fsencode(files.first_line_holds) in file.readline(4096):
+                    seen.add(found.resolve())
                     yield found, files
 
 
 @lru_cache(maxsize=1024)
 def _sub_agent_in(path: str, size: int, changed_at: int) -> SubAgent:
     conversation = _update(FollowedFile(None), path)
-    if conversation is None:
-        return SubAgent()
-    task = next((entry.view.text for entry in conversation.entries if entry.view.role == "user"), "")
-    return SubAgent(task, [*conversation.calls(), *conversation.other_calls])
+    return as_sub_agent(conversation) if conversation else SubAgent()

@@ -56,6 +56,8 @@ class Reading:
         if not self.settings.get("compactionEnabled", True):
             return 0
         default = min(DEFAULT_RESERVE, window // 4) if window else DEFAULT_RESERVE
+        if window and (host_limit := self.conversation.host_limit):
+            default = max(default, window - host_limit)
         return max(0, int(self.settings.get("reserveTokens", max(default, self._room_for_reply(window)))))
 
     def _room_for_reply(self, window: int | None) -> int:

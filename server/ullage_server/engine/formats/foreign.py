@@ -1,7 +1,7 @@
 """Frameworks' own message shapes. They resemble a provider's, so a fit would misread them and lose calls or results."""
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.messages.loose_json import as_objects, as_text
+from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text
 
 _VERCEL_PARTS = ("tool-call", "tool-result", "tool-approval-request", "tool-approval-response")
 _LANGCHAIN_KINDS = ("human", "ai", "system", "tool", "HumanMessage", "AIMessage", "ToolMessage")
@@ -34,6 +34,8 @@ def foreign_shape(message: JsonObject) -> str | None:
         return "a tool result of an SDK that renames `tool_call_id`"
     if "blocks" in message and "additional_kwargs" in message:
         return "a message of LlamaIndex"
+    if has_role and ("modelId" in as_object(message.get("modelInfo")) or "tokens" in as_object(message.get("metrics"))):
+        return "a message of Cline's history file, which keeps what Cline no longer sends"
     if "toolCalls" in message:
         return "a message of an SDK that renames `tool_calls` to `toolCalls`"
     return None

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from ullage_server.engine.messages import shell
 from ullage_server.engine.messages.loose_json import as_text
 from ullage_server.engine.messages.view import Part
 
@@ -31,13 +32,6 @@ _PATH_KEYS = (
 _CHANGES = re.compile(r"edit|write|create|patch|replace|insert|delete|remove|append|update", re.IGNORECASE)
 _READS = re.compile(r"read|view|open|cat\b|get_file", re.IGNORECASE)
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
-_FILE = r"['\"]?([\w./\\:~@+-]+)['\"]?"
-_SHELL_READ = re.compile(
-    r"(?:(?:ba|z)?sh -l?c )?(?:cd \S+ && )?"
-    r"(?:cat(?: -n)?|nl -ba|Get-Content(?: -(?:Raw|Path|LiteralPath))*|"
-    rf"(?:head|tail)(?: -n)?(?: ?-?\d+)?|sed -n \S+) {_FILE}"
-    r"(?: \| (?:sed -n \S+|(?:head|tail)(?: -n)? ?-?\d+)| -Raw)?"
-)
 
 
 class Activity(NamedTuple):
@@ -51,6 +45,8 @@ def activity(call: Part, roles: ToolRoles | None = None) -> Activity:
     arguments = call.arguments or {}
     given = arguments.get("command") or arguments.get("cmd")
     command = " ".join(map(as_text, given)) if isinstance(given, list) else as_text(given)
+    if _is_script(call):
+        command = "\n".join(shell.commands_in(call.text))
     path = next((value for key in _PATH_KEYS if (value := as_text(arguments.get(key)))), None)
     if role := (roles or {}).get(call.name) or _KNOWN.get(call.name.lower().replace("_", "")):
         first = next(filter(None, map(as_text, arguments.values())), "")
@@ -65,13 +61,17 @@ def activity(call: Part, roles: ToolRoles | None = None) -> Activity:
             return Activity("read", (path,))
         if _CHANGES.search(verb):
             return Activity("change", (path,))
-    if shown := _SHELL_READ.fullmatch(command):
-        return Activity("read", (shown[1],), command)
+    if shown := shell.files_shown(command):
+        return Activity("read", shown, command)
     return Activity("run", command=command) if command else Activity("other")
+
+
+def _is_script(call: Part) -> bool:
+    return call.name == "exec" and call.arguments is None
 
 
 def patch_in(call: Part) -> str:
     arguments = call.arguments
     if arguments is None:
-        return call.text
+        return shell.patches_in(call.text) if _is_script(call) else call.text
     return next(filter(None, (as_text(arguments.get(key)) for key in ("input", "patch", "patchText", "diff"))), "")

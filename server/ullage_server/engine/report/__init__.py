@@ -20,6 +20,7 @@ from ullage_protocol.report import (
 from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.shares import allocate
 from ullage_server.engine.counting.token_rules import TokenRules
+from ullage_server.engine.counting.unexplained import unexplained
 from ullage_server.engine.formats.requests import first_index
 from ullage_server.engine.messages.view import ToolSpec
 from ullage_server.engine.report import items as ranking
@@ -86,7 +87,7 @@ def build_report(
         source=Origin(
             kind=conversation.kind, format=conversation.format_name, message_count=len(conversation.entries), cwd=cwd
         ),
-        problems=[*conversation.problems, *problems],
+        problems=[*conversation.problems, *unexplained(conversation, running_count), *problems],
     )
 
 

@@ -36,7 +36,7 @@ def unknown_format(cause: str = "") -> Unreadable:
 
 
 def is_whole_transcript(value: Any) -> bool:
-    return isinstance(value, dict) and any(each.is_one_value and each.recognises(value) for each in READERS.values())
+    return isinstance(value, dict) and any(each.is_whole_file(value) for each in READERS.values())
 
 
 def read_document(document: Any, format_name: str | None) -> Conversation:
@@ -64,13 +64,13 @@ class LineReader:
     def add_line(self, line: bytes) -> None:
         try:
             # Joining files leaves byte-order marks inside; a crash can leave zero bytes.
-            line = line.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\n\0")
-            if not line:
+            text = line.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\n\0")
+            if not text and b"\0" not in line:
                 self._line += 1
                 return
-            record = jsontext.loads(line)
+            record = jsontext.loads(text)
         except jsontext.InvalidJson as error:
-            self._skip(f"not valid JSON ({error})")
+            self._skip(f"not valid JSON ({error})" if text else "it holds only zero bytes")
         else:
             self.add_record(record)
 
@@ -115,7 +115,8 @@ class LineReader:
         if self._reader is None:
             raise unknown_format("" if self._undecided else "The file is empty")
         conversation = self._reader.conversation()
-        conversation.problems = list(self._problems)
-        if (unlisted := self._damaged - len(self._problems)) > 0:
-            conversation.problems.append(Problem(message=f"{unlisted:,} more damaged lines were skipped."))
+        problems = sorted([*self._problems, *conversation.problems], key=lambda problem: problem.line or 0)
+        conversation.problems = problems[:_MAX_LISTED_PROBLEMS]
+        if unlisted := self._damaged - len(self._problems) + len(problems[_MAX_LISTED_PROBLEMS:]):
+            conversation.problems.append(Problem(message=f"{unlisted:,} more lines are damaged or missing."))
         return conversation

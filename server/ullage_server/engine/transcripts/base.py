@@ -1,13 +1,13 @@
 """What every transcript reader provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
-from ullage_protocol.base import JsonObject
+from ullage_protocol.base import JsonObject, Problem
 from ullage_protocol.report import SubAgents
 from ullage_server.engine.formats.keys import FlowKeys
-from ullage_server.engine.messages.conversation import Conversation
+from ullage_server.engine.messages.conversation import Conversation, SubAgent
 from ullage_server.engine.messages.usage import Usage
 
 
@@ -16,6 +16,7 @@ class SubAgentFiles(NamedTuple):
 
     pattern: str  # a glob, from the transcript's folder
     first_line_holds: str = ""
+    name_holds: tuple[str, ...] = ("",)  # one of these
     are_counted: bool = False  # the transcript itself has said that these sub-agents exist
 
 
@@ -26,12 +27,16 @@ class Reader(ABC):
     """
 
     agent: ClassVar[str]  # the program that writes these files
-    is_one_value: ClassVar[bool] = False  # the whole file is one record
     flow_keys: ClassVar[FlowKeys] = FlowKeys()  # for what its records hold beside a format's messages
 
     @staticmethod
     @abstractmethod
     def recognises(record: JsonObject) -> bool: ...
+
+    @classmethod
+    def is_whole_file(cls, record: JsonObject) -> bool:
+        """The record holds a whole conversation, and is not one line of many."""
+        return False
 
     @abstractmethod
     def add(self, record: JsonObject, line: int) -> None: ...
@@ -48,24 +53,49 @@ class Reader(ABC):
         return []
 
 
+class Bridge(NamedTuple):
+    """The way on from a record whose parent is not in the file."""
+
+    to: str  # the last message before it
+    line: int  # the record's own
+    is_explained: bool  # by a damaged line, say, which is a problem already
+
+
 class Linked(Protocol):
     @property
     def parent(self) -> str | None: ...
     @property
-    def bridge(self) -> str | None:
-        """The record that stands before a damaged line, to be followed if `parent` was on that line."""
+    def bridge(self) -> Bridge | None: ...
 
 
 Node = TypeVar("Node", bound=Linked)
 
 
 def branch(nodes: Mapping[str, Node], leaf: str | None) -> list[Node]:
-    """From the root to `leaf`."""
+    """From the root to `leaf`. Where a parent is missing, or would close a circle, the order of the file decides."""
     found: dict[str, Node] = {}
-    while leaf is not None and leaf in nodes and leaf not in found:
+    while leaf is not None and leaf in nodes:
         node = found[leaf] = nodes[leaf]
-        leaf = node.parent if node.parent is None or node.parent in nodes else node.bridge
+        leaf = node.parent
+        while leaf is not None and (leaf not in nodes or leaf in found):
+            leaf = node.bridge.to if node.bridge else None
+            node = nodes.get(leaf or "", node)
     return list(reversed(found.values()))
+
+
+def breaks_in(chain: Iterable[Linked], nodes: Mapping[str, Linked]) -> list[Problem]:
+    broken = (node.bridge for node in chain if node.parent is not None and node.parent not in nodes)
+    return [missing_before(bridge.line) for bridge in broken if bridge and not bridge.is_explained]
+
+
+def missing_before(line: int) -> Problem:
+    message = f"Line {line} follows a record that is not in the file. The history was joined across the break."
+    return Problem(message=message, line=line)
+
+
+def as_sub_agent(conversation: Conversation) -> SubAgent:
+    task = next((entry.view.text for entry in conversation.entries if entry.view.role == "user"), "")
+    return SubAgent(task, [*conversation.calls(), *conversation.other_calls])
 
 
 def spend(count: int, calls: list[Usage]) -> SubAgents | None:

@@ -7,11 +7,28 @@ from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats import read_usage
 from ullage_server.engine.formats.anthropic import FORMAT as ANTHROPIC
 from ullage_server.engine.formats.keys import FlowKeys
-from ullage_server.engine.messages.conversation import Answered, Conversation, Entry, Rewritten, SubAgent
-from ullage_server.engine.messages.loose_json import as_dollars, as_list, as_object, as_objects, as_text, as_time
-from ullage_server.engine.transcripts.base import Reader, SubAgentFiles, branch, spend
+from ullage_server.engine.messages.conversation import Answered, Conversation, Entry, Reframed, Rewritten, SubAgent
+from ullage_server.engine.messages.loose_json import (
+    as_count,
+    as_dollars,
+    as_list,
+    as_object,
+    as_objects,
+    as_text,
+    as_time,
+)
+from ullage_server.engine.transcripts.base import Bridge, Reader, SubAgentFiles, branch, breaks_in, spend
+from ullage_server.engine.transcripts.claude_code_extras import Frames, attachment_entry
 
-_BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "snapshot", "queue-operation": "operation"}
+_BOOKKEEPING = {
+    "summary": "leafUuid",
+    "file-history-snapshot": "snapshot",
+    "queue-operation": "operation",
+    "api-request-shape": "shape",
+}
+# Claude Code goes by its own estimate, so a prompt can pass the size at which it compacted before.
+_LIMIT_SLACK = 1.05
+_LEAST_LIMIT = 50_000  # its smallest window gives more, so a compaction below this had some other cause
 
 
 @dataclass(eq=False)
@@ -20,6 +37,7 @@ class _Reply:
 
     line: int
     is_sidechain: bool
+    frame: Reframed | None = None
     lines: tuple[int, ...] = ()
     blocks: list[JsonObject] = field(default_factory=list)
     results: list["_Node"] = field(default_factory=list)
@@ -52,11 +70,12 @@ class _Reply:
 class _Node:
     id: str
     parent: str | None
-    bridge: str | None
+    bridge: Bridge | None
     is_sidechain: bool
     entry: Entry | None = None
     reply: _Reply | None = None
     compaction: JsonObject | None = None
+    is_summary: bool = False
 
 
 @dataclass
@@ -76,7 +95,10 @@ class ClaudeCodeReader(Reader):
         self._replies: dict[str, _Reply] = {}
         self._callers: dict[str, _Reply] = {}  # by call id
         self._leaves: dict[bool, str] = {}  # by whether it is in a sidechain
-        self._bridges: dict[bool, str] = {}
+        self._last_sent: dict[bool, str] = {}  # the last record that the model sees, likewise
+        self._last_turns: dict[bool, str] = {}  # the last of those that is no attachment
+        self._follows_damage = False
+        self._frames = Frames()
         self._cwd: str | None = None
         self._helpers: dict[str, _Helper] = {}  # by the id that `SubAgent` is listed under
         self._helper_of: dict[str, str] = {}  # by the id of a sidechain's record
@@ -96,34 +118,51 @@ class ClaudeCodeReader(Reader):
         return [] if stem.startswith("agent-") else [below, beside]
 
     def note_gap(self) -> None:
-        self._bridges = dict(self._leaves)
+        self._follows_damage = True
 
     def add(self, record: JsonObject, line: int) -> None:
+        self._frames.add(record)
         node_id = as_text(record.get("uuid"))
         if not node_id or node_id in self._nodes:
             return
-        is_sidechain = record.get("isSidechain") is True
-        parent = as_text(record.get("parentUuid") or record.get("logicalParentUuid")) or None
-        node = self._nodes[node_id] = _Node(node_id, parent, self._bridges.get(is_sidechain), is_sidechain)
-        self._leaves[is_sidechain] = node_id
+        node = self._nodes[node_id] = self._link(node_id, record, line)
         self._cwd = self._cwd or as_text(record.get("cwd")) or None
         message = as_object(record.get("message"))
         if record.get("subtype") == "compact_boundary":
             node.compaction = as_object(record.get("compactMetadata"))
         elif record.get("type") == "assistant" and message.get("model") != "<synthetic>":
-            node.reply = self._replies.setdefault(as_text(message.get("id")) or node_id, _Reply(line, is_sidechain))
+            first = _Reply(line, node.is_sidechain, self._frames.of_reply(record))
+            node.reply = self._replies.setdefault(as_text(message.get("id")) or node_id, first)
             node.reply.add(record, line)
             self._callers.update({as_text(block["id"]): node.reply for block in node.reply.blocks if "id" in block})
         elif record.get("type") == "user" and message:
-            node.entry = ANTHROPIC.entry(message, line)
-            if node.entry.view.role == "user" and (record.get("isCompactSummary") or record.get("isMeta")):
+            node.entry, node.is_summary = ANTHROPIC.entry(message, line), bool(record.get("isCompactSummary"))
+            if node.entry.view.role == "user" and (node.is_summary or record.get("isMeta")):
                 node.entry.view.role = "other"
-            if record.get("isCompactSummary") and parent not in self._nodes:
-                node.compaction = {}  # its boundary's line is damaged
             for result in node.entry.view.of_kind("result")[:1]:
                 if caller := self._callers.get(result.call_id):
                     caller.results.append(node)
+        elif record.get("type") == "attachment":
+            node.entry = attachment_entry(record, line)
+        self._leaves[node.is_sidechain] = node_id
+        if node.entry or node.reply or node.compaction is not None:
+            self._last_sent[node.is_sidechain] = node_id
+            if record.get("type") != "attachment":
+                self._last_turns[node.is_sidechain] = node_id
         self._note_sub_agent(record, node, line)
+
+    def _link(self, node_id: str, record: JsonObject, line: int) -> _Node:
+        is_sidechain, is_boundary = record.get("isSidechain") is True, record.get("subtype") == "compact_boundary"
+        parent = as_text(record.get("parentUuid") or record.get("logicalParentUuid")) or None
+        before = self._last_sent.get(is_sidechain)
+        # A tool in the background hangs its progress off the call that started it, which may be long past.
+        is_progress = record.get("type") == "progress" and as_object(record.get("data")).get("type") != "hook_progress"
+        cannot_open = is_boundary or record.get("type") == "assistant"
+        if before and not is_sidechain and (is_progress and parent in self._nodes if parent else cannot_open):
+            parent = before
+        bridge = Bridge(before, line, self._follows_damage or is_boundary) if before else None
+        self._follows_damage = False
+        return _Node(node_id, parent, bridge, is_sidechain)
 
     def _note_sub_agent(self, record: JsonObject, node: _Node, line: int) -> None:
         """Its replies are in a sidechain, or are copied into `progress` records as it works."""
@@ -142,24 +181,30 @@ class ClaudeCodeReader(Reader):
 
     def conversation(self) -> Conversation:
         conversation = Conversation(ANTHROPIC.name, "claude-code", cwd=self._cwd, hides_frame=True)
-        # A sub-agent's own file holds nothing but sidechain records.
-        nodes = branch(self._nodes, self._leaves.get(False) or self._leaves.get(True))
+        nodes = self._active_branch()
+        conversation.problems = breaks_in(nodes, self._nodes)
         conversation.starts_midway = bool(nodes) and nodes[0].parent is not None and nodes[0].compaction is None
         placed: set[_Node | _Reply] = set()
         preserved: list[_Node] = []
-        anchor = None
+        anchor, awaits_summary = None, False
         for position, node in enumerate(nodes):
-            if node.compaction is not None:
+            # A summary with no boundary before it: that line is lost.
+            if node.compaction is not None or (node.is_summary and not awaits_summary):
+                _note_host_limit(conversation, node.compaction or {})
                 conversation.apply(Rewritten((), compaction=True))
                 placed.clear()
-                anchor, preserved = self._preserved(node.compaction)
+                anchor, preserved = self._preserved(node.compaction or {})
                 if not any(later.id == anchor for later in nodes[position:]):
                     anchor = node.id
+            awaits_summary = node.compaction is not None or (awaits_summary and not node.reply)
             _place(node, conversation, placed, measured=True)
             if node.id == anchor:
                 for kept in preserved:
                     _place(kept, conversation, placed, measured=False)
-        conversation.hidden = self._hidden_before(nodes)
+        if not self._replies and self._frames.latest:
+            conversation.apply(self._frames.latest)
+        conversation.hides_frame = conversation.frame.system is None
+        conversation.hidden = self._hidden_before(nodes) if conversation.hides_frame else 0
         if False in self._leaves:
             roots = [node for node in self._nodes.values() if node.is_sidechain and node.parent not in self._nodes]
             calls = [each.answered.usage for each in self._replies.values() if each.is_sidechain and each.answered]
@@ -170,6 +215,12 @@ class ClaudeCodeReader(Reader):
         own = [each for each in self._replies.values() if not each.is_sidechain or False not in self._leaves]
         conversation.other_calls = conversation.calls_left_out(each.answered for each in own)
         return conversation
+
+    def _active_branch(self) -> list[_Node]:
+        """It ends at the last record, unless that is a stray one which would leave out the last message."""
+        is_sidechain = False not in self._leaves  # a sub-agent's own file holds nothing else
+        nodes, last_turn = branch(self._nodes, self._leaves.get(is_sidechain)), self._last_turns.get(is_sidechain)
+        return nodes if last_turn is None or self._nodes[last_turn] in nodes else branch(self._nodes, last_turn)
 
     def _hidden_before(self, nodes: list[_Node]) -> int:
         """The system prompt and tools, as the file's first call measured them, if that call is off the branch."""
@@ -191,14 +242,25 @@ class ClaudeCodeReader(Reader):
         return as_text(segment.get("anchorUuid")), chain[start:]
 
 
+def _note_host_limit(conversation: Conversation, compaction: JsonObject) -> None:
+    size = as_count(compaction.get("preTokens")) or 0
+    if compaction.get("trigger") == "auto" and size >= _LEAST_LIMIT:
+        conversation.host_limit = size
+
+
 def _place(node: _Node, conversation: Conversation, placed: set[_Node | _Reply], *, measured: bool) -> None:
     if node.entry and node not in placed:
         placed.add(node)
         conversation.apply(node.entry)
     elif (reply := node.reply) and reply not in placed:
         placed.add(reply)
+        if measured and reply.frame and reply.frame.frame != conversation.frame:
+            conversation.apply(reply.frame)
         conversation.apply(reply.entry)
         if measured and reply.answered:
+            is_other_model = conversation.model not in (None, reply.answered.model)
+            if is_other_model or reply.answered.usage.prompt > _LIMIT_SLACK * (conversation.host_limit or 0):
+                conversation.host_limit = None  # it no longer holds
             conversation.apply(reply.answered)
         # Results of parallel calls hang off different records of the reply, and only one is on the branch.
         answered: set[str] = set()

@@ -14,8 +14,9 @@ from ullage_server.engine.messages.conversation import (
     Rewritten,
     after_last_reply,
 )
-from ullage_server.engine.messages.loose_json import as_count, as_object, as_objects, as_text, as_time
-from ullage_server.engine.transcripts.base import Reader, SubAgentFiles, spend
+from ullage_server.engine.messages.hosts import SUMMARY_OPENINGS
+from ullage_server.engine.messages.loose_json import as_count, as_list, as_object, as_objects, as_text, as_time
+from ullage_server.engine.transcripts.base import Reader, SubAgentFiles, missing_before, spend
 
 _KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
 # Codex sends these with the user's role, though nobody typed them.
@@ -25,7 +26,10 @@ _CONTEXT_OPENINGS = (
     "# AGENTS.md instructions",
     "<subagent_notification>",
     "<turn_aborted>",
+    *SUMMARY_OPENINGS,
 )
+_OWN_NOTES = "internal_chat_message_metadata_passthrough"
+_ANY_DAY = "../../../[0-9][0-9][0-9][0-9]/[0-9][0-9]/[0-9][0-9]"
 
 
 class CodexReader(Reader):
@@ -37,6 +41,8 @@ class CodexReader(Reader):
         self._recent: list[Entry] = []
         self._last_total: JsonObject | None = None
         self._sub_agents: set[str] = set()
+        self._ordinal: int | None = None  # newer versions number their records
+        self._own_start = 0  # a sub-agent's file may open with a copy of its parent's records
 
     @staticmethod
     def recognises(record: JsonObject) -> bool:
@@ -44,35 +50,46 @@ class CodexReader(Reader):
 
     @staticmethod
     def sub_agent_files(stem: str, conversation: Conversation) -> list[SubAgentFiles]:
-        threads = [thread for thread in conversation.sub_agent_ids if thread.replace("-", "").isalnum()]
-        return [SubAgentFiles(f"rollout-*{thread}.jsonl*", are_counted=True) for thread in threads]
+        threads = tuple(conversation.sub_agent_ids)
+        # A sub-agent's file is in the folder of the day on which it started.
+        patterns = ("rollout-*.jsonl*", f"{_ANY_DAY}/rollout-*.jsonl*") if threads else ()
+        return [SubAgentFiles(pattern, name_holds=threads, are_counted=True) for pattern in patterns]
+
+    def note_gap(self) -> None:
+        self._ordinal = None
 
     def add(self, record: JsonObject, line: int) -> None:
         payload, conversation = as_object(record.get("payload")), self._settled
+        before, self._ordinal = self._ordinal, as_count(record.get("ordinal"))
+        if before is not None and self._ordinal is not None and self._ordinal > before + 1:
+            conversation.problems.append(missing_before(line))
+        is_inherited = self._ordinal is not None and self._ordinal < self._own_start
         match record.get("type"), payload.get("type"):
             case "session_meta", _ if not conversation.history:
                 instructions = payload.get("base_instructions")
                 text = as_text(as_object(instructions).get("text") or instructions or payload.get("instructions"))
                 conversation.apply(Reframed(Frame(system=text or None)))
                 conversation.cwd = as_text(payload.get("cwd")) or None
+                self._own_start = as_count(payload.get("subagent_history_start_ordinal")) or 0
             case "turn_context", _:
                 conversation.model = as_text(payload.get("model")) or conversation.model
             case "response_item", kind if kind != "ghost_snapshot" and payload:
                 self._recent.append(_entry(payload, line))
             case "compacted", _:
                 self._compact(payload, line)
-            case "event_msg", "token_count":
+            case "event_msg", "token_count" if not is_inherited:
                 self._count(as_object(payload.get("info")), as_time(record.get("timestamp")))
             case "event_msg", "task_started":
                 conversation.window = as_count(payload.get("model_context_window")) or conversation.window
             case "event_msg", "thread_rolled_back":
                 self._roll_back(as_count(payload.get("num_turns")) or 0)
-            case "event_msg", "collab_agent_spawn_end" if thread := as_text(payload.get("new_thread_id")):
-                self._sub_agents.add(thread)
+            case "event_msg", kind if not is_inherited:
+                event = as_object(payload.get("item")) if kind == "item_completed" else payload
+                self._sub_agents.update(filter(None, map(as_text, _threads_started_by(event))))
 
     def conversation(self) -> Conversation:
         settled = self._settled
-        conversation = replace(settled, entries=list(settled.entries), history=list(settled.history), problems=[])
+        conversation = replace(settled, entries=list(settled.entries), history=list(settled.history))
         conversation.extend(self._recent)
         conversation.sub_agents = spend(len(self._sub_agents), [])
         conversation.sub_agent_ids = sorted(self._sub_agents)
@@ -108,8 +125,19 @@ class CodexReader(Reader):
             self._settled.apply(Rewritten(tuple(entries[: starts[-turns:][0]])))
 
 
+def _threads_started_by(event: JsonObject) -> list[object]:
+    match event.get("type"):
+        case "collab_agent_spawn_end":
+            return [event.get("new_thread_id")]
+        case "CollabAgentToolCall" if event.get("tool") == "spawn_agent":
+            return as_list(event.get("receiver_thread_ids"))
+        case "SubAgentActivity" | "sub_agent_activity" if event.get("kind") == "started":
+            return [event.get("agent_thread_id")]
+    return []
+
+
 def _entry(item: JsonObject, line: int) -> Entry:
-    entry = OPENAI_RESPONSES.entry(item, line)
+    entry = OPENAI_RESPONSES.entry({key: value for key, value in item.items() if key != _OWN_NOTES}, line)
     if entry.view.role == "user" and entry.view.text.startswith(_CONTEXT_OPENINGS):
         entry.view.role = "other"
     return entry

@@ -43,13 +43,17 @@ class _File(_Strict):
 
 
 class NeuronReader(Reader):
-    agent, is_one_value = "neuron", True
+    agent = "neuron"
 
     @staticmethod
     def recognises(record: JsonObject) -> bool:
         has_own_roles = any(message.get("role") in tuple(_ROLES) for message in as_objects(record.get("messages")))
         has_own_state = "token_usage" in as_object(record.get("state"))
         return "messages" in record and (has_own_state or ("id" in record and has_own_roles))
+
+    @classmethod
+    def is_whole_file(cls, record: JsonObject) -> bool:
+        return cls.recognises(record)
 
     def add(self, record: JsonObject, line: int) -> None:
         self._document = record

@@ -6,7 +6,7 @@ from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats.pi import FORMAT as PI
 from ullage_server.engine.messages.conversation import Answered, Conversation, Entry, Rewritten
 from ullage_server.engine.messages.loose_json import as_count, as_object, as_text
-from ullage_server.engine.transcripts.base import Reader, branch
+from ullage_server.engine.transcripts.base import Bridge, Reader, branch, breaks_in
 
 _SUMMARY_ROLES = {"compaction": "compactionSummary", "branch_summary": "branchSummary", "custom_message": "custom"}
 _LINK_KEYS = ("type", "id", "parentId", "timestamp", "firstKeptEntryId", "firstKeptEntryIndex", "systemMessage")
@@ -17,7 +17,7 @@ class _Node:
     id: str
     position: int
     parent: str | None
-    bridge: str | None
+    bridge: Bridge | None
     kind: str
     record: JsonObject
     entry: Entry | None
@@ -33,7 +33,7 @@ class PiReader(Reader):
     def __init__(self) -> None:
         self._nodes: dict[str, _Node] = {}
         self._leaf: str | None = None
-        self._bridge: str | None = None
+        self._follows_damage = False
         self._header: JsonObject = {}
         self._charges: list[Answered | None] = []  # on any branch
         self._position = 0  # old files have no ids, and refer to entries by position
@@ -46,7 +46,7 @@ class PiReader(Reader):
 
     def note_gap(self) -> None:
         self._position += 1
-        self._bridge = self._leaf
+        self._follows_damage = True
 
     def add(self, record: JsonObject, line: int) -> None:
         position, self._position = self._position, self._position + 1
@@ -63,7 +63,10 @@ class PiReader(Reader):
         parent = (as_text(record["parentId"]) or None) if "parentId" in record else self._leaf
         answered = PI.usage_inside(entry) if entry else None
         self._charges.append(answered or PI.charge_for(message or record))
-        node = self._nodes[node_id] = _Node(node_id, position, parent, self._bridge, kind, record, entry, answered)
+        # A record that is written twice keeps its first bridge, so that bridges only ever lead back.
+        bridge = Bridge(self._leaf, line, self._follows_damage) if self._leaf else None
+        bridge, self._follows_damage = self._nodes[node_id].bridge if node_id in self._nodes else bridge, False
+        node = self._nodes[node_id] = _Node(node_id, position, parent, bridge, kind, record, entry, answered)
         if prompt := as_object(record.get("systemMessage")):
             node.system_prompt = replace(node, entry=PI.entry(prompt, line))
         self._leaf = node_id
@@ -72,6 +75,7 @@ class PiReader(Reader):
         conversation = Conversation(PI.name, "pi", cwd=as_text(self._header.get("cwd")) or None, hides_frame=True)
         conversation.model = as_text(self._header.get("modelId")) or None
         nodes = branch(self._nodes, self._leaf)
+        conversation.problems = breaks_in(nodes, self._nodes)
         live: list[_Node] = []
         edited: dict[str, Entry | None] = {}
         for position, node in enumerate(nodes):
