@@ -336,9 +336,11 @@ def test_neuron_import_refuses_what_it_would_lose(server, tmp_path):
 
 
 def test_every_real_file_reads_and_imports_alike(server, corpus):
-    for path in corpus("*/*.json*"):
+    for path in corpus("*/*.json*", "extended/claude-code/*", "extended/gemini-cli/*"):
         report = server.call("context/report", path=str(path))
-        assert report["problems"] == []
+        # This one starts in the middle of its conversation.
+        expected = ["The log explains only"] if path.name == "episodic-large.jsonl" else []
+        assert [problem["message"][:21] for problem in report["problems"]] == expected
         assert sum(report["categories"].values()) == report["usedTokens"] > 0
         imported = server.call("context/report", sessionId=server.call("session/create", path=str(path))["sessionId"])
         for key in ("usedTokens", "categories", "approximationNote", "contextWindow"):

@@ -29,6 +29,11 @@ class Event:
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
+    @property
+    def is_from_codex(self) -> bool:
+        """Codex has the same events, but numbers turns where Claude Code numbers prompts."""
+        return self.get("turn_id") is not None and self.get("prompt_id") is None
+
     def transcript(self) -> str | None:
         """None until Claude Code has written a message, which is after the first prompt's hook."""
         path = self.get("transcript_path")

@@ -1,6 +1,7 @@
 """Turns the server's verdict on a prompt, a tool call or a tool's output into what Claude Code can do about it."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -25,6 +26,10 @@ _TRAFFIC = {
 # The server reports a broken guard as a tripwire. It is our failure, and must not stop the user.
 _FAULTS = ("guard-crashed", "guard-timed-out")
 _OUTSIDE_TOOLS = ("WebFetch", "WebSearch", "mcp__")
+_ESC = r"(?:\x1b|\\u001b)"  # as it stands in text, or in JSON
+_ESCAPE = re.compile(rf"{_ESC}|[\x9b\x9d]")
+# Colours but for 8, which conceals; the cursor's moves; erasing; and the two ends of a link.
+_DRAWING = re.compile(rf"{_ESC}(?:\[(?!(?:\d+;)?0?8[;m])[\d;:]*[mA-HJK]|\[\?25[hl]|\]8;;|\\)")
 _ABOUT_PLACEHOLDERS = (
     "ullage replaced parts of this output with [REDACTED:...] placeholders. The originals are unchanged, so do not "
     "write a placeholder back to a file."
@@ -48,7 +53,8 @@ def guard(ask: Ask, event: Event, reply: Reply) -> None:
     findings = ask("guard/check", params)["findings"]
     if faults := [each for each in findings if each["rule"] in _FAULTS]:
         reply.tell_user(f"This {noun} was not fully checked ({_named(faults)}).")
-    if warnings := [each for each in findings if each["verdict"] == "warn" and not _is_routine(each, event)]:
+    routine = _routine_rules(event, params["text"]) if direction == "toolResult" else set()
+    if warnings := [each for each in findings if each["verdict"] == "warn" and each["rule"] not in routine]:
         reply.tell_user(f"Warning about this {noun} ({_named(warnings)}).")
     trips = [each for each in findings if each["verdict"] == "tripwire" and each["rule"] not in _FAULTS]
     if not trips:
@@ -71,12 +77,14 @@ def guard(ask: Ask, event: Event, reply: Reply) -> None:
         reply.tell_user(f"The model sees this {noun} ({_named(trips)}): Claude Code lets no hook change it.")
 
 
-def _is_routine(finding: Json, event: Event) -> bool:
-    """Programs colour their output, and Claude Code adds reminders to it. One in a page from outside is forged."""
-    is_from_outside = str(event.get("tool_name")).startswith(_OUTSIDE_TOOLS)
-    is_own_reminder = finding["rule"] == "reminder-tag" and not is_from_outside
-    is_result = _TRAFFIC[event.get("hook_event_name")].direction == "toolResult"
-    return is_result and (is_own_reminder or finding["rule"] == "terminal-colour")
+def _routine_rules(event: Event, output: str) -> set[str]:
+    """Programs colour and redraw their output, and Claude Code adds reminders to it. One in a web page is forged."""
+    rules = {"terminal-colour"}
+    if not _ESCAPE.search(_DRAWING.sub("", output)):
+        rules.add("terminal-escape")
+    if not str(event.get("tool_name")).startswith(_OUTSIDE_TOOLS):
+        rules.add("reminder-tag")
+    return rules
 
 
 def _without_replaced_text(arguments: Any) -> Any:

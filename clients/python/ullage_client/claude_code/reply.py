@@ -1,5 +1,7 @@
 """What a hook prints."""
 
+import json
+
 from ullage_client.connection import Json
 from ullage_client.render.text import clean
 
@@ -9,7 +11,8 @@ _LONGEST_CONTEXT = 10_000
 class Reply:
     """Filled step by step, so that a later failure cannot take back a block or a redaction."""
 
-    def __init__(self, event_name: str | None = None) -> None:
+    def __init__(self, event_name: str | None = None, *, for_codex: bool = False) -> None:
+        self._for_codex = for_codex  # it ignores the whole of a reply that has a field which it does not know
         self._event_name = event_name
         self._for_user: list[str] = []
         self._for_model: list[str] = []
@@ -36,7 +39,7 @@ class Reply:
         self.blocks = True
         self._general = {"decision": "block", "reason": reason}
         # Otherwise the block message repeats the prompt, secret and all.
-        self._specific = {"suppressOriginalPrompt": True}
+        self._specific = {} if self._for_codex else {"suppressOriginalPrompt": True}
 
     def deny_call(self, reason: str) -> None:
         """There is no "allow": it would skip the user's own permission rules."""
@@ -44,7 +47,12 @@ class Reply:
         self._specific = {"permissionDecision": "deny", "permissionDecisionReason": reason}
 
     def replace_output(self, output: object) -> None:
-        self._specific = {"updatedToolOutput": output}
+        if self._for_codex:
+            # The reason for a block takes the output's place.
+            reason = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
+            self._general = {"decision": "block", "reason": reason}
+        else:
+            self._specific = {"updatedToolOutput": output}
 
     def to_json(self) -> Json:
         reply, specific = dict(self._general), dict(self._specific)

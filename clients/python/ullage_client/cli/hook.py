@@ -1,4 +1,4 @@
-"""`ullage hook`: one event of Claude Code's on stdin, and the reply on stdout."""
+"""`ullage hook`: one event of Claude Code's or Codex's on stdin, and the reply on stdout."""
 
 import threading
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -29,7 +29,7 @@ def run(args: Namespace) -> int:
     event = Event(read_bytes(STDIN))
     if not isinstance(name := event.get("hook_event_name"), str):
         raise UsageError("The event has no hook_event_name.")
-    reply = Reply(name)
+    reply = Reply(name, for_codex=event.is_from_codex)
     # A thread that can be abandoned, whether it is stuck starting the server or waiting for it.
     worker = threading.Thread(target=_answer, args=(event, reply, args), name="ullage-hook", daemon=True)
     worker.start()
@@ -57,4 +57,4 @@ def _answer(event: Event, reply: Reply, args: Namespace) -> None:
 
 
 def _failure(cause: str) -> str:
-    return f"The hook failed, and Claude Code carries on. {cause}"
+    return f"The hook failed, and the agent carries on. {cause}"
