@@ -66,6 +66,7 @@ class CheckRulesParams(Params):
     session_id: SessionId | None = None
     path: str | None = Field(default=None, description="With `sessionId`: test its rules against this transcript.")
     context_window: Tokens | None = Field(default=None, description="With `path`: the window, if its host knows it.")
+    reserve_tokens: Tokens | None = Field(default=None, description="With `path`: the reserve, likewise.")
     rules: list[Rule] | None = None
     turn: Tokens = Field(default=0, description="Counted from 1.")
     token_count: Tokens = 0
@@ -74,7 +75,13 @@ class CheckRulesParams(Params):
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        stateless = self.model_fields_set - {"session_id", "path", "context_window", "work_done_token"}
+        stateless = self.model_fields_set - {
+            "session_id",
+            "path",
+            "context_window",
+            "reserve_tokens",
+            "work_done_token",
+        }
         if stateless if self.session_id is not None else self.rules is None or self.path is not None:
             raise ValueError("give either sessionId, or rules with turn and tokenCount")
         return self

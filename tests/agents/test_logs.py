@@ -40,7 +40,8 @@ def test_the_log_is_read_as_the_agent_sent_it(agent, server, tmp_path):
     assert steps_and_files(whole) == steps_and_files(calls[-1]["request"])
     assert "def check_1_7" in json.dumps(server.call("context/recall", path=path, query="check_1_7"))
     if agent != "claude":  # its tools alone are most of this short conversation
-        fitted = server.call("context/fit", path=path, budget=report["usedTokens"] - 300)["request"]
+        budget = report["usedTokens"] - report["categories"]["unattributed"] - 300
+        fitted = server.call("context/fit", path=path, budget=budget)["request"]
         assert len(steps_and_files(fitted)) < len(steps_and_files(whole))
         CHECKS[report["source"]["format"]](fitted, model=report["modelName"])
 

@@ -1,5 +1,8 @@
 """Builders of made-up transcripts."""
 
+import json
+import sqlite3
+
 from tests.support import write_jsonl
 
 PI_HEADER = {"type": "session", "version": 3, "id": "demo", "cwd": "/srv/app"}
@@ -68,3 +71,83 @@ def codex_usage(prompt, output, total):
         "model_context_window": 258_400,
     }
     return codex("event_msg", type="token_count", info=info)
+
+
+GEMINI_HEADER = {"sessionId": "demo-1", "projectHash": "0" * 64, "kind": "main"}
+
+
+def gemini_user(message_id, content):
+    return {"id": message_id, "type": "user", "content": content}
+
+
+def gemini_reply(message_id, words, prompt, *calls):
+    tokens = {"input": prompt, "output": 5, "cached": prompt // 2, "thoughts": 40, "tool": 0}
+    reply = {"id": message_id, "timestamp": "2026-01-01T00:00:00Z", "type": "gemini", "content": words}
+    thoughts = [{"subject": "Planning", "description": "Not sent again."}]
+    return {
+        **reply,
+        "thoughts": thoughts,
+        "tokens": tokens,
+        "model": "gemini-3-flash-preview",
+        "toolCalls": list(calls),
+    }
+
+
+def gemini_result(call_id, output):
+    return [{"functionResponse": {"id": call_id, "name": "read_file", "response": {"output": output}}}]
+
+
+def gemini_call(call_id, output=None):
+    call = {"id": call_id, "name": "read_file", "args": {"file_path": f"{call_id}.py"}, "status": "scheduled"}
+    return call | {"status": "success", "result": gemini_result(call_id, output)} if output else call
+
+
+def opencode_message(number, role, *parts, **info):
+    """A part may be given as its text. The message is made `number` seconds after the session."""
+    parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+    info = {"id": f"msg_{number:03}", "role": role, "time": {"created": opencode_time(number)}, **info}
+    return {"info": info, "parts": parts}
+
+
+def opencode_time(seconds):
+    return 1_800_000_000_000 + round(1000 * seconds)
+
+
+def opencode_reply(number, prompt, *parts, **info):
+    tokens = {"input": 10, "output": 5, "reasoning": 0, "cache": {"read": prompt - 30, "write": 20}}
+    spent = {"tokens": tokens, "cost": 0.25}
+    info = {"modelID": "claude-sonnet-4-5", "providerID": "anthropic", "finish": "stop", **spent, **info}
+    return opencode_message(
+        number, "assistant", {"type": "step-start"}, *parts, {"type": "step-finish", **spent}, **info
+    )
+
+
+def opencode_call(call_id, output, **state):
+    state = {"status": "completed", "input": {"filePath": f"{call_id}.py"}, "output": output, **state}
+    return {"type": "tool", "tool": "read", "callID": call_id, "state": state}
+
+
+def opencode_database(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    database = sqlite3.connect(path, isolation_level=None)
+    database.executescript("""
+        PRAGMA journal_mode = WAL;
+        CREATE TABLE session (id TEXT PRIMARY KEY, parent_id TEXT, directory TEXT, time_updated INTEGER, revert TEXT);
+        CREATE TABLE message (id TEXT PRIMARY KEY, session_id TEXT, time_created INTEGER, data TEXT);
+        CREATE TABLE part (id TEXT PRIMARY KEY, message_id TEXT, session_id TEXT, data TEXT);
+    """)
+    return database
+
+
+def save_opencode_session(database, session_id, messages, directory="/srv/app", parent=None, updated=0):
+    database.execute("BEGIN")
+    database.execute("REPLACE INTO session VALUES (?, ?, ?, ?, NULL)", [session_id, parent, str(directory), updated])
+    for message in messages:
+        info = dict(message["info"])
+        message_id = info.pop("id")
+        row = [message_id, session_id, info["time"]["created"], json.dumps(info)]
+        database.execute("REPLACE INTO message VALUES (?, ?, ?, ?)", row)
+        for index, part in enumerate(message["parts"]):
+            row = [f"prt_{message_id}_{index}", message_id, session_id, json.dumps(part)]
+            database.execute("REPLACE INTO part VALUES (?, ?, ?, ?)", row)
+    database.execute("COMMIT")

@@ -1,12 +1,21 @@
+import hashlib
 import itertools
 import os
 import re
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 import zstandard
 
 from tests.clients.python.support import complaint, pi_records, ullage, unix_only
+from tests.stand_ins.transcripts import (
+    GEMINI_HEADER,
+    gemini_user,
+    opencode_database,
+    opencode_message,
+    save_opencode_session,
+)
 from tests.support import user, write_jsonl
 
 pytestmark = unix_only
@@ -80,3 +89,31 @@ def test_sub_agents_other_folders_and_empty_files_are_passed_over(project, tmp_p
 def test_without_one_the_message_says_where_it_looked(project):
     message = complaint("report", cwd=project)
     assert all(place in message for place in (str(project), ".pi/agent", ".claude", ".codex", "FILE"))
+
+
+def gemini(home, project, name="session-a.jsonl", words="Hi", **header):
+    header = GEMINI_HEADER | {"projectHash": hashlib.sha256(bytes(project)).hexdigest(), **header}
+    message = gemini_user("u", words)
+    records = [header | {"messages": [message]}] if name.endswith(".json") else [header, message]
+    return save(home / ".gemini/tmp/any-name/chats" / name, records)
+
+
+def test_gemini_cli_is_found_by_its_hash_of_the_folder(project, tmp_path):
+    assert gemini(Path.home(), project, "session-old.json") == chosen(project)
+    wanted = gemini(tmp_path, project)
+    gemini(tmp_path, tmp_path, "session-elsewhere.jsonl")
+    gemini(tmp_path, project, "session-helper.jsonl", kind="subagent")
+    gemini(tmp_path, project, "session-unused.jsonl", "<session_context>")
+    assert chosen(project, env={"GEMINI_CLI_HOME": str(tmp_path)}) == wanted
+
+
+def test_opencode_is_found_by_its_sessions_folder_and_time(project, tmp_path):
+    older = claude(Path.home() / ".claude", project)
+    path, now = Path.home() / ".local/share/opencode/opencode.db", 1000 * next(_clock)
+    with closing(opencode_database(path)) as database:
+        save_opencode_session(database, "ses_mine", [opencode_message(1, "user", "Hi")], project, updated=now)
+        save_opencode_session(database, "ses_other", [opencode_message(2, "user", "Hi")], tmp_path, updated=2 * now)
+        save_opencode_session(database, "ses_sub", [opencode_message(3, "user", "Hi")], project, "ses_mine", 2 * now)
+        save_opencode_session(database, "ses_empty", [], project, updated=2 * now)
+    assert str(chosen(project)) == f"{path}#ses_mine"
+    assert claude(Path.home() / ".claude", project) == chosen(project) == older

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 # It leaves room for a reply and for writing the summary.
@@ -10,17 +11,23 @@ _SMALLEST_WINDOW = 100_000
 _ROUND_STEPS = (100_000, 50_000, 10_000, 1000)
 
 
-def limit_in(window: int) -> int:
-    reply = _count(os.environ.get("CLAUDE_CODE_MAX_OUTPUT_TOKENS")) or _MOST_FOR_A_REPLY
-    return window - min(reply, _MOST_FOR_A_REPLY) - _FOR_A_SUMMARY
+class HostSettings:
+    """Claude Code's own, for one project. A variable may be in the environment, or under `env` in a file."""
 
+    def __init__(self, project: str) -> None:
+        home = os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")
+        names = ("settings.local.json", "settings.json") if project else ()
+        paths = [*(os.path.join(project, ".claude", name) for name in names), os.path.join(home, "settings.json")]
+        self._files = [_read(path) for path in paths]
+        self._variables = [*(each["env"] for each in self._files if isinstance(each.get("env"), dict)), os.environ]
 
-def window_in_settings(project: str) -> int | None:
-    home = os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")
-    own = os.path.join(project, ".claude")
-    files = [os.path.join(own, "settings.local.json"), os.path.join(own, "settings.json")] if project else []
-    given = [os.environ.get("CLAUDE_CODE_AUTO_COMPACT_WINDOW"), *map(_setting, [*files, f"{home}/settings.json"])]
-    return next((max(window, _SMALLEST_WINDOW) for window in map(_count, given) if window), None)
+    def window(self) -> int | None:
+        given = _first(self._variables, "CLAUDE_CODE_AUTO_COMPACT_WINDOW") or _first(self._files, "autoCompactWindow")
+        return max(given, _SMALLEST_WINDOW) if given else None
+
+    def limit_in(self, window: int) -> int:
+        reply = _first(self._variables, "CLAUDE_CODE_MAX_OUTPUT_TOKENS") or _MOST_FOR_A_REPLY
+        return window - min(reply, _MOST_FOR_A_REPLY) - _FOR_A_SUMMARY
 
 
 def window_behind(percent: Any, tokens: Any, model_window: int) -> int | None:
@@ -35,12 +42,17 @@ def window_behind(percent: Any, tokens: Any, model_window: int) -> int | None:
     )
 
 
-def _setting(path: str) -> Any:
+def _read(path: str) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
-            return json.load(file)["autoCompactWindow"]
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
+            settings = json.load(file)
+    except (OSError, ValueError):
+        return {}
+    return settings if isinstance(settings, dict) else {}
+
+
+def _first(holders: Iterable[Mapping[str, Any]], name: str) -> int | None:
+    return next(filter(None, (_count(each.get(name)) for each in holders)), None)
 
 
 def _count(value: Any) -> int | None:

@@ -47,15 +47,15 @@ class Event:
         size = self.get("context_window", "context_window_size") or (1_000_000 if is_large else None)
         if not size:
             return {}
-        smaller = self._compaction_window(size) if isinstance(size, int) else None
-        return {"contextWindow": size} | ({"reserveTokens": size - compacting.limit_in(smaller)} if smaller else {})
+        limit = self._compaction_limit(size) if isinstance(size, int) else None
+        return {"contextWindow": size} | ({"reserveTokens": size - limit} if limit else {})
 
-    def _compaction_window(self, size: int) -> int | None:
+    def _compaction_limit(self, size: int) -> int | None:
         project = self.get("workspace", "project_dir") or os.environ.get("CLAUDE_PROJECT_DIR") or self.get("cwd")
-        usage = self.get("context_window", "current_usage")
-        prompt = sum(
-            tokens for key in _PROMPT_KEYS if isinstance(usage, dict) and isinstance(tokens := usage.get(key), int)
+        settings = compacting.HostSettings(project if isinstance(project, str) else "")
+        figures = (self.get("context_window", "current_usage", key) for key in _PROMPT_KEYS)
+        prompt = sum(tokens for tokens in figures if isinstance(tokens, int))
+        window = settings.window() or compacting.window_behind(
+            self.get("context_window", "used_percentage"), prompt, size
         )
-        window = compacting.window_in_settings(project if isinstance(project, str) else "")
-        window = window or compacting.window_behind(self.get("context_window", "used_percentage"), prompt, size)
-        return min(window, size) if window else None
+        return settings.limit_in(min(window, size)) if window else None

@@ -10,7 +10,6 @@ from ullage_server.engine.formats.requests import Request
 from ullage_server.engine.guards.directions import flow_at
 from ullage_server.engine.json_places import JsonPlaces, JsonText, Path
 from ullage_server.engine.messages.conversation import Conversation, Entry
-from ullage_server.engine.transcripts import is_whole_transcript
 from ullage_server.engine.transcripts.saved_requests import find_request, with_request
 
 _STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
@@ -33,7 +32,7 @@ class MessagePlaces:
         # A log of requests is read as its last one.
         self._record: JsonText | None = self._places.at(len(text.rstrip()) - 1)
         value = self._record.value if self._record else None
-        self._request = find_request(value) if conversation.kind == "request" or is_whole_transcript(value) else None
+        self._request = find_request(value) if conversation.kind == "request" or conversation.imported else None
 
     @property
     def is_editable(self) -> bool:

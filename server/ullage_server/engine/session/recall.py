@@ -28,7 +28,9 @@ def archive_of(transcript: Conversation) -> tuple[Archive, set[Entry]]:
     held = dict.fromkeys(entry for changes in rewritten for entry in changes if isinstance(entry, Entry))
     copies = {entry: replace(entry, serial=serial) for serial, entry in enumerate(held)}
     originals = list(copies.values())
-    return Archive(dict(enumerate(originals)), originals), {copies[entry] for entry in transcript.entries}
+    return Archive(dict(enumerate(originals)), originals, len(originals)), {
+        copies[entry] for entry in transcript.entries
+    }
 
 
 def recall(archive: Archive, in_context: set[Entry], params: RecallParams) -> RecallPage:

@@ -61,7 +61,8 @@ async def check_rules(workspace: Workspace, params: CheckRulesParams) -> Reminde
             now = moment_of(workspace.measure_session(session), session.turns.count)
         else:
             counts = workspace.read_outside(params.path, None, Settings())
-            reading = workspace.measure(counts, session.options.settings, {"contextWindow": params.context_window})
+            hosts_own = {"contextWindow": params.context_window, "reserveTokens": params.reserve_tokens}
+            reading = workspace.measure(counts, session.options.settings, hosts_own)
             now = moment_of(reading, len(reading.running_count.calls))
         schedule = session.reminders.in_checks
         marks = schedule.due(session.reminders.rules, now)
