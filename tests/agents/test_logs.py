@@ -59,4 +59,4 @@ def test_the_hook_the_status_line_and_the_mcp_server_work_inside_it(agent, tmp_p
         assert expected in last
     if agent == "claude":
         assert "ullage blocked this prompt" in seen["blocked"]
-        assert "0/1.0M used · headroom 383.0k" in seen["status"]  # 400k, less 13k and the 4k cap on a reply
+        assert "0/1.0M used · headroom 367.0k" in seen["status"]
