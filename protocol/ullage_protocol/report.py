@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from ullage_protocol.base import JsonObject, Problem, Result
+from ullage_protocol.bill import Advice, Cost
 from ullage_protocol.context import Snapshot
 from ullage_protocol.prompt import PromptOptions
 from ullage_protocol.settings import FormatName, SourceParams
@@ -142,7 +143,7 @@ class SubAgents(Result):
 
 
 # The registry of transcripts: the server loads the reader of each name, and tries them in this order.
-TranscriptKind = Literal["neuron", "codex", "claude-code", "pi"]
+TranscriptKind = Literal["neuron", "codex", "claude-code", "pi", "gemini-cli", "opencode"]
 SourceKind = Literal["session", "request", TranscriptKind]
 
 
@@ -176,5 +177,7 @@ class Report(Snapshot):
     calls_left: int | None = Field(description="Headroom divided by `growthPerCall`.")
     compactions: list[Compaction] = Field(description="Oldest first.")
     sub_agents: SubAgents | None
+    cost: Cost
+    advice: list[Advice] = Field(description="At most five findings, the costliest first.")
     source: Origin
     problems: list[Problem]

@@ -6,17 +6,19 @@ import stat
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
+from ullage_protocol import databases
 from ullage_protocol.errors import InvalidParams, NotFound, TooLarge, UllageError, Unreadable
 from ullage_protocol.report import SubAgents
+from ullage_server.adapters.transcripts.followed_database import FollowedDatabase
 from ullage_server.adapters.transcripts.followed_file import FollowedFile
 from ullage_server.engine.counting.count_cache import CountCache
-from ullage_server.engine.messages.conversation import Answered, Conversation
+from ullage_server.engine.messages.conversation import Conversation, SubAgent
 from ullage_server.engine.transcripts import READERS
-from ullage_server.engine.transcripts.base import SubAgentFiles, spend
+from ullage_server.engine.transcripts.base import SubAgentFiles, as_sub_agent, spend
 
 _MAX_FOLLOWED = 16
 _MAX_FOLLOWED_BYTES = 256 * 1024 * 1024
@@ -24,7 +26,7 @@ _MAX_FOLLOWED_BYTES = 256 * 1024 * 1024
 
 class TranscriptFiles:
     def __init__(self) -> None:
-        self._followed: OrderedDict[str, tuple[FollowedFile, CountCache]] = OrderedDict()
+        self._followed: OrderedDict[str, tuple[FollowedFile | FollowedDatabase, CountCache]] = OrderedDict()
         self._lock = threading.Lock()
 
     def key(self, path: str) -> str:
@@ -41,9 +43,11 @@ class TranscriptFiles:
         with self._lock:
             # Taken out while it is read, so that a failure or a cancellation leaves nothing half done.
             followed, counts = self._followed.pop(path, (None, None))
-        if followed is None or followed.format_name != format_name:
-            followed, counts = FollowedFile(format_name), None
-        if conversation := _update(followed, path):
+        with _naming(path):
+            if followed is None or followed.format_name != format_name:
+                followed, counts = _follow(path, format_name), None
+            conversation = _update(followed, path)
+        if conversation:
             for problem in conversation.problems:
                 problem.path = path
             counts = counts or CountCache(conversation)
@@ -69,7 +73,8 @@ class TranscriptFiles:
         for file, files in _sub_agent_files(Path(self.key(path)), conversation):
             with suppress(OSError, UllageError):
                 status = file.stat()
-                found.append(_spend_in(str(file), status.st_size, status.st_mtime_ns))
+                calls = _sub_agent_in(str(file), status.st_size, status.st_mtime_ns).calls
+                found += filter(None, [spend(1, [call.usage for call in calls])])
                 count += 0 if files.are_counted else 1
         if not found:
             return None
@@ -80,13 +85,35 @@ class TranscriptFiles:
             output_tokens=sum(each.output_tokens for each in found),
         )
 
+    def sub_agent_calls(self, path: str, counts: CountCache) -> dict[str, SubAgent]:
+        """A sub-agent's own file takes the place of what the transcript copied from it."""
+        found = dict(counts.conversation.sub_agent_calls)
+        for file, _ in _sub_agent_files(Path(self.key(path)), counts.conversation):
+            with suppress(OSError, UllageError):
+                status = file.stat()
+                found[file.stem] = _sub_agent_in(str(file), status.st_size, status.st_mtime_ns)
+        return found
 
-def _update(followed: FollowedFile, path: str) -> Conversation | None:
+
+def _follow(path: str, format_name: str | None) -> FollowedFile | FollowedDatabase:
+    file, session_id = databases.split_path(path)
+    return FollowedDatabase(file, session_id, format_name) if databases.is_database(file) else FollowedFile(format_name)
+
+
+def _update(followed: FollowedFile | FollowedDatabase, path: str) -> Conversation | None:
+    if isinstance(followed, FollowedDatabase):
+        return followed.update()
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise Unreadable("This is not a regular file.")
+    with open(path, "rb") as file:
+        return followed.update(file)
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    """Makes each error say which file it is about."""
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise Unreadable("This is not a regular file.")
-        with open(path, "rb") as file:
-            return followed.update(file)
+        yield
     except (FileNotFoundError, NotADirectoryError):
         raise NotFound(f"There is no file {path}.") from None
     except OSError as error:
@@ -98,17 +125,19 @@ def _update(followed: FollowedFile, path: str) -> Conversation | None:
 
 def _sub_agent_files(path: Path, conversation: Conversation) -> Iterator[tuple[Path, SubAgentFiles]]:
     reader = READERS.get(conversation.kind)
+    seen = {path.resolve()}
     for files in reader.sub_agent_files(path.stem, conversation) if reader else ():
-        for found in filter(Path.is_file, path.parent.glob(files.pattern)):
+        named = (
+            each for each in path.parent.glob(files.pattern) if any(part in each.name for part in files.name_holds)
+        )
+        for found in filter(Path.is_file, named):
             with suppress(OSError), found.open("rb") as file:
-                if os.fsencode(files.first_line_holds) in file.readline(4096):
+                if found.resolve() not in seen and os.fsencode(files.first_line_holds) in file.readline(4096):
+                    seen.add(found.resolve())
                     yield found, files
 
 
 @lru_cache(maxsize=1024)
-def _spend_in(path: str, size: int, changed_at: int) -> SubAgents:
+def _sub_agent_in(path: str, size: int, changed_at: int) -> SubAgent:
     conversation = _update(FollowedFile(None), path)
-    calls = [change.usage for change in conversation.history if isinstance(change, Answered)] if conversation else []
-    spent = spend(1, calls)
-    assert spent is not None
-    return spent
+    return as_sub_agent(conversation) if conversation else SubAgent()

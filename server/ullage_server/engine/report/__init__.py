@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from ullage_protocol.base import JsonObject, Problem, explain
+from ullage_protocol.bill import Advice, Cost
 from ullage_protocol.prompt import PromptOptions
 from ullage_protocol.report import (
     Call,
@@ -20,6 +21,7 @@ from ullage_protocol.report import (
 from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.shares import allocate
 from ullage_server.engine.counting.token_rules import TokenRules
+from ullage_server.engine.counting.unexplained import unexplained
 from ullage_server.engine.formats.requests import first_index
 from ullage_server.engine.messages.view import ToolSpec
 from ullage_server.engine.report import items as ranking
@@ -32,7 +34,12 @@ _INJECTED_FILE = re.compile(r'<extension-context source="supi-claude-md" file="(
 
 
 def build_report(
-    reading: Reading, options: PromptOptions, provider_sections: Sequence[JsonObject], cwd: str | None
+    reading: Reading,
+    options: PromptOptions,
+    provider_sections: Sequence[JsonObject],
+    cwd: str | None,
+    cost: Cost,
+    advice: list[Advice],
 ) -> Report:
     conversation, running_count, snapshot = reading.conversation, reading.running_count, reading.snapshot()
     items = ranking.itemise(reading)
@@ -83,10 +90,12 @@ def build_report(
         growth_per_call=growth,
         calls_left=snapshot.headroom_tokens // growth if growth and snapshot.headroom_tokens is not None else None,
         sub_agents=conversation.sub_agents,
+        cost=cost,
+        advice=advice,
         source=Origin(
             kind=conversation.kind, format=conversation.format_name, message_count=len(conversation.entries), cwd=cwd
         ),
-        problems=[*conversation.problems, *problems],
+        problems=[*conversation.problems, *unexplained(conversation, running_count), *problems],
     )
 
 

@@ -11,11 +11,12 @@ from ullage_protocol.fitting import Completion
 from ullage_protocol.guards import Direction, GuardMode
 from ullage_protocol.reminders import Rule
 from ullage_protocol.report import SubAgents
+from ullage_server.engine.billing.prices import PriceList
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats.base import Reply
 from ullage_server.engine.guards.spans import Scan
 from ullage_server.engine.messages.calls import ToolRoles
-from ullage_server.engine.messages.conversation import Conversation
+from ullage_server.engine.messages.conversation import Conversation, SubAgent
 from ullage_server.engine.session.events import Record
 from ullage_server.engine.session.indexing import IndexRow
 
@@ -125,6 +126,8 @@ class Transcripts(Protocol):
     def sub_agents(self, path: str, counts: CountCache) -> SubAgents | None:
         """The transcript's own, with those that have files beside it."""
 
+    def sub_agent_calls(self, path: str, counts: CountCache) -> dict[str, SubAgent]: ...
+
 
 class Overflow(Exception):
     """The prompt was larger than the model's window."""
@@ -224,6 +227,7 @@ class Preferences:
     """The user's config, as the runtime needs it."""
 
     window_of: Callable[[str], int | None]
+    rates_of: PriceList
     redaction_key: Callable[[], bytes]
     sandbox: Sandbox
     tools: Mapping[str, CommandTool]

@@ -22,7 +22,7 @@ from ullage_server.runtime.core.ports import Preferences, Stale, Store, Stored, 
 from ullage_server.runtime.core.stored_messages import StoredMessages
 from ullage_server.runtime.core.work import mark_committed, report_and_check_cancel
 
-# A checkpoint is due once the records since the last one take this much, and as much as that checkpoint does.
+# A checkpoint is due once the records since the last one take this much, and a quarter as much as that checkpoint.
 _LEAST_BYTES_BETWEEN_CHECKPOINTS = 256 * 1024
 
 
@@ -228,7 +228,7 @@ class SessionCache:
         return self._keep(hot)
 
     def _checkpoint_if_due(self, hot: _Hot) -> None:
-        due_at = max(_LEAST_BYTES_BETWEEN_CHECKPOINTS, hot.checkpoint_size, 2 * hot.failed_at_size)
+        due_at = max(_LEAST_BYTES_BETWEEN_CHECKPOINTS, hot.checkpoint_size / 4, 2 * hot.failed_at_size)
         if hot.is_stored and hot.records_size > due_at:
             self._checkpoint(hot)
 

@@ -32,6 +32,8 @@ from ullage_server.runtime.usecases.guards import append_mode, screen
 from ullage_server.runtime.usecases.summaries import find_model
 
 _MOST_ATTEMPTS = 100
+# Lower than a session's, so that a history that only just outgrows the budget still costs less. See docs/bill.md.
+_LOW_WATER_PERCENT = 60
 
 
 async def prepare(workspace: Workspace, params: PrepareParams) -> Prepared:
@@ -70,7 +72,9 @@ class _Call:
         self.fit_params = FitParams(
             session_id="any", budget=params.budget, summarizer=params.summarizer, if_changed=True
         )
-        self.shrinking = Shrinking(workspace, self.fit_params, fit_planner(self.fit_params), needs_summary=False)
+        self.shrinking = Shrinking(
+            workspace, self.fit_params, fit_planner(self.fit_params, _LOW_WATER_PERCENT), needs_summary=False
+        )
 
     def work(self) -> Prepared | SummaryWanted | None:
         """None if it has to be tried again, in the turn of the session that the search then names."""
