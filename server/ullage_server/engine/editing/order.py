@@ -4,6 +4,7 @@ from itertools import pairwise
 
 from ullage_protocol.fitting import EditKind
 from ullage_server.engine.editing.draft import Draft
+from ullage_server.engine.formats import rules
 from ullage_server.engine.messages.conversation import Entry
 from ullage_server.engine.messages.drafted import DraftMessage
 from ullage_server.engine.messages.view import View
@@ -71,6 +72,8 @@ def keep_cache_marks(draft: Draft) -> None:
         drafted = messages[position]
         if not drafted.edits or (drafted.edits[0].kind == "repair" and not drafted.is_gone):
             continue
+        if any(edit.rule in (rules.CACHE_BREAKPOINTS.id, rules.CACHE_ORDER.id) for edit in drafted.edits):
+            continue  # the provider would have refused this mark
         following = next((each for each in messages[position:] if not each.is_gone), None)
         heir = following if following and (following is drafted or following.before is None) else None
         if heir is None and position == max(marks):
