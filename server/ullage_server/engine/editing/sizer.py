@@ -8,6 +8,8 @@ from ullage_server.engine.messages.conversation import Conversation, Entry, Fram
 
 # A provider's measurement of several messages is shared among them, so each one's figure is slightly off.
 _SETTLED_MARGIN = 0.02
+# The error on a few short messages is mostly in what frames them, so a share of their tokens does not cover it.
+_LEAST_MARGIN_AFTER_A_REPORT = 50
 
 
 class Size(NamedTuple):
@@ -46,7 +48,8 @@ class Sizer:
         count = self.running_count
         estimated = count.estimated_since_report
         settled = 0 if count.anchored or not count.calls else count.used - estimated
-        return math.ceil(estimated * self.token_rules.margin + settled * _SETTLED_MARGIN)
+        least = _LEAST_MARGIN_AFTER_A_REPORT if count.anchored and estimated else 0
+        return max(least, math.ceil(estimated * self.token_rules.margin + settled * _SETTLED_MARGIN))
 
     @property
     def padded_tokens(self) -> int:
