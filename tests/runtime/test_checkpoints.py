@@ -54,6 +54,8 @@ def outcome(server, method, params):
     server.begin(method, sessionId="s", **params)
     reply = server.receive()
     result = reply.get("result") or reply["error"]
+    if "cost" in result:  # these two cover only the calls since the checkpoint
+        del result["advice"], result["cost"]["misses"]
     return {key: value for key, value in result.items() if key not in ("createdAt", "updatedAt")}
 
 
@@ -71,6 +73,23 @@ def test_a_checkpoint_and_the_tail_equal_a_full_replay(server, start_server, hom
             server = start_server()
         assert outcome(server, method, params) == outcome(whole, method, params), (number, method)
     assert checkpoints(home) == 1
+
+
+def test_the_bill_keeps_each_calls_model_and_tier_past_a_checkpoint(server, start_server, home):
+    whole = start_server(command=[*SERVE, "--memory"])
+    costs = []
+    for each in (server, whole):
+        each.call("session/create", sessionId="s", request=[user("Go.")])
+        for model, tokens in [("claude-sonnet-4-5", 200_000), ("claude-sonnet-4-5", 200_001), ("gpt-4o", 100_000)]:
+            each.call("session/update", sessionId="s", model=model)
+            usage = {"input_tokens": tokens, "output_tokens": 0}
+            each.call("session/append", sessionId="s", messages=[assistant("Done."), user("More.")], usage=usage)
+        each.call("session/append", sessionId="s", messages=[assistant("word " * 60_000)])  # enough for a checkpoint
+        costs.append(each.call("context/report", sessionId="s")["cost"])
+    assert checkpoints(home) == 1
+    for cost in costs:  # $3 a million, $6 above 200,000 tokens, and $2.50
+        by_model = [(each["model"], each["calls"], each["dollars"]) for each in cost["byModel"]]
+        assert by_model == [("claude-sonnet-4-5", 2, 1.800006), ("gpt-4o", 1, 0.25)]
 
 
 def database(home):

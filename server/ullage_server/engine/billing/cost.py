@@ -10,7 +10,7 @@ from ullage_server.engine.billing.prices import PriceList, rounded, total
 from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.shares import percent
 from ullage_server.engine.messages.conversation import Answered, Entry, SubAgent
-from ullage_server.engine.messages.usage import Usage
+from ullage_server.engine.messages.usage import LikeCalls, Usage
 
 _TASK_CHARACTERS = 100
 _LEAST_UNLOGGED_OUTPUT = 2000  # tokens
@@ -20,31 +20,46 @@ _LUMP_NOTE = (
 )
 
 
+class RunningBill(NamedTuple):
+    """A source's own total. Its history may show only some of the calls in it."""
+
+    total: Usage
+    calls: Sequence[LikeCalls] | None = None  # in place of those in the history
+
+
 class _Charge(NamedTuple):
     model: str | None
     usage: Usage
     dollars: float | None
-    calls: int = 1
+    calls: int
+    largest_prompt: int
 
 
 def build_cost(
     reading: Reading,
     misses: Sequence[Miss],
     sub_agents: Mapping[str, SubAgent],
-    running_bill: Usage | None,
+    running_bill: RunningBill | None,
     prices: PriceList,
 ) -> Cost:
-    """`running_bill` is the source's own total, if it keeps one. Its history may show only some of those calls."""
-
     def charge(call: Answered) -> _Charge:
         model = call.model or reading.model
         rates = prices(model or "", call.usage.prompt, call.at)
-        return _Charge(model, call.usage, call.dollars or (rates.of_call(call.usage) if rates else None))
+        dollars = call.dollars or (rates.of_call(call.usage) if rates else None)
+        return _Charge(model, call.usage, dollars, 1, call.usage.prompt)
+
+    def charge_together(like: LikeCalls) -> _Charge:
+        model = like.model or reading.model
+        rates = prices(model or "", like.largest_prompt, None)
+        return _Charge(model, like.usage, rates.of_call(like.usage) if rates else None, like.count, like.largest_prompt)
 
     conversation, notes = reading.conversation, []
-    charges = list(map(charge, [*conversation.calls(), *conversation.other_calls]))
+    if running_bill and running_bill.calls is not None:
+        charges = list(map(charge_together, running_bill.calls))
+    else:
+        charges = list(map(charge, [*conversation.calls(), *conversation.other_calls]))
     if running_bill:
-        charges = _made_up_to(running_bill, charges, reading.model, prices)
+        charges = _made_up_to(running_bill.total, charges, reading.model, prices)
         notes += [_LUMP_NOTE] if any(each.usage.prompt and not each.calls for each in charges) else []
     notes += [*_about_unlogged_output(reading, prices), *_about_missing_tiers(reading, charges, prices)]
     by_sub_agent = []
@@ -96,7 +111,7 @@ def _made_up_to(bill: Usage, charges: list[_Charge], model: str | None, prices: 
         Usage(prompt, output, None if bill.cache_read is None else read, written),
         prices(model or "", 0, None),
     )
-    return [*charges, _Charge(model, rest, rates.of_call(rest) if rates else None, calls=0)]
+    return [*charges, _Charge(model, rest, rates.of_call(rest) if rates else None, calls=0, largest_prompt=0)]
 
 
 def _about_unlogged_output(reading: Reading, prices: PriceList) -> Iterator[str]:
@@ -115,7 +130,7 @@ def _about_unlogged_output(reading: Reading, prices: PriceList) -> Iterator[str]
 
 def _about_missing_tiers(reading: Reading, charges: Sequence[_Charge], prices: PriceList) -> Iterator[str]:
     for model in dict.fromkeys(each.model for each in charges if each.model):
-        largest = max((each.usage.prompt for each in charges if each.model == model and each.calls), default=0)
+        largest = max(each.largest_prompt for each in charges if each.model == model)
         window, rates = reading.catalogue(model), prices(model, largest, None)
         if window and largest > window and rates and rates == prices(model, 0, None):
             yield f"The price list has no tier for {model} above {window:,} tokens. Larger calls may have cost more."

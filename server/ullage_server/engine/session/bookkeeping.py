@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import math
 from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
@@ -10,11 +11,12 @@ from ullage_protocol.base import JsonObject
 from ullage_protocol.sessions import TokenUsage
 from ullage_protocol.strategies import Strategy
 from ullage_server.engine.messages.conversation import Entry
-from ullage_server.engine.messages.usage import Usage
+from ullage_server.engine.messages.usage import LikeCalls, Usage
 from ullage_server.engine.session.archive import NeedsWholeHistory
 from ullage_server.engine.session.events import Record, Updated
 
 _RECENT_RECEIPTS = 500
+_TIER_STEP = 4000  # tokens; nearly all long-context tiers start at a multiple of this
 
 
 def merged(values: JsonObject, changes: JsonObject) -> JsonObject:
@@ -64,20 +66,29 @@ class Options:
 class Bill:
     """The sum of all calls made for a session. It says nothing about the window."""
 
-    tokens: TokenUsage = field(default_factory=TokenUsage)
+    total: Usage = Usage(0, 0)  # noqa: RUF009 - it is frozen
+    calls: dict[str, LikeCalls] = field(default_factory=dict)  # the conversation's own, without summaries and runs
     charged_runs: set[str] = field(default_factory=set)
 
-    def add(self, usage: Usage) -> None:
-        def plus(sum_so_far: int | None, more: int | None) -> int | None:
-            return sum_so_far if more is None else (sum_so_far or 0) + more
-
-        self.tokens = TokenUsage(
-            input_tokens=self.tokens.input_tokens + usage.prompt,
-            output_tokens=self.tokens.output_tokens + usage.output,
-            cache_read_tokens=plus(self.tokens.cache_read_tokens, usage.cache_read),
-            cache_creation_tokens=plus(self.tokens.cache_creation_tokens, usage.cache_write),
-            reasoning_tokens=plus(self.tokens.reasoning_tokens, usage.reasoning),
+    @property
+    def tokens(self) -> TokenUsage:
+        return TokenUsage(
+            input_tokens=self.total.prompt,
+            output_tokens=self.total.output,
+            cache_read_tokens=self.total.cache_read,
+            cache_creation_tokens=self.total.cache_write,
+            reasoning_tokens=self.total.reasoning,
         )
+
+    def add(self, usage: Usage) -> None:
+        self.total = self.total.plus(usage)
+
+    def add_call(self, usage: Usage, model: str | None) -> None:
+        self.add(usage)
+        key = f"{math.ceil(usage.prompt / _TIER_STEP)} {model}"
+        like = self.calls.get(key) or LikeCalls(model)
+        largest = max(like.largest_prompt, usage.prompt)
+        self.calls[key] = LikeCalls(model, like.count + 1, largest, like.usage.plus(usage))
 
 
 @dataclass

@@ -28,7 +28,7 @@ from ullage_server.engine.session.reminders import ReminderState
 from ullage_server.engine.session.sections import SectionState
 from ullage_server.engine.session.state import Session
 
-_SHAPE = 2
+_SHAPE = 3
 _LARGE_MEDIA = re.compile(r'"(?:data:[^",]{0,100},)?[\w+/=-]{4000,}"', re.ASCII)
 
 

@@ -239,7 +239,7 @@ class Session:
         self.limits.cap = event.get("cap")
         if "usage" in event:
             usage = self.turns.early_usage = Usage(**event["usage"])
-            self.bill.add(usage)
+            self.bill.add_call(usage, self.model)
             if self.turns.awaits_usage:  # the reply has been appended already
                 self.turns.awaits_usage, self.turns.early_usage = False, None
             self.conversation.apply(Answered(replace(usage, output=0) if self.turns.early_usage else usage, self.model))
@@ -253,7 +253,7 @@ class Session:
         self.turns.awaits_usage = is_reply
         if isinstance(change, Answered) and not change.is_of_reply:
             self.limits.cap = None
-            self.bill.add(change.usage)
+            self.bill.add_call(change.usage, change.model)
             self.reminders.rearm_above(change.usage.prompt + change.usage.output)
         elif isinstance(change, Entry):
             self.turns.track_calls(change)

@@ -8,11 +8,10 @@ from ullage_protocol.report import Report, ReportParams
 from ullage_protocol.settings import SourceParams
 from ullage_server.engine.billing.advice import advise
 from ullage_server.engine.billing.calls import past_calls
-from ullage_server.engine.billing.cost import build_cost
+from ullage_server.engine.billing.cost import RunningBill, build_cost
 from ullage_server.engine.billing.misses import find_misses
 from ullage_server.engine.counting.choice import choose_token_rules
 from ullage_server.engine.formats import format_of
-from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.report import build_report
 from ullage_server.runtime.core.workspace import Opened, Workspace
 
@@ -79,9 +78,8 @@ def _bill(workspace: Workspace, opened: Opened, path: str | None) -> tuple[Cost,
     return cost, advise(reading, calls, misses, preferences.rates_of, preferences.tool_roles)
 
 
-def _running_bill(opened: Opened) -> Usage | None:
-    if opened.session is None:
-        imported = opened.reading.conversation.imported
-        return imported.spend if imported else None
-    sums = opened.session.bill.tokens
-    return Usage(sums.input_tokens, sums.output_tokens, sums.cache_read_tokens, sums.cache_creation_tokens)
+def _running_bill(opened: Opened) -> RunningBill | None:
+    if opened.session:
+        return RunningBill(opened.session.bill.total, list(opened.session.bill.calls.values()))
+    imported = opened.reading.conversation.imported
+    return RunningBill(imported.spend) if imported and imported.spend else None
