@@ -85,6 +85,9 @@ class Stage(StreamingProvider):
             time.sleep(0.1)
         return found[0]
 
+    def shows(self, pattern):
+        return re.search(pattern, self.run("tmux", "capture-pane", "-p"))
+
     def press(self, key):
         self.run("tmux", "send-keys", key)
 
@@ -170,8 +173,9 @@ def codex_with_ullage_inside(stage):
     # Codex runs a hook only after its user has approved it.
     stage.open_terminal("codex -m gpt-5.5")
     stage.wait_for("Trust all and continue")
-    stage.press("Down")
-    stage.wait_for(r"\S 2\. Trust all")
+    while not stage.shows(r"\S 2\. Trust all"):  # it ignores keys for a moment after it has drawn the menu
+        stage.press("Down")
+        time.sleep(1)
     stage.press("Enter")
     stage.wait_for(r"\A(?![\s\S]*Trust all)\s*\S")  # the next screen
     stage.run(*stage.command[:-1], "Use ACME-800.")

@@ -146,7 +146,7 @@ def test_nothing_comes_between_reasoning_and_what_follows_it(server, second):
         own = {"call_id": f"c{n}"} if second is PROGRAM else {}
         request["input"] += [{**REASONING, "id": f"rs_{n}"}, {**second, **own, "id": f"it_{n}"}]
         request["input"].append({**answer, "call_id": f"c{n}", **({} if own else {"output": "word " * 100})})
-    items = server.call("context/fit", request=request, budget=1500)["request"]["input"]
+    items = server.call("context/fit", request=request, budget=800)["request"]["input"]
     kinds = [item["type"] for item in items if "role" not in item]
     assert 0 < len(kinds) < 120
     assert kinds == ["reasoning", second["type"], answer["type"]] * (len(kinds) // 3)

@@ -29,7 +29,7 @@ def test_every_released_event_is_of_its_type():
 def test_only_an_unknown_kind_asks_for_an_upgrade(server, home, event, cause):
     server.call("session/create", sessionId="s")
     path = home / "sessions/s.jsonl"
-    stored = path.read_bytes() + journal.encode(Record(len(path.read_bytes().splitlines()) + 1, 2, "2030", event))
+    stored = path.read_bytes() + journal.encode(Record(len(path.read_bytes().splitlines()) + 1, 2, "2030", event)).data
     path.write_bytes(stored)
     error = server.error("session/get", sessionId="s")
     assert (error.kind, cause in error.message, "private" in error.message) == ("unreadable", True, False)
