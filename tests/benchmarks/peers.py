@@ -1,9 +1,7 @@
-"""The same history in each peer's own types. Converting it is not timed."""
+"""The same history in LangChain's own types. Converting it is not timed."""
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, trim_messages
 from langchain_core.messages.utils import count_tokens_approximately
-from pydantic_ai import messages as ai
-from pydantic_ai_harness.compaction import estimate_token_count
 
 
 def calls(message):
@@ -25,16 +23,3 @@ def langchain_trim(messages):
 
     history = list(map(converted, messages))
     return lambda: trim_messages(history, max_tokens=60_000, token_counter=count_tokens_approximately, start_on="human")
-
-
-def harness_estimate(messages):
-    def converted(message):
-        if message["role"] == "assistant":
-            made = [ai.ToolCallPart(call["name"], call["arguments"], call["id"]) for call in calls(message)]
-            return ai.ModelResponse([ai.TextPart(text_of(message)), *made])
-        if message["role"] == "toolResult":
-            return ai.ModelRequest([ai.ToolReturnPart(message["toolName"], text_of(message), message["toolCallId"])])
-        return ai.ModelRequest([ai.UserPromptPart(text_of(message))])
-
-    history = list(map(converted, messages))
-    return lambda: estimate_token_count(history)

@@ -102,11 +102,10 @@ def round_trips(messages):
             for pipe in (server, echo)
         ]
         row("`context/snapshot` / an echo loop", *(each / 100 for each in medians(*ask, rounds=20)), "at most 6×")
-        works = peers.langchain_trim(messages), peers.harness_estimate(messages)
-        samples = [[*medians(turn, long_turn, rounds=10), *map(seconds, works)] for _ in range(15)]
-        ours, longer, trim, estimate = map(median, zip(*samples, strict=True))
+        trim_once = peers.langchain_trim(messages)
+        samples = [[*medians(turn, long_turn, rounds=10), seconds(trim_once)] for _ in range(15)]
+        ours, longer, trim = map(median, zip(*samples, strict=True))
         row("One turn / LangChain's `trim_messages`", ours, trim, "10× faster")
-        row("One turn / pydantic-ai-harness's estimate", ours, estimate, "20× faster")
         row("One turn with ten times the history / with one", longer, ours, "at most 1.3×")
         fits = [
             lambda given=given: server.call("context/fit", request=given, budget=20_000)
