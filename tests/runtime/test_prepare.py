@@ -248,6 +248,31 @@ def test_guards_cover_system_notes(server, home):
     assert server.error("context/prepare", request=caller.request, guardAppends="reject").kind == "tripwire"
 
 
+def test_a_secret_in_a_lone_string_is_neither_sent_nor_stored(server, home):
+    key = api_key()
+    request = {"model": "gpt-5", "input": f"Use {key}"}
+    sent = server.call("context/prepare", request=request, guardAppends="redact")["request"]
+    assert (holds(sent, "Use [REDACTED"), holds(sent, key), key.encode() in stored_bytes(home)) == (True, False, False)
+
+
+@pytest.mark.parametrize("name", ["anthropic", "openai-responses"])
+def test_keys_in_the_body_are_sent_but_never_stored(server, home, name):
+    caller = Caller(server, name)
+    field = "mcp_servers" if name == "anthropic" else "tools"
+    own = caller.request.get(field, [])
+    for token in ("first-token", "second-token"):
+        keys = (
+            {"authorization_token": token}
+            if name == "anthropic"
+            else {"authorization": token, "headers": {"X-Team": f"team-{token}"}}
+        )
+        caller.request[field] = [*own, {"type": "mcp", **keys}]
+        assert caller.prepare()[field] == caller.request[field]
+        caller.run(60)
+        assert (caller.prepare()[field], caller.result["changed"]) == (caller.request[field], True)
+        assert journals(home) and token.encode() not in stored_bytes(home)
+
+
 def test_a_history_at_the_provider_passes_through(server):
     request = Agent("openai-responses").loop(30) | {"previous_response_id": "r"}
     assert server.call("context/prepare", request=request, budget=1000, recall=True)["request"] == request

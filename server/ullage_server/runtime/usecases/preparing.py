@@ -18,6 +18,7 @@ from ullage_protocol.preparing import (
 from ullage_protocol.settings import MAX_TOKENS
 from ullage_server.engine.compaction.attempt import SummaryWanted
 from ullage_server.engine.formats import FORMATS, check_messages, format_of, read_usage
+from ullage_server.engine.formats.body_keys import BodyKeys
 from ullage_server.engine.formats.requests import read_url, split_request
 from ullage_server.engine.formats.responses import Answer, read_answer
 from ullage_server.engine.session import events, observing, recall_tool, reconcile
@@ -57,6 +58,10 @@ class _Call:
         named, model = read_url(params.url or "")
         self.format, self.frame, messages = split_request(params.request, params.format or named, params.model or model)
         self.frame, messages = self.format.with_preamble(self.frame, messages)
+        # The fields are stored unchecked. Where a lone message was given as a string, they hold a copy of it.
+        fields = {name: value for name, value in self.frame.fields.items() if name != self.format.messages_key}
+        self.keys = BodyKeys()
+        self.frame = replace(self.frame, fields=self.keys.take_from(fields))
         self.settings = params.chosen() | ({"model": model} if model and not params.model else {})
         self.settings.pop("format", None)
         self.guarding = {key: value for key, value in params.to_wire().items() if key in ("guardAppends", "guards")}
@@ -108,7 +113,10 @@ class _Call:
             original_tokens=fitted.tokens_after + session.given.tokens_removed,
             warnings=self.warnings,
         )
-        prepared.request = request or (None if self.params.if_changed else self.params.request)
+        if request:
+            prepared.request = self.keys.put_into(request)
+        elif not self.params.if_changed:
+            prepared.request = self.params.request
         return prepared
 
     def _reconciled(self, session: Session) -> events.Prepared | None:
