@@ -4,6 +4,7 @@ import asyncio
 import gc
 import gzip
 import json
+import multiprocessing
 import os
 import random
 import signal
@@ -18,6 +19,7 @@ import pytest
 from tests.clients.python import sdk_loops
 from tests.clients.python.http_support import assert_fitted, run
 from tests.clients.python.sdk_loops import KEY, async_claude, bedrock_request, claude, claude_request, plain_bedrock
+from tests.clients.python.support import unix_only
 from tests.stand_ins.replies import aws_event, typed_event
 from tests.stand_ins.streaming_provider import DONE, Fail, Say, overflow
 from tests.support import TIMEOUT
@@ -352,3 +354,22 @@ def test_a_forgotten_client_lets_go_of_the_daemon(daemon, model):
     gc.collect()
     reader.join(TIMEOUT)
     assert not reader.is_alive()
+
+
+@unix_only
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_client_works_on_both_sides_of_a_fork(daemon):
+    calls, inner = [], httpx2.MockTransport(lambda request: httpx2.Response(200, json={}))
+
+    def send():
+        calls.clear()
+        client.post("http://127.0.0.1/v1/messages", json=claude_request())
+        assert calls
+
+    with httpx2.Client(transport=Transport(inner, on_call=calls.append)) as client:
+        send()
+        child = multiprocessing.get_context("fork").Process(target=lambda: (send(), client.close()), daemon=True)
+        child.start()
+        child.join(TIMEOUT / 2)
+        assert child.exitcode == 0
+        send()

@@ -1,5 +1,6 @@
 """A connection to the daemon that is made on first use, and made again after a loss."""
 
+import os
 import threading
 import weakref
 from concurrent.futures import Future, wait
@@ -18,9 +19,19 @@ class DaemonLink:
 
     def __init__(self, patience_seconds: float) -> None:
         self._patience_seconds = patience_seconds
+        self._start_afresh()
+        _links.add(self)
+
+    def _start_afresh(self) -> None:
         self._lock = threading.Lock()
         self._connection: Connection | None = None
         self._notices: set[Future[Event]] = set()
+
+    def leave_to_parent(self) -> None:
+        """A forked process has none of the connection's threads. To close the connection would end it for both."""
+        if self._connection:
+            self._finalizer.detach()
+        self._start_afresh()
 
     def ask(self, method: str, params: Json) -> Json:
         """Blocks for the result. Whatever `tell` has sent is done first."""
@@ -87,3 +98,13 @@ class DaemonLink:
 def _close_in_background(connection: Connection) -> None:
     """The garbage collector may be running on one of the threads that `close` waits for."""
     threading.Thread(target=connection.close, name="ullage-closer", daemon=True).start()
+
+
+def _after_fork() -> None:
+    for link in _links:
+        link.leave_to_parent()
+
+
+_links: weakref.WeakSet[DaemonLink] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
