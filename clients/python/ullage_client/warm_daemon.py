@@ -81,16 +81,20 @@ def ask_if_running(method: str) -> dict[str, Any] | None:
         daemon.release()
 
 
-def attach_or_spawn(*, no_daemon: bool = False) -> Transport:
-    """The warm daemon, or a private server where there can be none or the user wants none."""
-    if SUPPORTED and not no_daemon and os.environ.get("ULLAGE_NO_DAEMON", "") in ("", "0"):
-        return _attach()
+def attach_or_spawn(*, no_daemon: bool = False, may_replace: bool = True) -> Transport:
+    """The warm daemon, or a private server where there can be none or the user wants none.
+
+    A daemon of another install of ullage is replaced. Without `may_replace` it is left, and a private server is used.
+    """
+    wants_daemon = SUPPORTED and not no_daemon and os.environ.get("ULLAGE_NO_DAEMON", "") in ("", "0")
+    if wants_daemon and (daemon := _attach(may_replace)):
+        return daemon
     from ullage_client.private_server import PrivateServer
 
     return PrivateServer()
 
 
-def _attach() -> DaemonSocket:
+def _attach(may_replace: bool) -> DaemonSocket | None:
     path = locations.socket_path()
     deadline = time.monotonic() + _PATIENCE_SECONDS
     launch: _Launch | None = None
@@ -105,6 +109,8 @@ def _attach() -> DaemonSocket:
                     launch.process.terminate()
                 return daemon
             daemon.release()
+            if not may_replace:
+                return None
             ask_if_running("daemon/stop")
         # A child that exited with 0 gave way to another daemon, which has since left.
         elif launch is None or launch.process.returncode == 0:

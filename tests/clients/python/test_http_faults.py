@@ -23,9 +23,10 @@ from tests.clients.python.support import unix_only
 from tests.stand_ins.replies import aws_event, typed_event
 from tests.stand_ins.streaming_provider import DONE, Fail, Say, overflow
 from tests.support import TIMEOUT
-from ullage_client import warm_daemon
+from ullage_client import Client, warm_daemon
 from ullage_client.connection import Connection
 from ullage_client.http import Transport, hook_botocore, http_client
+from ullage_protocol import locations
 from ullage_protocol.errors import InvalidParams, Tripwire
 
 SECRET = "ghp_" + "".join(random.Random(2).choices(string.ascii_letters + string.digits, k=36))
@@ -192,6 +193,19 @@ def test_a_loop_outlives_a_killed_daemon(model, loop, caplog):
     assert run(loop, model, True, budget=8000, on_call=calls.append) == DONE
     assert not model.script and "unchanged" not in caplog.text
     assert_fitted(model, calls, 8000)
+
+
+@unix_only
+def test_a_client_does_not_take_the_daemon_back_from_another_install(model, monkeypatch):
+    calls = []
+    with claude(model, on_call=calls.append) as client:
+        client.messages.create(**claude_request())
+        warm_daemon.ask_if_running("daemon/stop")
+        with Client(daemon=True) as other:
+            pid = other.daemon_status().pid
+        monkeypatch.setattr(locations, "build_id", lambda: "another")
+        client.messages.create(**claude_request())
+    assert (len(calls), warm_daemon.ask_if_running("daemon/status")["pid"]) == (2, pid)
 
 
 def test_without_a_daemon_requests_go_unchanged_with_one_warning(daemon_cannot_start, model, caplog):

@@ -80,7 +80,8 @@ class DaemonLink:
                 self._disconnect()
             if self._connection is None:
                 try:
-                    self._connection = Connection(attach_or_spawn())
+                    # Or else two installs would take the daemon from each other on every call.
+                    self._connection = Connection(attach_or_spawn(may_replace=lost is None))
                 except OSError as error:
                     raise Disconnected(f"Cannot start the daemon: {error.strerror}.") from None
                 # Few programs close an SDK's client.
