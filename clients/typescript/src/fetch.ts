@@ -17,6 +17,8 @@ import { Reply } from "./reply.js";
 const OVERFLOW_RETRIES = 2;
 // These errors are never overflows, and may quote a part of the key.
 const ABOUT_THE_KEY = [401, 403];
+// How the server's note on a failed summarizer begins.
+const NO_SUMMARY = "No summary";
 
 /** The parameters of `context/prepare`, and these. */
 export interface FetchOptions extends Omit<PrepareParams, "request" | "url" | "ifChanged" | "workDoneToken"> {
@@ -42,7 +44,10 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
     // The query and the user info may hold a key.
     const url = call.url.origin + call.url.pathname;
     const request = editableJson(call);
-    return preparer.prepare({ ...settings, request, url, conversationId, ifChanged: true }, call.signal);
+    const params = { ...settings, request, url, conversationId, ifChanged: true };
+    const prepared = await preparer.prepare(params, call.signal);
+    for (const note of prepared.notes) if (note.startsWith(NO_SUMMARY)) onWarning(`ullage compacted a request. ${note}`);
+    return prepared;
   }
 
   function mustRefuse(error: unknown): boolean {

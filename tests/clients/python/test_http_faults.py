@@ -176,6 +176,28 @@ def test_an_overflow_is_retried_at_most_twice(daemon, model):
     assert len(calls) == 30
 
 
+def test_a_request_that_cannot_shrink_is_not_sent_again(daemon, model):
+    model.window = 10
+    with http_client() as client:
+        request = {"model": "gpt-5", "input": "Go on. " * 50, "previous_response_id": "r"}
+        assert "exceeds the context" in client.post(f"{model.url}/v1/responses", json=request).text
+    assert len(model.overflows) == len(model.calls) == 1
+
+
+def test_a_fault_in_on_call_does_not_lose_the_reply(daemon, model, caplog):
+    assert sdk_loops.anthropic_loop(model, False, on_call=lambda call: 1 / 0) == DONE
+    assert (len(model.calls), "ZeroDivisionError" in caplog.text) == (4, True)
+
+
+def test_a_summarizer_that_fails_is_reported(daemon, shared_home, model, caplog):
+    (shared_home / "config.toml").write_text(
+        f"[models.m]\napi='anthropic'\nmodel='m'\nbase_url='{model.url}'\napi_key_env='UNSET'"
+    )
+    model.steps = 30
+    assert sdk_loops.anthropic_loop(model, False, budget=4000, summarizer="m") == DONE
+    assert "No summary was made. m needs a key in UNSET" in caplog.text
+
+
 def test_a_request_that_cannot_fit_is_sent_unchanged_with_a_warning(daemon, model, caplog):
     request = claude_request() | {"system": "Lemons are yellow. " * 500}
     with claude(model, budget=100) as client:

@@ -137,6 +137,15 @@ def test_the_caller_gets_the_overflow_when_nothing_more_can_be_done(script, mode
     assert [warning.partition(".")[0] for warning in warnings] == ["ullage sent a request unchanged"]
 
 
+def test_a_summarizer_that_fails_is_reported(script, model):
+    (warning,) = script(
+        'await ullageFetch({ budget: 8000, summarizer: "client", onWarning: show })(url, { method: "POST", body });',
+        url=f"{model.url}/v1/messages",
+        body=json.dumps(LONG),
+    )
+    assert warning.startswith("ullage compacted a request. No summary was made.")
+
+
 def test_a_stream_is_observed_once_however_it_ends(script, model):
     model.flowing.clear()
     stalled, large, broken, aborted, observed = script(

@@ -17,6 +17,8 @@ _MAX_RETRIES = 2
 _PATIENCE_SECONDS, _PATIENCE_WITH_SUMMARIZER_SECONDS = 60, 600
 # These errors are never overflows, and may quote a part of the key.
 _ABOUT_THE_KEY = (401, 403)
+# How the daemon's note on a failed summarizer begins.
+_NO_SUMMARY = "No summary"
 
 
 class Fitter:
@@ -81,17 +83,22 @@ class ModelCall:
                 self._observed = response
             if not observed["overflow"] or self._retries == _MAX_RETRIES:
                 return False
+            refused = self.body
             self._fit()
         except UllageError as error:
             _log.warning("ullage is passing on the provider's error. %s", error.message)
             return False
         self._retries += 1
-        return True
+        return self.body != refused
 
     def accept(self) -> None:
         """The caller is about to get the response."""
         if self._prepared and self._fitter.on_call:
-            self._fitter.on_call(self._prepared)
+            try:
+                self._fitter.on_call(self._prepared)
+            except Exception:
+                # An SDK would take it for a network fault, and pay for the same call again.
+                _log.warning("ullage ignored an exception in on_call.", exc_info=True)
 
     def finish(self, status: int, response: Recording) -> None:
         if self._prepared and self._observed is not response and status < 300 and not self._is_overtaken:
@@ -104,6 +111,9 @@ class ModelCall:
             params.setdefault("conversationId", from_headers)
         self._prepared = prepared = self._fitter.daemon.ask("context/prepare", params)
         self._overtake(prepared["sessionId"])
+        for note in prepared["notes"]:
+            if note.startswith(_NO_SUMMARY):
+                _log.warning("ullage compacted a request. %s", note)
         request = prepared.pop("request", None)
         self.body = self._original if request is None else _encode(request)
         # A compressed response could not be read as it passes.
