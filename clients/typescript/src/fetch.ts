@@ -3,9 +3,11 @@ import { Client } from "./client.js";
 import { configSetsGuard } from "./config.js";
 import { messageOf, UllageError } from "./errors.js";
 import {
-  carriesAConversation, conversationOf,
+  conversationOf,
   editableJson,
+  isOnlyChecked,
   type ModelCall,
+  parseBody,
   readModelCall,
   refusal,
   withEdits,
@@ -50,9 +52,21 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
     return prepared;
   }
 
-  function mustRefuse(error: unknown): boolean {
-    if (error instanceof UllageError && error.kind === "tripwire") return true;
+  function hasGuard(): boolean {
     return settings.guardAppends ? settings.guardAppends !== "off" : configSetsGuard();
+  }
+
+  /** For a request that cannot be edited. Gives nothing if it may be sent. */
+  async function whyRefused({ body, signal }: ModelCall): Promise<string | undefined> {
+    try {
+      const params = { text: JSON.stringify(parseBody(body)), document: true, guards: settings.guards };
+      const { verdict, reason } = await preparer.check(params, signal);
+      if (verdict !== "tripwire") return undefined;
+      return `A guard tripped: ${reason}. A request to this path cannot be redacted.`;
+    } catch (error) {
+      signal?.throwIfAborted();
+      return `A guard is set, and the request could not be checked. ${messageOf(error)}`;
+    }
   }
 
   /** True after an overflow. */
@@ -97,17 +111,21 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
   return async (input, init) => {
     const upstream = inner ?? fetch;
     const call = await readModelCall(input, init);
-    if (!call && carriesAConversation(input) && mustRefuse(undefined)) {
-      return refusal("A guard is set, and cannot check a request to this path.");
-    }
     if (!call) return upstream(input, init);
     const send = ({ headers, body }: ModelCall) => upstream(input, { ...init, headers, body });
+    if (isOnlyChecked(call)) {
+      const reason = hasGuard() && (await whyRefused(call));
+      return reason ? refusal(reason) : send(call);
+    }
     let first: Prepared;
     try {
       first = await prepare(call);
     } catch (error) {
       call.signal?.throwIfAborted();
-      if (mustRefuse(error)) return refusal(messageOf(error));
+      if (error instanceof UllageError && error.kind === "tripwire") return refusal(error.message);
+      if (hasGuard()) {
+        return refusal(`A guard is set, and the request could not be checked and fitted. ${messageOf(error)}`);
+      }
       onWarning(`ullage sent a request unchanged. ${messageOf(error)}`);
       return send(call);
     }

@@ -4,7 +4,7 @@ import type { Prepared } from "../protocol.js";
 const MODEL_PATH = /(\/(messages|chat\/completions|responses|converse|converse-stream)|:(streamG|g)enerateContent)\/?$/;
 // Claude's own JSON through Bedrock and Vertex. Named so that it does not bypass a guard in silence.
 const UNREAD_MODEL_PATH = /(\/model\/.+\/invoke(-with-response-stream)?|:(streamR|r)awPredict)\/?$/;
-// These carry the whole conversation too, so they must not pass a guard unchecked.
+// These carry the whole conversation too. They are never edited, but a guard checks them.
 const COUNT_PATH = /(\/(count[_-]tokens|responses\/input_tokens|responses\/compact)|:countTokens)\/?$/;
 const CONVERSATION_HEADERS = ["x-claude-code-session-id", "x-claude-code-agent-id", "thread-id", "x-session-id"];
 const LIST_HEADER = "anthropic-beta";
@@ -19,12 +19,12 @@ export interface ModelCall {
   signal: AbortSignal | undefined;
 }
 
-/** Gives nothing for any other request, and leaves its body unread. */
+/** Also reads a call to count tokens. Gives nothing for any other request, and leaves its body unread. */
 export async function readModelCall(...[input, init = {}]: Parameters<typeof fetch>): Promise<ModelCall | undefined> {
   const request = typeof input === "object" && "url" in input ? input : undefined;
   if ((init.method ?? request?.method)?.toUpperCase() !== "POST") return undefined;
   const url = new URL(request?.url ?? String(input));
-  if (!MODEL_PATH.test(pathOf(url)) && !UNREAD_MODEL_PATH.test(pathOf(url))) return undefined;
+  if (![MODEL_PATH, UNREAD_MODEL_PATH, COUNT_PATH].some((path) => path.test(pathOf(url)))) return undefined;
   const headers = new Headers(init.headers ?? request?.headers);
   const signal = init.signal ?? request?.signal;
   if (typeof init.body === "string") return { url, headers, signal, body: init.body };
@@ -35,9 +35,8 @@ export async function readModelCall(...[input, init = {}]: Parameters<typeof fet
   return { url, headers, signal, body: new Uint8Array(await content.arrayBuffer()) };
 }
 
-export function carriesAConversation(input: Parameters<typeof fetch>[0]): boolean {
-  const address = typeof input === "object" && "url" in input ? input.url : String(input);
-  return URL.canParse(address) && COUNT_PATH.test(pathOf(new URL(address)));
+export function isOnlyChecked({ url }: ModelCall): boolean {
+  return COUNT_PATH.test(pathOf(url));
 }
 
 function pathOf(url: URL): string {
@@ -51,6 +50,10 @@ export function editableJson({ url, headers, body }: ModelCall): Record<string, 
     throw new Error("Its body is signed.");
   }
   if ((headers.get("content-encoding") ?? "identity") !== "identity") throw new Error("Its body is compressed.");
+  return parseBody(body);
+}
+
+export function parseBody(body: ModelCall["body"]): Record<string, unknown> {
   try {
     const json = JSON.parse(typeof body === "string" ? body : new TextDecoder("utf-8", { fatal: true }).decode(body));
     if (json && typeof json === "object" && !Array.isArray(json)) return json;

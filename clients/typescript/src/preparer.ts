@@ -1,4 +1,4 @@
-import type { Methods, ObserveParams, Prepared, PrepareParams } from "../protocol.js";
+import type { GuardParams, GuardResult, Methods, ObserveParams, Prepared, PrepareParams } from "../protocol.js";
 import type { Client } from "./client.js";
 import { Disconnected } from "./errors.js";
 
@@ -6,7 +6,7 @@ import { Disconnected } from "./errors.js";
 const SECONDS = { observe: 30, prepare: 60, prepareWithSummarizer: 600 };
 const preparers = new WeakMap<Client, Preparer>();
 
-/** The two calls that a fetch makes to the server, in an order that lets each count use the last reply's usage. */
+/** The calls that a fetch makes to the server, in an order that lets each count use the last reply's usage. */
 export class Preparer {
   readonly #client: Client;
   #observing = Promise.resolve();
@@ -26,6 +26,10 @@ export class Preparer {
     await this.#observing;
     const seconds = params.summarizer ? SECONDS.prepareWithSummarizer : SECONDS.prepare;
     return this.#call("context/prepare", params, seconds, signal);
+  }
+
+  check(params: GuardParams, signal?: AbortSignal): Promise<GuardResult> {
+    return this.#call("guard/check", params, SECONDS.prepare, signal);
   }
 
   /** True if the provider found the prompt too large. */

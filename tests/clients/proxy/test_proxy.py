@@ -171,11 +171,15 @@ def test_when_the_daemon_fails_it_forwards_unless_a_guard_is_set(start_proxy, up
     assert "config.toml" in (proxy.stop() if sent else body.decode())
 
 
-def test_a_call_to_count_tokens_cannot_pass_a_guard(start_proxy, upstream):
-    status, _, _ = fetch(
-        start_proxy("--guard-appends", "redact"), path="/v1/messages/count_tokens", body=json.dumps(HELLO)
-    )
-    assert (status, upstream.calls) == (400, [])
+def test_a_call_to_count_tokens_passes_a_guard_only_if_it_is_clean(start_proxy, upstream, home):
+    (home / "config.toml").write_text("[guards.tickets]\npatterns = { ticket = 'ACME-\\d+' }")
+    proxy = start_proxy("--guard-appends", "redact", "--guard", "tickets")
+    clean, marked = json.dumps(HELLO).encode(), json.dumps({**HELLO, "messages": [user("See ACME-12.")]}).encode()
+    answers = [
+        fetch(proxy, path="/v1/messages/count_tokens", body=body) for body in (clean, marked, gzip.compress(marked))
+    ]
+    assert ([status for status, _, _ in answers], [call.body for call in upstream.calls]) == ([200, 400, 400], [clean])
+    assert b"A guard tripped: tickets" in answers[1][1]
 
 
 def test_it_refuses_web_pages_websockets_and_other_targets(start_proxy, upstream):

@@ -261,6 +261,20 @@ def test_a_guard_stops_a_secret_and_the_sdk_does_not_try_again(daemon, model, se
     assert [method for method, _ in sent_to_daemon].count("context/prepare") == len(model.calls) + 1
 
 
+def test_botocore_can_count_tokens_under_a_guard(daemon, model):
+    client = hook_botocore(plain_bedrock(model), guard_appends="reject", guards=["secrets"])
+
+    def count(text):
+        client.count_tokens(
+            modelId="m", input={"converse": {"messages": [{"role": "user", "content": [{"text": text}]}]}}
+        )
+
+    count("Hello")
+    with pytest.raises(Tripwire):
+        count(f"Use {SECRET}")
+    assert len(model.calls) == 1
+
+
 def test_a_guard_redacts_a_secret_on_every_call(daemon, model, monkeypatch):
     monkeypatch.setattr(sdk_loops, "WORDS", [SECRET, *["word"] * 50])
     assert sdk_loops.anthropic_loop(model, True, guard_appends="redact", guards=["secrets"]) == DONE

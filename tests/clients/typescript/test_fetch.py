@@ -111,6 +111,20 @@ def test_without_a_server_the_usual_config_file_tells_whether_to_refuse(
     assert node.stderr.count("UllageWarning: ullage sent a request unchanged.") == (1 if status == 200 else 0)
 
 
+def test_a_call_to_count_tokens_passes_a_guard_only_if_it_is_clean(script, model, home):
+    (home / "config.toml").write_text("[guards.tickets]\npatterns = { ticket = 'ACME-\\d+' }")
+    bodies = [json.dumps(REQUEST), json.dumps({**REQUEST, "messages": [user("See ACME-12.")]}), "not JSON"]
+    statuses = script(
+        """
+        const send = ullageFetch({ guardAppends: "redact", guards: ["tickets"] });
+        for (const body of bodies) show((await send(url, { method: "POST", body })).status);
+        """,
+        url=f"{model.url}/v1/messages/count_tokens",
+        bodies=bodies,
+    )
+    assert (statuses, [call.body.decode() for call in model.calls]) == ([200, 400, 400], bodies[:1])
+
+
 def test_the_caller_gets_the_overflow_when_nothing_more_can_be_done(script, model):
     def overflow_again(call):
         model.script[1] = overflow_again

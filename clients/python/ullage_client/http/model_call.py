@@ -33,8 +33,8 @@ class Fitter:
 
     def takes(self, method: str, url: str) -> bool:
         """False for a request that passes untouched."""
-        return routes.is_model_call(method, url) or (
-            routes.carries_a_conversation(method, url) and has_guard(self.params)
+        return method == "POST" and (
+            routes.is_model_call(url) or (routes.is_only_checked(url) and has_guard(self.params))
         )
 
 
@@ -59,7 +59,10 @@ class ModelCall:
     def prepare(self) -> None:
         """Leaves the request unchanged if it cannot be fitted. Raises `UllageError` if it must not be sent at all."""
         try:
-            self._fit()
+            if routes.is_only_checked(self._url):
+                self._check()
+            else:
+                self._fit()
         except Tripwire:
             raise
         except UllageError as error:
@@ -105,8 +108,16 @@ class ModelCall:
             self._observed = response
             self._fitter.daemon.tell("context/observe", self._report(status, response))
 
+    def _check(self) -> None:
+        params = {"text": _encode(self._read_json()).decode(), "document": True}
+        checked = self._fitter.daemon.ask("guard/check", params | {"guards": self._fitter.params.get("guards")})
+        if checked["verdict"] == "tripwire":
+            raise Tripwire(f"A guard tripped: {checked['reason']}. A request to this path cannot be redacted.")
+
     def _fit(self) -> None:
-        params = {**self._fitter.params, "request": self._read_request(), "url": routes.without_keys(self._url)}
+        if reason := routes.why_untouchable(self._url, self._headers):
+            raise InvalidParams(reason)
+        params = {**self._fitter.params, "request": self._read_json(), "url": routes.without_keys(self._url)}
         if from_headers := routes.conversation_id(self._headers):
             params.setdefault("conversationId", from_headers)
         self._prepared = prepared = self._fitter.daemon.ask("context/prepare", params)
@@ -128,9 +139,7 @@ class ModelCall:
             earlier._is_overtaken = True
         self._fitter.calls_by_session[session_id] = self
 
-    def _read_request(self) -> JsonObject:
-        if reason := routes.why_untouchable(self._url, self._headers):
-            raise InvalidParams(reason)
+    def _read_json(self) -> JsonObject:
         try:
             request = json.loads(self._original)
         except (ValueError, RecursionError):

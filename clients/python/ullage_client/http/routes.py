@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 _FITTED = r"/(messages|chat/completions|responses|converse|converse-stream)|:(generateContent|streamGenerateContent)"
 # Claude's own JSON through Bedrock and Vertex. Named so that a guard is not bypassed in silence.
 _NOT_FITTED = r"/model/.+/invoke(-with-response-stream)?|:(rawPredict|streamRawPredict)"
-# These carry the whole conversation too, so they must not pass a guard unchecked.
+# These carry the whole conversation too. They are never edited, but a guard checks them.
 _COUNTS = r"/(count[_-]tokens|responses/input_tokens|responses/compact)|:countTokens"
 # Claude Code's session and sub-agent, Codex's thread, and opencode's session.
 _CONVERSATION_HEADERS = ("x-claude-code-session-id", "x-claude-code-agent-id", "thread-id", "x-session-id")
@@ -15,12 +15,12 @@ _LIST_HEADERS = ("anthropic-beta",)
 _SHORTEST_KEY = 8
 
 
-def is_model_call(method: str, url: str) -> bool:
-    return method == "POST" and _path_ends_with(f"{_FITTED}|{_NOT_FITTED}", url)
+def is_model_call(url: str) -> bool:
+    return _path_ends_with(f"{_FITTED}|{_NOT_FITTED}", url)
 
 
-def carries_a_conversation(method: str, url: str) -> bool:
-    return method == "POST" and _path_ends_with(_COUNTS, url)
+def is_only_checked(url: str) -> bool:
+    return _path_ends_with(_COUNTS, url)
 
 
 def _path_ends_with(pattern: str, url: str) -> bool:
