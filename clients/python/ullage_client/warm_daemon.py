@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,9 @@ SUPPORTED = hasattr(socket, "AF_UNIX")
 _PATIENCE_SECONDS = 30
 _POLL_SECONDS = 0.01
 _MAX_LOG_BYTES = 1 << 20
+# The daemon's own model calls follow these. Under `ullage run` they name a proxy, which a daemon would outlive.
+_BASE_URLS = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL")
+_BEFORE_RUN = "ULLAGE_BEFORE_RUN_"
 
 
 class DaemonSocket:
@@ -125,6 +129,23 @@ def _log_path(socket_path: str) -> str:
     return os.path.join(os.path.dirname(socket_path), "daemon.log")
 
 
+def saved_base_urls(replacements: Mapping[str, str]) -> dict[str, str]:
+    """Variables to set beside `replacements`, so that a daemon that starts among them gets the user's own values."""
+    names = (name for name in _BASE_URLS if name in replacements and _BEFORE_RUN + name not in os.environ)
+    return {_BEFORE_RUN + name: os.environ.get(name, "") for name in names}
+
+
+def _daemon_environment() -> dict[str, str]:
+    environment = dict(os.environ)
+    for name in _BASE_URLS:
+        if saved := environment.pop(_BEFORE_RUN + name, None):
+            environment[name] = saved
+        elif saved is not None:
+            environment.pop(name, None)
+    home = locations.ullage_home()
+    return environment | {"ULLAGE_HOME": home} if home else environment
+
+
 class _Launch:
     """A daemon that holds nothing of its parent's: no terminal, pipe or folder."""
 
@@ -132,7 +153,6 @@ class _Launch:
         import subprocess
 
         self._log_path = log_path
-        home = locations.ullage_home()
         with open(log_path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
             self._log_start = log.tell() if log.tell() < _MAX_LOG_BYTES else log.truncate(0)
             self.process: Popen[bytes] = subprocess.Popen(
@@ -141,7 +161,7 @@ class _Launch:
                 stdout=subprocess.DEVNULL,
                 stderr=log,
                 cwd="/",
-                env={**os.environ, "ULLAGE_HOME": home} if home else None,
+                env=_daemon_environment(),
                 start_new_session=True,
             )
         # Sets `returncode`, and leaves a long-lived parent no zombie.

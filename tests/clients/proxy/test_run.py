@@ -1,5 +1,6 @@
 """`ullage run` as the parent of small programs. tests/agents has the real agents."""
 
+import json
 import os
 import signal
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.clients.python.support import ULLAGE, complaint, on_terminal, ullage, unix_only
+from tests.clients.python.support import ULLAGE, complaint, on_terminal, output, ullage, unix_only
 from tests.stand_ins.streaming_provider import DONE, StreamingProvider
 from tests.support import TIMEOUT
 from ullage_client.proxy.savings import Savings
@@ -108,6 +109,16 @@ def test_on_a_terminal_warnings_wait_until_the_program_has_ended(run):
         "web.urlopen(web.Request(os.environ['OPENAI_BASE_URL'] + '/model/m/invoke', b'{}')); print('ended')"
     )
     assert on_terminal(*run, program).startswith("ended\nullage is sending a request unchanged.")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_daemon_that_the_program_starts_does_not_inherit_the_proxy(upstream):
+    nested = ["run", "--", *ULLAGE, "run", "--", *ULLAGE]
+    status = json.loads(output(*nested, "call", "daemon/status", env={"OPENAI_BASE_URL": upstream.url}))
+    variables = Path(f"/proc/{status['pid']}/environ").read_text().split("\0")
+    assert [each for each in variables if each.startswith(("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"))] == [
+        f"OPENAI_BASE_URL={upstream.url}"
+    ]
 
 
 def test_a_missing_extra_is_named(run, tmp_path):

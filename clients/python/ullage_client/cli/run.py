@@ -12,6 +12,7 @@ from ullage_client.proxy import agents, child
 from ullage_client.proxy.agents.launch import Launch
 from ullage_client.proxy.savings import Savings
 from ullage_client.status import CANNOT_START, NOT_FOUND, UsageError, explain
+from ullage_client.warm_daemon import saved_base_urls
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -39,7 +40,7 @@ def run(args: Namespace) -> int:
     proxying.send_warnings_to((lambda warning: held.update([warning])) if sys.stderr.isatty() else proxying.tell)
     with proxy:
         try:
-            status = child.run(launch.command, {**os.environ, **launch.variables})
+            status = child.run(launch.command, {**os.environ, **launch.variables, **saved_base_urls(launch.variables)})
         except OSError as error:
             proxying.tell(explain(error))
             return CANNOT_START
