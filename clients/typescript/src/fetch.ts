@@ -40,6 +40,9 @@ const sharedClient = new Client();
 export function ullageFetch(options: FetchOptions = {}): typeof fetch {
   const { client = sharedClient, fetch: inner, onCall, onWarning = emitWarning, ...settings } = options;
   const preparer = Preparer.of(client);
+  if (settings.guards && !settings.guardAppends && !configSetsGuard()) {
+    throw new TypeError('Naming guards does not turn them on. Set guardAppends to "redact" or "reject".');
+  }
 
   async function prepare(call: ModelCall): Promise<Prepared> {
     const conversationId = settings.conversationId ?? conversationOf(call);

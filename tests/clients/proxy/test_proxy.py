@@ -232,6 +232,10 @@ def test_mistakes_are_explained_at_the_start(upstream):
         (["--upstream", "http://127.0.0.1", "--port", port], f"Cannot listen on port {port}"),
         (["--upstream", upstream.url, "--port", "70000"], "is not a port"),
         (["--upstream", upstream.url, "--guard-appends", "redcat"], "'redact'"),
+        (["--upstream", upstream.url, "--guard", "secrets"], "--guard-appends"),
+        (["--upstream", upstream.url, "--guard-appends", "redact", "--guard", "typo"], "No guard is named 'typo'"),
+        (["--upstream", upstream.url, "--summarizer", "typo"], "No summarizer is named 'typo'"),
+        (["--upstream", upstream.url, "--preset", "typo"], "no preset 'typo'"),
     ]:
         said = complaint("proxy", *arguments)
         assert words in said

@@ -121,6 +121,18 @@ def test_a_daemon_that_the_program_starts_does_not_inherit_the_proxy(upstream):
     ]
 
 
+def test_checking_a_preset_s_name_leaves_no_session(run, home):
+    (home / "config.toml").write_text("[presets.careful]\nsections = { Rules = 'Never push.' }")
+    output("run", "--preset", "careful", *run[1:], "pass")
+    assert json.loads(output("call", "session/list"))["sessions"] == []
+
+
+@unix_only
+def test_recall_is_refused_for_opencode(tmp_path):
+    (tmp_path / "opencode").touch(0o700)
+    assert "Leave out --recall" in complaint("run", "--recall", "--", tmp_path / "opencode")
+
+
 def test_a_missing_extra_is_named(run, tmp_path):
     Path(tmp_path, "sitecustomize.py").write_text("import sys; sys.modules['uvicorn'] = None")
     assert "pip install '.[proxy]'" in complaint(*run, "pass", env={"PYTHONPATH": str(tmp_path)})

@@ -125,6 +125,11 @@ def test_a_call_to_count_tokens_passes_a_guard_only_if_it_is_clean(script, model
     assert (statuses, [call.body.decode() for call in model.calls]) == ([200, 400, 400], bodies[:1])
 
 
+def test_guards_that_would_do_nothing_are_a_mistake(script):
+    (message,) = script('try { ullageFetch({ guards: ["secrets"] }); } catch (error) { show(error.message); }')
+    assert "Set guardAppends" in message
+
+
 def test_the_caller_gets_the_overflow_when_nothing_more_can_be_done(script, model):
     def overflow_again(call):
         model.script[1] = overflow_again

@@ -5,16 +5,21 @@ import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
+from uuid import uuid4
 
 from ullage_client.cli import options, terminal
+from ullage_client.cli.server import Server
+from ullage_client.connection import Json
 from ullage_client.proxy.savings import Savings
 from ullage_client.status import UsageError
+from ullage_protocol.errors import NotFound, UllageError
 
 if TYPE_CHECKING:
     from ullage_client.proxy.server import Proxy
 
 _OPTIONS = ("budget", "recall", "summarizer", "preset", "guard_appends", "guards")
+_NAMED_IN_CONFIG = {"summarizer", "preset", "guards"}
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -34,13 +39,30 @@ def make_proxy(args: Namespace, savings: Savings) -> "Proxy":
         raise UsageError("The proxy needs an extra. In ullage's folder, run: pip install '.[proxy]'")
     from pydantic.alias_generators import to_snake
 
+    from ullage_client.http.options import Options, prepare_params
     from ullage_client.proxy.server import Proxy
 
     if args.no_daemon:
         os.environ["ULLAGE_NO_DAEMON"] = "1"
     chosen = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
     chosen |= {to_snake(name): value for name, value in options.settings(args).items()}
-    return Proxy(on_call=savings.add, **chosen)
+    proxy = Proxy(on_call=savings.add, **chosen)
+    if chosen.keys() & _NAMED_IN_CONFIG:
+        _check_names(args, prepare_params(cast(Options, chosen)))
+    return proxy
+
+
+def _check_names(args: Namespace, params: Json) -> None:
+    """Prepares a request that is never sent. A wrong name would otherwise leave a whole run unfitted."""
+    trial = {"request": {"messages": [{"role": "user", "content": "Hello"}]}, "conversationId": uuid4().hex}
+    with Server(args) as server:
+        try:
+            prepared = server.call("context/prepare", params | trial | {"format": "openai-chat"})
+            server.call("session/delete", {"sessionId": prepared["sessionId"]})
+        except NotFound:
+            raise
+        except UllageError:
+            pass  # It is reported with the first request that meets it.
 
 
 def send_warnings_to(show: Callable[[str], object]) -> None:

@@ -32,7 +32,7 @@ def run(args: Namespace) -> int:
         return CANNOT_START if is_file else NOT_FOUND
     savings = Savings()
     proxy = proxying.make_proxy(args, savings)
-    launch = Launch([program, *words[1:]], cache(proxy.route), args.upstream)
+    launch = Launch([program, *words[1:]], cache(proxy.route), args.upstream, offers_recall=bool(args.recall))
     agents.set_up(launch)
 
     # On a terminal, a warning would land in the middle of the agent's screen, so it waits for the end.

@@ -42,9 +42,14 @@ def prepare_params(options: Options) -> JsonObject:
     """Checked at once. Later, a misspelt option would only be a warning, and nothing would be fitted."""
     given = {name: value for name, value in options.items() if value is not None and name != "on_call"}
     try:
-        return PrepareParams.model_validate({**given, "request": {}, "if_changed": True}).to_wire()
+        params = PrepareParams.model_validate({**given, "request": {}, "if_changed": True}).to_wire()
     except ValidationError as error:
         raise InvalidParams(f"Bad option for ullage: {explain(error)}") from None
+    if "guards" in params and "guardAppends" not in params and not has_guard(params):
+        raise InvalidParams(
+            "Naming guards does not turn them on. Set guard_appends (--guard-appends) to redact or reject."
+        )
+    return params
 
 
 def has_guard(params: JsonObject) -> bool:

@@ -18,6 +18,7 @@ class Launch:
     command: list[str]
     route: Callable[[str], str]
     upstream: str | None = None
+    offers_recall: bool = False
     variables: dict[str, str] = field(default_factory=dict)
 
     def proxied(self, base_url: str) -> str:

@@ -17,6 +17,11 @@ _VARIABLES = {"ANTHROPIC_BASE_URL": f"{ANTHROPIC}/v1", "OPENAI_BASE_URL": OPENAI
 
 
 def set_up(launch: Launch) -> None:
+    if launch.offers_recall:
+        raise UsageError(
+            "opencode drops the arguments of a call to a tool that it does not know, so ullage could not answer one. "
+            "Leave out --recall."
+        )
     for name, default in _VARIABLES.items():
         base_url = os.environ.get(name, "").rstrip("/")
         # Its SDK adds the /v1 to Anthropic's own address, and to no other.
