@@ -1,8 +1,8 @@
 const HOLD_MS = 300;
 // A stream that fails at once has no more than this: created, in progress, the error, and failed.
 const OPENING_EVENTS = 4;
-// The usage is in a stream's first and last events. The last may repeat the whole reply and the tools.
-const HEAD_BYTES = 256 * 1024;
+// The usage is in a stream's first and last events. Several may repeat the tools, and the last the whole reply.
+const HEAD_BYTES = 1024 * 1024;
 const TAIL_BYTES = 2 * 1024 * 1024;
 
 /** A provider's response on its way to the caller, with a bounded copy of its body. */

@@ -20,7 +20,7 @@ from tests.clients.python import sdk_loops
 from tests.clients.python.http_support import assert_fitted, run
 from tests.clients.python.sdk_loops import KEY, async_claude, bedrock_request, claude, claude_request, plain_bedrock
 from tests.clients.python.support import unix_only
-from tests.stand_ins.replies import aws_event, typed_event
+from tests.stand_ins.replies import aws_event, failed_response, typed_event
 from tests.stand_ins.streaming_provider import DONE, Fail, Say, overflow
 from tests.support import TIMEOUT
 from ullage_client import Client, warm_daemon
@@ -154,6 +154,15 @@ def test_an_overflow_inside_bedrocks_stream_is_retried(daemon, model):
     assert sdk_loops.bedrock_loop(model, True) == DONE
     refused, retried = model.calls[14:16]
     assert refused.step == retried.step and refused.tokens > retried.tokens
+
+
+def test_an_overflow_is_found_behind_large_opening_events(daemon, model):
+    model.steps, model.script = (
+        15,
+        {15: failed_response("m" * 150_000, overflow("openai-responses", 0, 0).body["error"])},
+    )
+    assert sdk_loops.responses_loop(model, True) == DONE
+    assert model.calls[14].tokens > model.calls[15].tokens
 
 
 def test_an_error_inside_a_stream_is_passed_on(daemon, model):
@@ -373,7 +382,7 @@ def test_botocore_signs_the_fitted_body(daemon, model):
 
 
 def test_usage_is_found_at_the_end_of_a_huge_stream(daemon, model, sent_to_daemon):
-    model.script = {1: Say("word " * 600_000)}
+    model.script = {1: Say("word " * 1_000_000)}
     with http_client() as client:
         response = client.post(f"{model.url}/v1/messages", json=claude_request() | {"stream": True})
     (report,) = observed(sent_to_daemon)

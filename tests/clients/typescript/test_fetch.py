@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.stand_ins.replies import failed_response
 from tests.stand_ins.streaming_provider import Fail, StreamingProvider, overflow
 from tests.support import assistant, user
 
@@ -156,6 +157,16 @@ def test_the_caller_gets_the_overflow_when_nothing_more_can_be_done(script, mode
     assert [warning.partition(".")[0] for warning in warnings] == ["ullage sent a request unchanged"]
 
 
+def test_an_overflow_is_found_behind_large_opening_events(script, model):
+    model.script[1] = failed_response("m" * 150_000, overflow("openai-responses", 0, 0).body["error"])
+    shown = script(
+        'show((await (await ullageFetch()(url, { method: "POST", body })).text()).includes("response.completed"));',
+        url=f"{model.url}/v1/responses",
+        body=json.dumps({"model": "gpt-5", "input": LONG["messages"], "stream": True}),
+    )
+    assert (shown, len(model.calls)) == ([True], 2)
+
+
 def test_a_summarizer_that_fails_is_reported(script, model):
     (warning,) = script(
         'await ullageFetch({ budget: 8000, summarizer: "client", onWarning: show })(url, { method: "POST", body });',
@@ -203,7 +214,7 @@ def test_a_stream_is_observed_once_however_it_ends(script, model):
     assert (stalled, large, broken, aborted) == ("data: late\n\n", 20_000_009, "Reset.", "AbortError")
     starts = [start for start, _, _ in observed]
     assert starts == ["event: message_start"] * 2 + ["data: late\n\n", "first" + "x" * 15, ""]
-    assert observed[3][1] == "last" and observed[3][2] < 3_000_000
+    assert observed[3][1] == "last" and observed[3][2] < 4_000_000
     assert len(model.calls) == 2
 
 

@@ -5,11 +5,12 @@ import re
 # How long a stream's opening may be held back, in case an overflow follows it.
 HOLD_SECONDS = 0.3
 _OPENING_EVENTS = 5
-# Usage is in the first event or the last, and the last may repeat the whole reply.
-_HEAD_BYTES, _TAIL_BYTES = 1 << 18, 1 << 20
+# Usage is in the first event or the last. The opening events may each repeat the tools, and the last the whole reply.
+_HEAD_BYTES = _TAIL_BYTES = 1 << 20
 # In server-sent events, and in AWS's binary frames.
 _EVENT = re.compile(rb"\n\r?\n|:event-type")
 _ERROR = re.compile(rb'event: ?error|"error": ?\{|:exception-type')
+_LONGEST_MATCH = len(":exception-type")
 
 
 class Recording:
@@ -18,6 +19,7 @@ class Recording:
     def __init__(self) -> None:
         self._head, self._tail = bytearray(), bytearray()
         self._has_gap = False
+        self._scanned_bytes, self._events, self._has_error = 0, 0, False
         self.is_whole = False
 
     def add(self, chunk: bytes | None) -> None:
@@ -38,7 +40,8 @@ class Recording:
 
     def may_hold_error(self) -> bool:
         """Only a hint that the daemon should be asked before the caller sees anything."""
-        return _ERROR.search(self._head) is not None
+        self._scan()
+        return self._has_error
 
     def is_opening(self) -> bool:
         """Whether it is too early to tell a reply from an error."""
@@ -46,4 +49,11 @@ class Recording:
             return False
         if self.may_hold_error():
             return not self._head.endswith((b"\n\n", b"\r\n\r\n"))
-        return len(_EVENT.findall(self._head)) < _OPENING_EVENTS
+        return self._events < _OPENING_EVENTS
+
+    def _scan(self) -> None:
+        """Reads only what is new in the head, with enough before it for a match that spans two chunks."""
+        start = max(0, self._scanned_bytes - _LONGEST_MATCH)
+        self._events += sum(event.end() > self._scanned_bytes for event in _EVENT.finditer(self._head, start))
+        self._has_error = self._has_error or _ERROR.search(self._head, start) is not None
+        self._scanned_bytes = len(self._head)
