@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,9 @@ SUPPORTED = hasattr(socket, "AF_UNIX")
 _PATIENCE_SECONDS = 30
 _POLL_SECONDS = 0.01
 _MAX_LOG_BYTES = 1 << 20
+# The daemon's own model calls follow these. Under `ullage run` they name a proxy, which a daemon would outlive.
+_BASE_URLS = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL")
+_BEFORE_RUN = "ULLAGE_BEFORE_RUN_"
 
 
 class DaemonSocket:
@@ -81,16 +85,20 @@ def ask_if_running(method: str) -> dict[str, Any] | None:
         daemon.release()
 
 
-def attach_or_spawn(*, no_daemon: bool = False) -> Transport:
-    """The warm daemon, or a private server where there can be none or the user wants none."""
-    if SUPPORTED and not no_daemon and os.environ.get("ULLAGE_NO_DAEMON", "") in ("", "0"):
-        return _attach()
+def attach_or_spawn(*, no_daemon: bool = False, may_replace: bool = True) -> Transport:
+    """The warm daemon, or a private server where there can be none or the user wants none.
+
+    A daemon of another install of ullage is replaced. Without `may_replace` it is left, and a private server is used.
+    """
+    wants_daemon = SUPPORTED and not no_daemon and os.environ.get("ULLAGE_NO_DAEMON", "") in ("", "0")
+    if wants_daemon and (daemon := _attach(may_replace)):
+        return daemon
     from ullage_client.private_server import PrivateServer
 
     return PrivateServer()
 
 
-def _attach() -> DaemonSocket:
+def _attach(may_replace: bool) -> DaemonSocket | None:
     path = locations.socket_path()
     deadline = time.monotonic() + _PATIENCE_SECONDS
     launch: _Launch | None = None
@@ -105,6 +113,8 @@ def _attach() -> DaemonSocket:
                     launch.process.terminate()
                 return daemon
             daemon.release()
+            if not may_replace:
+                return None
             ask_if_running("daemon/stop")
         # A child that exited with 0 gave way to another daemon, which has since left.
         elif launch is None or launch.process.returncode == 0:
@@ -119,6 +129,23 @@ def _log_path(socket_path: str) -> str:
     return os.path.join(os.path.dirname(socket_path), "daemon.log")
 
 
+def saved_base_urls(replacements: Mapping[str, str]) -> dict[str, str]:
+    """Variables to set beside `replacements`, so that a daemon that starts among them gets the user's own values."""
+    names = (name for name in _BASE_URLS if name in replacements and _BEFORE_RUN + name not in os.environ)
+    return {_BEFORE_RUN + name: os.environ.get(name, "") for name in names}
+
+
+def _daemon_environment() -> dict[str, str]:
+    environment = dict(os.environ)
+    for name in _BASE_URLS:
+        if saved := environment.pop(_BEFORE_RUN + name, None):
+            environment[name] = saved
+        elif saved is not None:
+            environment.pop(name, None)
+    home = locations.ullage_home()
+    return environment | {"ULLAGE_HOME": home} if home else environment
+
+
 class _Launch:
     """A daemon that holds nothing of its parent's: no terminal, pipe or folder."""
 
@@ -126,7 +153,6 @@ class _Launch:
         import subprocess
 
         self._log_path = log_path
-        home = locations.ullage_home()
         with open(log_path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
             self._log_start = log.tell() if log.tell() < _MAX_LOG_BYTES else log.truncate(0)
             self.process: Popen[bytes] = subprocess.Popen(
@@ -135,7 +161,7 @@ class _Launch:
                 stdout=subprocess.DEVNULL,
                 stderr=log,
                 cwd="/",
-                env={**os.environ, "ULLAGE_HOME": home} if home else None,
+                env=_daemon_environment(),
                 start_new_session=True,
             )
         # Sets `returncode`, and leaves a long-lived parent no zombie.

@@ -3,9 +3,11 @@ import { Client } from "./client.js";
 import { configSetsGuard } from "./config.js";
 import { messageOf, UllageError } from "./errors.js";
 import {
-  carriesAConversation, conversationOf,
+  conversationOf,
   editableJson,
+  isOnlyChecked,
   type ModelCall,
+  parseBody,
   readModelCall,
   refusal,
   withEdits,
@@ -17,6 +19,8 @@ import { Reply } from "./reply.js";
 const OVERFLOW_RETRIES = 2;
 // These errors are never overflows, and may quote a part of the key.
 const ABOUT_THE_KEY = [401, 403];
+// How the server's note on a failed summarizer begins.
+const NO_SUMMARY = "No summary";
 
 /** The parameters of `context/prepare`, and these. */
 export interface FetchOptions extends Omit<PrepareParams, "request" | "url" | "ifChanged" | "workDoneToken"> {
@@ -36,18 +40,36 @@ const sharedClient = new Client();
 export function ullageFetch(options: FetchOptions = {}): typeof fetch {
   const { client = sharedClient, fetch: inner, onCall, onWarning = emitWarning, ...settings } = options;
   const preparer = Preparer.of(client);
+  if (settings.guards && !settings.guardAppends && !configSetsGuard()) {
+    throw new TypeError('Naming guards does not turn them on. Set guardAppends to "redact" or "reject".');
+  }
 
   async function prepare(call: ModelCall): Promise<Prepared> {
     const conversationId = settings.conversationId ?? conversationOf(call);
     // The query and the user info may hold a key.
     const url = call.url.origin + call.url.pathname;
     const request = editableJson(call);
-    return preparer.prepare({ ...settings, request, url, conversationId, ifChanged: true }, call.signal);
+    const params = { ...settings, request, url, conversationId, ifChanged: true };
+    const prepared = await preparer.prepare(params, call.signal);
+    for (const note of prepared.notes) if (note.startsWith(NO_SUMMARY)) onWarning(`ullage compacted a request. ${note}`);
+    return prepared;
   }
 
-  function mustRefuse(error: unknown): boolean {
-    if (error instanceof UllageError && error.kind === "tripwire") return true;
+  function hasGuard(): boolean {
     return settings.guardAppends ? settings.guardAppends !== "off" : configSetsGuard();
+  }
+
+  /** For a request that cannot be edited. Gives nothing if it may be sent. */
+  async function whyRefused({ body, signal }: ModelCall): Promise<string | undefined> {
+    try {
+      const params = { text: JSON.stringify(parseBody(body)), document: true, guards: settings.guards };
+      const { verdict, reason } = await preparer.check(params, signal);
+      if (verdict !== "tripwire") return undefined;
+      return `A guard tripped: ${reason}. A request to this path cannot be redacted.`;
+    } catch (error) {
+      signal?.throwIfAborted();
+      return `A guard is set, and the request could not be checked. ${messageOf(error)}`;
+    }
   }
 
   /** True after an overflow. */
@@ -92,17 +114,21 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
   return async (input, init) => {
     const upstream = inner ?? fetch;
     const call = await readModelCall(input, init);
-    if (!call && carriesAConversation(input) && mustRefuse(undefined)) {
-      return refusal("A guard is set, and cannot check a request to this path.");
-    }
     if (!call) return upstream(input, init);
     const send = ({ headers, body }: ModelCall) => upstream(input, { ...init, headers, body });
+    if (isOnlyChecked(call)) {
+      const reason = hasGuard() && (await whyRefused(call));
+      return reason ? refusal(reason) : send(call);
+    }
     let first: Prepared;
     try {
       first = await prepare(call);
     } catch (error) {
       call.signal?.throwIfAborted();
-      if (mustRefuse(error)) return refusal(messageOf(error));
+      if (error instanceof UllageError && error.kind === "tripwire") return refusal(error.message);
+      if (hasGuard()) {
+        return refusal(`A guard is set, and the request could not be checked and fitted. ${messageOf(error)}`);
+      }
       onWarning(`ullage sent a request unchanged. ${messageOf(error)}`);
       return send(call);
     }

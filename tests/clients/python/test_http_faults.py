@@ -4,6 +4,7 @@ import asyncio
 import gc
 import gzip
 import json
+import multiprocessing
 import os
 import random
 import signal
@@ -18,12 +19,14 @@ import pytest
 from tests.clients.python import sdk_loops
 from tests.clients.python.http_support import assert_fitted, run
 from tests.clients.python.sdk_loops import KEY, async_claude, bedrock_request, claude, claude_request, plain_bedrock
-from tests.stand_ins.replies import aws_event, typed_event
+from tests.clients.python.support import unix_only
+from tests.stand_ins.replies import aws_event, failed_response, typed_event
 from tests.stand_ins.streaming_provider import DONE, Fail, Say, overflow
 from tests.support import TIMEOUT
-from ullage_client import warm_daemon
+from ullage_client import Client, warm_daemon
 from ullage_client.connection import Connection
 from ullage_client.http import Transport, hook_botocore, http_client
+from ullage_protocol import locations
 from ullage_protocol.errors import InvalidParams, Tripwire
 
 SECRET = "ghp_" + "".join(random.Random(2).choices(string.ascii_letters + string.digits, k=36))
@@ -153,6 +156,15 @@ def test_an_overflow_inside_bedrocks_stream_is_retried(daemon, model):
     assert refused.step == retried.step and refused.tokens > retried.tokens
 
 
+def test_an_overflow_is_found_behind_large_opening_events(daemon, model):
+    model.steps, model.script = (
+        15,
+        {15: failed_response("m" * 150_000, overflow("openai-responses", 0, 0).body["error"])},
+    )
+    assert sdk_loops.responses_loop(model, True) == DONE
+    assert model.calls[14].tokens > model.calls[15].tokens
+
+
 def test_an_error_inside_a_stream_is_passed_on(daemon, model):
     model.script = {1: [typed_event("error", error={"type": "overloaded_error", "message": "Overloaded"})]}
     with pytest.raises(anthropic.APIStatusError, match="Overloaded"):
@@ -173,6 +185,28 @@ def test_an_overflow_is_retried_at_most_twice(daemon, model):
     assert len(calls) == 30
 
 
+def test_a_request_that_cannot_shrink_is_not_sent_again(daemon, model):
+    model.window = 10
+    with http_client() as client:
+        request = {"model": "gpt-5", "input": "Go on. " * 50, "previous_response_id": "r"}
+        assert "exceeds the context" in client.post(f"{model.url}/v1/responses", json=request).text
+    assert len(model.overflows) == len(model.calls) == 1
+
+
+def test_a_fault_in_on_call_does_not_lose_the_reply(daemon, model, caplog):
+    assert sdk_loops.anthropic_loop(model, False, on_call=lambda call: 1 / 0) == DONE
+    assert (len(model.calls), "ZeroDivisionError" in caplog.text) == (4, True)
+
+
+def test_a_summarizer_that_fails_is_reported(daemon, shared_home, model, caplog):
+    (shared_home / "config.toml").write_text(
+        f"[models.m]\napi='anthropic'\nmodel='m'\nbase_url='{model.url}'\napi_key_env='UNSET'"
+    )
+    model.steps = 30
+    assert sdk_loops.anthropic_loop(model, False, budget=4000, summarizer="m") == DONE
+    assert "No summary was made. m needs a key in UNSET" in caplog.text
+
+
 def test_a_request_that_cannot_fit_is_sent_unchanged_with_a_warning(daemon, model, caplog):
     request = claude_request() | {"system": "Lemons are yellow. " * 500}
     with claude(model, budget=100) as client:
@@ -190,6 +224,19 @@ def test_a_loop_outlives_a_killed_daemon(model, loop, caplog):
     assert run(loop, model, True, budget=8000, on_call=calls.append) == DONE
     assert not model.script and "unchanged" not in caplog.text
     assert_fitted(model, calls, 8000)
+
+
+@unix_only
+def test_a_client_does_not_take_the_daemon_back_from_another_install(model, monkeypatch):
+    calls = []
+    with claude(model, on_call=calls.append) as client:
+        client.messages.create(**claude_request())
+        warm_daemon.ask_if_running("daemon/stop")
+        with Client(daemon=True) as other:
+            pid = other.daemon_status().pid
+        monkeypatch.setattr(locations, "build_id", lambda: "another")
+        client.messages.create(**claude_request())
+    assert (len(calls), warm_daemon.ask_if_running("daemon/status")["pid"]) == (2, pid)
 
 
 def test_without_a_daemon_requests_go_unchanged_with_one_warning(daemon_cannot_start, model, caplog):
@@ -221,6 +268,20 @@ def test_a_guard_stops_a_secret_and_the_sdk_does_not_try_again(daemon, model, se
     assert isinstance(caught.value, Tripwire) == (loop is sdk_loops.bedrock_loop)
     assert SECRET not in str(caught.value) + repr([call.body for call in model.calls])
     assert [method for method, _ in sent_to_daemon].count("context/prepare") == len(model.calls) + 1
+
+
+def test_botocore_can_count_tokens_under_a_guard(daemon, model):
+    client = hook_botocore(plain_bedrock(model), guard_appends="reject", guards=["secrets"])
+
+    def count(text):
+        client.count_tokens(
+            modelId="m", input={"converse": {"messages": [{"role": "user", "content": [{"text": text}]}]}}
+        )
+
+    count("Hello")
+    with pytest.raises(Tripwire):
+        count(f"Use {SECRET}")
+    assert len(model.calls) == 1
 
 
 def test_a_guard_redacts_a_secret_on_every_call(daemon, model, monkeypatch):
@@ -321,7 +382,7 @@ def test_botocore_signs_the_fitted_body(daemon, model):
 
 
 def test_usage_is_found_at_the_end_of_a_huge_stream(daemon, model, sent_to_daemon):
-    model.script = {1: Say("word " * 600_000)}
+    model.script = {1: Say("word " * 1_000_000)}
     with http_client() as client:
         response = client.post(f"{model.url}/v1/messages", json=claude_request() | {"stream": True})
     (report,) = observed(sent_to_daemon)
@@ -352,3 +413,22 @@ def test_a_forgotten_client_lets_go_of_the_daemon(daemon, model):
     gc.collect()
     reader.join(TIMEOUT)
     assert not reader.is_alive()
+
+
+@unix_only
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_client_works_on_both_sides_of_a_fork(daemon):
+    calls, inner = [], httpx2.MockTransport(lambda request: httpx2.Response(200, json={}))
+
+    def send():
+        calls.clear()
+        client.post("http://127.0.0.1/v1/messages", json=claude_request())
+        assert calls
+
+    with httpx2.Client(transport=Transport(inner, on_call=calls.append)) as client:
+        send()
+        child = multiprocessing.get_context("fork").Process(target=lambda: (send(), client.close()), daemon=True)
+        child.start()
+        child.join(TIMEOUT / 2)
+        assert child.exitcode == 0
+        send()

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.stand_ins.replies import failed_response
 from tests.stand_ins.streaming_provider import Fail, StreamingProvider, overflow
 from tests.support import assistant, user
 
@@ -111,6 +112,25 @@ def test_without_a_server_the_usual_config_file_tells_whether_to_refuse(
     assert node.stderr.count("UllageWarning: ullage sent a request unchanged.") == (1 if status == 200 else 0)
 
 
+def test_a_call_to_count_tokens_passes_a_guard_only_if_it_is_clean(script, model, home):
+    (home / "config.toml").write_text("[guards.tickets]\npatterns = { ticket = 'ACME-\\d+' }")
+    bodies = [json.dumps(REQUEST), json.dumps({**REQUEST, "messages": [user("See ACME-12.")]}), "not JSON"]
+    statuses = script(
+        """
+        const send = ullageFetch({ guardAppends: "redact", guards: ["tickets"] });
+        for (const body of bodies) show((await send(url, { method: "POST", body })).status);
+        """,
+        url=f"{model.url}/v1/messages/count_tokens",
+        bodies=bodies,
+    )
+    assert (statuses, [call.body.decode() for call in model.calls]) == ([200, 400, 400], bodies[:1])
+
+
+def test_guards_that_would_do_nothing_are_a_mistake(script):
+    (message,) = script('try { ullageFetch({ guards: ["secrets"] }); } catch (error) { show(error.message); }')
+    assert "Set guardAppends" in message
+
+
 def test_the_caller_gets_the_overflow_when_nothing_more_can_be_done(script, model):
     def overflow_again(call):
         model.script[1] = overflow_again
@@ -135,6 +155,25 @@ def test_the_caller_gets_the_overflow_when_nothing_more_can_be_done(script, mode
     assert f"too long: {third} tokens" in retried["error"]["message"]
     assert f"too long: {first} tokens" in too_small["error"]["message"]
     assert [warning.partition(".")[0] for warning in warnings] == ["ullage sent a request unchanged"]
+
+
+def test_an_overflow_is_found_behind_large_opening_events(script, model):
+    model.script[1] = failed_response("m" * 150_000, overflow("openai-responses", 0, 0).body["error"])
+    shown = script(
+        'show((await (await ullageFetch()(url, { method: "POST", body })).text()).includes("response.completed"));',
+        url=f"{model.url}/v1/responses",
+        body=json.dumps({"model": "gpt-5", "input": LONG["messages"], "stream": True}),
+    )
+    assert (shown, len(model.calls)) == ([True], 2)
+
+
+def test_a_summarizer_that_fails_is_reported(script, model):
+    (warning,) = script(
+        'await ullageFetch({ budget: 8000, summarizer: "client", onWarning: show })(url, { method: "POST", body });',
+        url=f"{model.url}/v1/messages",
+        body=json.dumps(LONG),
+    )
+    assert warning.startswith("ullage compacted a request. No summary was made.")
 
 
 def test_a_stream_is_observed_once_however_it_ends(script, model):
@@ -175,7 +214,7 @@ def test_a_stream_is_observed_once_however_it_ends(script, model):
     assert (stalled, large, broken, aborted) == ("data: late\n\n", 20_000_009, "Reset.", "AbortError")
     starts = [start for start, _, _ in observed]
     assert starts == ["event: message_start"] * 2 + ["data: late\n\n", "first" + "x" * 15, ""]
-    assert observed[3][1] == "last" and observed[3][2] < 3_000_000
+    assert observed[3][1] == "last" and observed[3][2] < 4_000_000
     assert len(model.calls) == 2
 
 

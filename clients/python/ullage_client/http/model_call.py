@@ -17,6 +17,8 @@ _MAX_RETRIES = 2
 _PATIENCE_SECONDS, _PATIENCE_WITH_SUMMARIZER_SECONDS = 60, 600
 # These errors are never overflows, and may quote a part of the key.
 _ABOUT_THE_KEY = (401, 403)
+# How the daemon's note on a failed summarizer begins.
+_NO_SUMMARY = "No summary"
 
 
 class Fitter:
@@ -31,8 +33,8 @@ class Fitter:
 
     def takes(self, method: str, url: str) -> bool:
         """False for a request that passes untouched."""
-        return routes.is_model_call(method, url) or (
-            routes.carries_a_conversation(method, url) and has_guard(self.params)
+        return method == "POST" and (
+            routes.is_model_call(url) or (routes.is_only_checked(url) and has_guard(self.params))
         )
 
 
@@ -57,7 +59,10 @@ class ModelCall:
     def prepare(self) -> None:
         """Leaves the request unchanged if it cannot be fitted. Raises `UllageError` if it must not be sent at all."""
         try:
-            self._fit()
+            if routes.is_only_checked(self._url):
+                self._check()
+            else:
+                self._fit()
         except Tripwire:
             raise
         except UllageError as error:
@@ -81,29 +86,45 @@ class ModelCall:
                 self._observed = response
             if not observed["overflow"] or self._retries == _MAX_RETRIES:
                 return False
+            refused = self.body
             self._fit()
         except UllageError as error:
             _log.warning("ullage is passing on the provider's error. %s", error.message)
             return False
         self._retries += 1
-        return True
+        return self.body != refused
 
     def accept(self) -> None:
         """The caller is about to get the response."""
         if self._prepared and self._fitter.on_call:
-            self._fitter.on_call(self._prepared)
+            try:
+                self._fitter.on_call(self._prepared)
+            except Exception:
+                # An SDK would take it for a network fault, and pay for the same call again.
+                _log.warning("ullage ignored an exception in on_call.", exc_info=True)
 
     def finish(self, status: int, response: Recording) -> None:
         if self._prepared and self._observed is not response and status < 300 and not self._is_overtaken:
             self._observed = response
             self._fitter.daemon.tell("context/observe", self._report(status, response))
 
+    def _check(self) -> None:
+        params = {"text": _encode(self._read_json()).decode(), "document": True}
+        checked = self._fitter.daemon.ask("guard/check", params | {"guards": self._fitter.params.get("guards")})
+        if checked["verdict"] == "tripwire":
+            raise Tripwire(f"A guard tripped: {checked['reason']}. A request to this path cannot be redacted.")
+
     def _fit(self) -> None:
-        params = {**self._fitter.params, "request": self._read_request(), "url": routes.without_keys(self._url)}
+        if reason := routes.why_untouchable(self._url, self._headers):
+            raise InvalidParams(reason)
+        params = {**self._fitter.params, "request": self._read_json(), "url": routes.without_keys(self._url)}
         if from_headers := routes.conversation_id(self._headers):
             params.setdefault("conversationId", from_headers)
         self._prepared = prepared = self._fitter.daemon.ask("context/prepare", params)
         self._overtake(prepared["sessionId"])
+        for note in prepared["notes"]:
+            if note.startswith(_NO_SUMMARY):
+                _log.warning("ullage compacted a request. %s", note)
         request = prepared.pop("request", None)
         self.body = self._original if request is None else _encode(request)
         # A compressed response could not be read as it passes.
@@ -118,9 +139,7 @@ class ModelCall:
             earlier._is_overtaken = True
         self._fitter.calls_by_session[session_id] = self
 
-    def _read_request(self) -> JsonObject:
-        if reason := routes.why_untouchable(self._url, self._headers):
-            raise InvalidParams(reason)
+    def _read_json(self) -> JsonObject:
         try:
             request = json.loads(self._original)
         except (ValueError, RecursionError):
