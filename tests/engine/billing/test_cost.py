@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.stand_ins.billed_log import MILLION, SONNET, BilledLog
-from tests.stand_ins.transcripts import PI_HEADER, pi_chain, pi_reply, pi_user
+from tests.stand_ins.transcripts import PI_HEADER, codex, codex_usage, pi_chain, pi_reply, pi_user
 from tests.support import assistant, user, write_jsonl
 from ullage_server.adapters.catalogue import catalogue_rates
 from ullage_server.engine.formats import read_usage
@@ -128,3 +128,23 @@ def test_an_odd_time_or_cost_is_passed_over(cost_of, odd):
     expected = cost_of(log)["dollars"]
     log.records[1] |= {"timestamp": odd, "costUSD": odd}
     assert cost_of(log)["dollars"] == expected
+
+
+def test_codex_sub_agents_of_sub_agents_are_billed_and_copied_calls_are_not(server, tmp_path):
+    def own(prompt, child):
+        return [codex_usage(prompt, 5, prompt), codex("event_msg", type="collab_agent_spawn_end", new_thread_id=child)]
+
+    path = write_jsonl(tmp_path / "rollout-t-0.jsonl", own(1000, "t-1"))
+    write_jsonl(tmp_path / "rollout-t-1.jsonl", own(1000, "t-1") + own(200, "t-2"))
+    write_jsonl(tmp_path / "rollout-t-2.jsonl", own(1000, "t-1") + own(200, "t-2") + own(30, "t-0"))
+    report = server.call("context/report", path=path)
+    assert report["subAgents"] == {"count": 2, "calls": 2, "inputTokens": 230, "outputTokens": 10}
+    assert (report["cost"]["calls"], report["cost"]["inputTokens"]) == (3, 1230)
+
+
+def test_a_sub_agent_that_shows_only_in_progress_records_is_counted(server, tmp_path):
+    log = BilledLog().step()
+    copy = {"type": "agent_progress", "agentId": "a1", "message": BilledLog(hidden=90).step().records[1]}
+    log.records.append({"type": "progress", "uuid": "p", "parentUuid": log.records[-1]["uuid"], "data": copy})
+    spent = server.call("context/report", path=log.write(tmp_path))["subAgents"]
+    assert spent == {"count": 1, "calls": 1, "inputTokens": 100, "outputTokens": 50}

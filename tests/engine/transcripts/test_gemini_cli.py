@@ -114,5 +114,6 @@ def test_a_log_is_valid_and_fits(server, tmp_path):
 
 def test_sub_agents_are_in_a_folder_named_after_the_session(read, tmp_path):
     (tmp_path / "demo-1").mkdir()
-    write_jsonl(tmp_path / "demo-1/child.jsonl", [GEMINI_HEADER | {"kind": "subagent"}, *LOG[1:]])
+    replies = [gemini_reply("s1", "looking", 8000), gemini_reply("s2", "done", 10_040)]
+    write_jsonl(tmp_path / "demo-1/child.jsonl", [GEMINI_HEADER | {"kind": "subagent"}, LOG[1], *replies])
     assert read(LOG)[1]["subAgents"] == {"count": 1, "calls": 2, "inputTokens": 18_040, "outputTokens": 90}

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ullage_protocol import databases
 from ullage_protocol.errors import InvalidParams, NotFound, TooLarge, UllageError, Unreadable
-from ullage_protocol.report import SubAgents
 from ullage_server.adapters.transcripts.followed_database import FollowedDatabase
 from ullage_server.adapters.transcripts.followed_file import FollowedFile
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.messages.conversation import Conversation, SubAgent
 from ullage_server.engine.transcripts import READERS
-from ullage_server.engine.transcripts.base import SubAgentFiles, as_sub_agent, spend
+from ullage_server.engine.transcripts.base import SubAgentFiles, as_sub_agent, without_inherited_calls
 
 _MAX_FOLLOWED = 16
 _MAX_FOLLOWED_BYTES = 256 * 1024 * 1024
@@ -66,33 +66,10 @@ class TranscriptFiles:
         data = text.encode(errors="replace")
         return FollowedFile(None).read_anew(io.BytesIO(data), len(data))
 
-    def sub_agents(self, path: str, counts: CountCache) -> SubAgents | None:
-        conversation = counts.conversation
-        found = [conversation.sub_agents] if conversation.sub_agents else []
-        count = sum(each.count for each in found)
-        for file, files in _sub_agent_files(Path(self.key(path)), conversation):
-            with suppress(OSError, UllageError):
-                status = file.stat()
-                calls = _sub_agent_in(str(file), status.st_size, status.st_mtime_ns).calls
-                found += filter(None, [spend(1, [call.usage for call in calls])])
-                count += 0 if files.are_counted else 1
-        if not found:
-            return None
-        return SubAgents(
-            count=count,
-            calls=sum(each.calls for each in found),
-            input_tokens=sum(each.input_tokens for each in found),
-            output_tokens=sum(each.output_tokens for each in found),
-        )
-
     def sub_agent_calls(self, path: str, counts: CountCache) -> dict[str, SubAgent]:
         """A sub-agent's own file takes the place of what the transcript copied from it."""
-        found = dict(counts.conversation.sub_agent_calls)
-        for file, _ in _sub_agent_files(Path(self.key(path)), counts.conversation):
-            with suppress(OSError, UllageError):
-                status = file.stat()
-                found[file.stem] = _sub_agent_in(str(file), status.st_size, status.st_mtime_ns)
-        return found
+        file, conversation = Path(self.key(path)), counts.conversation
+        return conversation.sub_agent_calls | _descendants(file, _Log.of(file, conversation))
 
 
 def _follow(path: str, format_name: str | None) -> FollowedFile | FollowedDatabase:
@@ -123,21 +100,45 @@ def _naming(path: str) -> Iterator[None]:
         raise
 
 
-def _sub_agent_files(path: Path, conversation: Conversation) -> Iterator[tuple[Path, SubAgentFiles]]:
-    reader = READERS.get(conversation.kind)
-    seen = {path.resolve()}
-    for files in reader.sub_agent_files(path.stem, conversation) if reader else ():
-        named = (
-            each for each in path.parent.glob(files.pattern) if any(part in each.name for part in files.name_holds)
-        )
-        for found in filter(Path.is_file, named):
+class _Log(NamedTuple):
+    """What the bill needs from a transcript."""
+
+    agent: SubAgent
+    children: list[SubAgentFiles]
+
+    @classmethod
+    def of(cls, path: Path, conversation: Conversation) -> "_Log":
+        reader = READERS.get(conversation.kind)
+        return cls(as_sub_agent(conversation), reader.sub_agent_files(path.stem, conversation) if reader else [])
+
+
+def _descendants(path: Path, log: _Log) -> dict[str, SubAgent]:
+    """The sub-agents that have files of their own, and those that they started in turn."""
+    found: dict[str, SubAgent] = {}
+    seen, parents = {path.resolve()}, [(path, log)]
+    while parents:
+        path, parent = parents.pop()
+        for file in _matching(path.parent, parent.children):
+            with suppress(OSError, UllageError):
+                if file.resolve() not in seen:
+                    seen.add(file.resolve())
+                    status = file.stat()
+                    child = _log_in(file, status.st_size, status.st_mtime_ns)
+                    found[file.stem] = without_inherited_calls(child.agent, parent.agent)
+                    parents.append((file, child))
+    return found
+
+
+def _matching(folder: Path, wanted: list[SubAgentFiles]) -> Iterator[Path]:
+    for files in wanted:
+        named = (each for each in folder.glob(files.pattern) if any(part in each.name for part in files.name_holds))
+        for found in sorted(filter(Path.is_file, named)):
             with suppress(OSError), found.open("rb") as file:
-                if found.resolve() not in seen and os.fsencode(files.first_line_holds) in file.readline(4096):
-                    seen.add(found.resolve())
-                    yield found, files
+                if os.fsencode(files.first_line_holds) in file.readline(4096):
+                    yield found
 
 
 @lru_cache(maxsize=1024)
-def _sub_agent_in(path: str, size: int, changed_at: int) -> SubAgent:
-    conversation = _update(FollowedFile(None), path)
-    return as_sub_agent(conversation) if conversation else SubAgent()
+def _log_in(path: Path, size: int, changed_at: int) -> _Log:
+    conversation = _update(FollowedFile(None), str(path))
+    return _Log.of(path, conversation) if conversation else _Log(SubAgent(), [])

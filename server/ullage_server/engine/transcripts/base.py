@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from itertools import dropwhile
 from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from ullage_protocol.base import JsonObject, Problem
@@ -17,7 +18,6 @@ class SubAgentFiles(NamedTuple):
     pattern: str  # a glob, from the transcript's folder
     first_line_holds: str = ""
     name_holds: tuple[str, ...] = ("",)  # one of these
-    are_counted: bool = False  # the transcript itself has said that these sub-agents exist
 
 
 class Reader(ABC):
@@ -96,6 +96,18 @@ def missing_before(line: int) -> Problem:
 def as_sub_agent(conversation: Conversation) -> SubAgent:
     task = next((entry.view.text for entry in conversation.entries if entry.view.role == "user"), "")
     return SubAgent(task, [*conversation.calls(), *conversation.other_calls])
+
+
+def without_inherited_calls(child: SubAgent, parent: SubAgent) -> SubAgent:
+    """A sub-agent's file may open with a copy of its parent's records. The copy need not keep their times."""
+    paid = {(call.model, call.usage) for call in parent.calls}
+    return SubAgent(child.task, list(dropwhile(lambda call: (call.model, call.usage) in paid, child.calls)))
+
+
+def spend_with(stated: SubAgents | None, found: Mapping[str, SubAgent]) -> SubAgents | None:
+    """A source may state that sub-agents exist whose calls are not found."""
+    calls = [call.usage for agent in found.values() for call in agent.calls]
+    return spend(max(len(found), stated.count if stated else 0), calls) if found else stated
 
 
 def spend(count: int, calls: list[Usage]) -> SubAgents | None:

@@ -53,7 +53,7 @@ class CodexReader(Reader):
         threads = tuple(conversation.sub_agent_ids)
         # A sub-agent's file is in the folder of the day on which it started.
         patterns = ("rollout-*.jsonl*", f"{_ANY_DAY}/rollout-*.jsonl*") if threads else ()
-        return [SubAgentFiles(pattern, name_holds=threads, are_counted=True) for pattern in patterns]
+        return [SubAgentFiles(pattern, name_holds=threads) for pattern in patterns]
 
     def note_gap(self) -> None:
         self._ordinal = None

@@ -10,7 +10,6 @@ from ullage_protocol.errors import AlreadyExists, NotFound
 from ullage_protocol.fitting import Completion
 from ullage_protocol.guards import Direction, GuardMode
 from ullage_protocol.reminders import Rule
-from ullage_protocol.report import SubAgents
 from ullage_server.engine.billing.prices import PriceList
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats.base import Reply
@@ -123,10 +122,8 @@ class Transcripts(Protocol):
     def read_text(self, text: str) -> Conversation:
         """For what an editor has not yet saved."""
 
-    def sub_agents(self, path: str, counts: CountCache) -> SubAgents | None:
+    def sub_agent_calls(self, path: str, counts: CountCache) -> dict[str, SubAgent]:
         """The transcript's own, with those that have files beside it."""
-
-    def sub_agent_calls(self, path: str, counts: CountCache) -> dict[str, SubAgent]: ...
 
 
 class Overflow(Exception):

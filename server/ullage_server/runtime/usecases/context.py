@@ -12,8 +12,10 @@ from ullage_server.engine.billing.cost import build_cost
 from ullage_server.engine.billing.misses import find_misses
 from ullage_server.engine.counting.choice import choose_token_rules
 from ullage_server.engine.formats import format_of
+from ullage_server.engine.messages.conversation import SubAgent
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.report import build_report
+from ullage_server.engine.transcripts.base import spend_with
 from ullage_server.runtime.core.workspace import Opened, Workspace
 
 
@@ -54,27 +56,26 @@ async def report(workspace: Workspace, params: ReportParams) -> Report:
             session.options.prompt_options if session else {}
         )
         sections = [*(session.options.provider_sections if session else []), *(params.provider_sections or [])]
+        sub_agents = {} if params.path is None else workspace.transcripts.sub_agent_calls(params.path, opened.counts)
         built = build_report(
             opened.reading,
             options,
             sections,
             params.cwd or opened.reading.conversation.cwd,
-            *_bill(workspace, opened, params.path),
+            *_bill(workspace, opened, sub_agents),
         )
         if session:
             built.problems += session.store_problems
-        if params.path is not None:
-            built.sub_agents = workspace.transcripts.sub_agents(params.path, opened.counts)
+        built.sub_agents = spend_with(built.sub_agents, sub_agents)
         return built
 
     return await workspace.with_source(params, build)
 
 
-def _bill(workspace: Workspace, opened: Opened, path: str | None) -> tuple[Cost, list[Advice]]:
+def _bill(workspace: Workspace, opened: Opened, sub_agents: dict[str, SubAgent]) -> tuple[Cost, list[Advice]]:
     reading, preferences = opened.reading, workspace.preferences()
     calls = past_calls(reading)
     misses = list(find_misses(calls, format_of(reading.conversation)))
-    sub_agents = {} if path is None else workspace.transcripts.sub_agent_calls(path, opened.counts)
     cost = build_cost(reading, misses, sub_agents, _running_bill(opened), preferences.rates_of)
     return cost, advise(reading, calls, misses, preferences.rates_of, preferences.tool_roles)
 
