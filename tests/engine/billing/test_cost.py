@@ -148,3 +148,11 @@ def test_a_sub_agent_that_shows_only_in_progress_records_is_counted(server, tmp_
     log.records.append({"type": "progress", "uuid": "p", "parentUuid": log.records[-1]["uuid"], "data": copy})
     spent = server.call("context/report", path=log.write(tmp_path))["subAgents"]
     assert spent == {"count": 1, "calls": 1, "inputTokens": 100, "outputTokens": 50}
+
+
+def test_token_counts_in_quotes_are_read(cost_of):
+    log = BilledLog().steps(2)
+    expected = cost_of(log)
+    log.records = json.loads(json.dumps(log.records), parse_int=str)
+    assert cost_of(log) == expected
+    assert read_usage({"input_tokens": "1.200"}) is read_usage({"input_tokens": "9" * 5000}) is None

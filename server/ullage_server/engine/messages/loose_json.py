@@ -7,6 +7,7 @@ from typing import Any
 from ullage_protocol.base import JsonObject
 from ullage_protocol.settings import MAX_TOKENS
 
+_MAX_DIGITS = len(str(MAX_TOKENS))
 _MAX_DOLLARS = 1_000_000
 _MAX_MILLISECONDS = 10**13
 
@@ -30,6 +31,9 @@ def as_objects(value: Any) -> list[JsonObject]:
 
 
 def as_count(value: Any) -> int | None:
+    """Some writers of JSON put whole numbers in quotes."""
+    if isinstance(value, str) and value.isdecimal() and len(value) <= _MAX_DIGITS:
+        value = int(value)
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     return int(value) if is_number and 0 <= value <= MAX_TOKENS else None
 
