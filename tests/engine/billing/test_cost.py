@@ -3,10 +3,12 @@ import json
 import pytest
 
 from tests.stand_ins.billed_log import MILLION, SONNET, BilledLog
-from tests.stand_ins.transcripts import PI_HEADER, codex, codex_usage, pi_chain, pi_reply, pi_user
+from tests.stand_ins.transcripts import PI_HEADER, codex, codex_message, codex_usage, pi_chain, pi_reply, pi_user
 from tests.support import assistant, user, write_jsonl
 from ullage_server.adapters.catalogue import catalogue_rates
 from ullage_server.engine.formats import read_usage
+from ullage_server.engine.session.events import Record
+from ullage_server.engine.session.state import Session
 
 
 @pytest.fixture
@@ -156,3 +158,47 @@ def test_token_counts_in_quotes_are_read(cost_of):
     log.records = json.loads(json.dumps(log.records), parse_int=str)
     assert cost_of(log) == expected
     assert read_usage({"input_tokens": "1.200"}) is read_usage({"input_tokens": "9" * 5000}) is None
+
+
+def causes(report):
+    return sorted((miss["call"], miss["cause"]) for miss in report["cost"]["misses"])
+
+
+def test_a_slow_tool_is_the_pause_before_the_next_codex_call(server, tmp_path):
+    def at(minute, record):
+        return record | {"timestamp": f"2026-01-01T00:{minute:02}:00Z"}
+
+    reply, result = codex_message("assistant", "Wait."), codex("response_item", type="function_call_output", output="")
+    records = [at(0, reply), at(20, result), at(20, codex_usage(9000, 5, 1)), at(21, reply)]
+    path = write_jsonl(tmp_path / "log.jsonl", [*records, at(21, codex_usage(9100, 5, 2))])
+    assert causes(server.call("context/report", path=path)) == [(2, "pause")]
+
+
+def test_the_miss_of_a_request_for_a_summary_is_the_compactions(server, tmp_path):
+    path = BilledLog().steps(3, 4000).step(read=0).compact().step().write(tmp_path)
+    assert causes(server.call("context/report", path=path)) == [(4, "compaction"), (5, "compaction")]
+
+
+def test_a_prompt_that_is_seen_to_be_the_same_is_not_blamed(server):
+    session = server.call("session/create", model=SONNET, system="Be brief.")["sessionId"]
+    usage = {"input_tokens": 0, "cache_read_input_tokens": 0, "cache_creation_input_tokens": 9000}
+    for _ in range(2):
+        server.call("session/append", sessionId=session, messages=[user("Go on"), assistant("Done")], usage=usage)
+    report = server.call("context/report", sessionId=session)
+    assert causes(report) == [(2, "unknown")]
+    assert report["cost"]["misses"][0]["idleSeconds"] < 60
+
+
+def test_a_sessions_calls_have_the_times_of_their_records():
+    session = Session("s")
+    appended = {"type": "appended", "first": 0, "messages": [user("Hi"), assistant("Yes")], "usage": {"input": 9}}
+    session.apply(Record(1, 1, "2026-01-01T00:00:00Z", appended))
+    session.apply(Record(2, 1, "2026-01-01T00:15:00Z", {"type": "observed", "usage": {"prompt": 9, "output": 1}}))
+    first, second = session.conversation.calls()
+    assert second.at - first.at == 900
+
+
+def test_an_imported_log_keeps_its_pauses(server, tmp_path):
+    path = BilledLog().steps(3, 4000).step(wait=900, read=0).write(tmp_path)
+    session = server.call("session/create", path=path)["sessionId"]
+    assert causes(server.call("context/report", sessionId=session)) == [(4, "pause")]

@@ -30,13 +30,13 @@ _ABOUT_MISSES: dict[MissCause, tuple[str, str]] = {
     "pause": ("after a pause", "Compact before a long break, or start a new conversation after it."),
     "modelSwitch": ("after a change of model", "Keep to one model, or change it just after a compaction."),
     "promptChange": (
-        "as the system prompt or tools changed",
+        "after a likely change to the system prompt or tools",
         "Keep the system prompt and the tools the same from call to call.",
     ),
-    "historyEdit": ("as earlier messages changed", "Edit the history rarely, and in large steps."),
+    "historyEdit": ("after a likely change to earlier messages", "Edit the history rarely, and in large steps."),
     "unknown": (
         "for no reason that the source shows",
-        "Look for pauses, or for text that changes early in the prompt.",
+        "Check that the provider, or a gateway before it, keeps a cache between calls.",
     ),
 }
 

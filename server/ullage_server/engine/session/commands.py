@@ -48,7 +48,7 @@ def imported(source: Conversation, *, format_is_known: bool) -> Iterator[events.
             yield {"type": "appended", "first": count, "messages": [change.message], "others": others, "imported": True}
             serials[change], count = count, count + 1
         elif isinstance(change, Answered):
-            yield {"type": "measured", "usage": change.usage.stored(), "model": change.model}
+            yield {"type": "measured", "usage": change.usage.stored(), "model": change.model, "at": change.at}
         elif isinstance(change, Rewritten):
             made: list[events.MadeMessage] = []
             for entry in change.entries:

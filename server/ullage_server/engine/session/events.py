@@ -61,6 +61,7 @@ class Measured(TypedDict):
     type: Literal["measured"]
     usage: JsonObject
     model: str | None
+    at: NotRequired[float | None]  # of the call, in seconds since 1970. The record's own time is that of the import
 
 
 class MadeMessage(TypedDict, total=False):

@@ -23,6 +23,7 @@ from ullage_server.engine.messages.conversation import (
     Rewritten,
     after_last_reply,
 )
+from ullage_server.engine.messages.loose_json import as_time
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.session import events
 from ullage_server.engine.session.archive import Archive, UndoPoint
@@ -92,13 +93,13 @@ class Session:
                 self._reframe(replace(self.conversation.frame, fields=event["fields"], system=event["system"]))
             case "appended":
                 self.given.settled = len(self.given.hashes)
-                self._appended(event)
+                self._appended(event, as_time(record.at))
             case "prepared":
                 self._prepared(event)
             case "observed":
-                self._observed(event)
+                self._observed(event, as_time(record.at))
             case "measured":
-                self._extend(Answered(Usage(**event["usage"]), event["model"]))
+                self._extend(Answered(Usage(**event["usage"]), event["model"], at=event.get("at")))
             case "rewritten":
                 self._rewritten(event)
             case "runNoted":
@@ -163,14 +164,14 @@ class Session:
             entry.view.role = "other"
         return self.archive.add(serial, entry)
 
-    def _appended(self, event: events.Appended) -> None:
+    def _appended(self, event: events.Appended, at: float | None = None) -> None:
         self._change_format(event)
         first, others = event["first"], event.get("others", ())
         entries = [self._store(n, each, is_other=n in others) for n, each in enumerate(event["messages"], first)]
         changes: list[Change] = list(entries)
         usage = read_usage(event["usage"]) if "usage" in event else None
         if usage and usage.prompt:
-            answered = Answered(usage, self.model)
+            answered = Answered(usage, self.model, at=at)
             is_of_earlier_reply = self.turns.awaits_usage and all(entry.view.role != "assistant" for entry in entries)
             changes = [answered, *entries] if is_of_earlier_reply else after_last_reply(entries, answered)
         elif not usage and not event.get("imported"):
@@ -233,7 +234,7 @@ class Session:
         place = next((n for n in range(end - added, end) if entries[n].view.role == "assistant"), end)
         self.conversation.apply(Rewritten((*entries[:place], *notes, *entries[place:])))
 
-    def _observed(self, event: events.Observed) -> None:
+    def _observed(self, event: events.Observed, at: float | None) -> None:
         if window := event.get("window"):
             self.limits.windows[event["model"] or ""] = window
         self.limits.cap = event.get("cap")
@@ -242,7 +243,8 @@ class Session:
             self.bill.add(usage)
             if self.turns.awaits_usage:  # the reply has been appended already
                 self.turns.awaits_usage, self.turns.early_usage = False, None
-            self.conversation.apply(Answered(replace(usage, output=0) if self.turns.early_usage else usage, self.model))
+            of_known_messages = replace(usage, output=0) if self.turns.early_usage else usage
+            self.conversation.apply(Answered(of_known_messages, self.model, at=at))
             self.reminders.rearm_above(usage.prompt + usage.output)
 
     def _extend(self, change: Change) -> None:

@@ -39,6 +39,7 @@ class CodexReader(Reader):
         self._settled = Conversation(OPENAI_RESPONSES.name, "codex", hides_frame=True)
         # Held back until their usage comes, which may be after the tool results.
         self._recent: list[Entry] = []
+        self._replied_at: float | None = None  # the usage's own time may be that of a slow tool's result
         self._last_total: JsonObject | None = None
         self._sub_agents: set[str] = set()
         self._ordinal: int | None = None  # newer versions number their records
@@ -74,11 +75,13 @@ class CodexReader(Reader):
             case "turn_context", _:
                 conversation.model = as_text(payload.get("model")) or conversation.model
             case "response_item", kind if kind != "ghost_snapshot" and payload:
-                self._recent.append(_entry(payload, line))
+                self._recent.append(entry := _entry(payload, line))
+                if entry.view.role == "assistant":
+                    self._replied_at = as_time(record.get("timestamp"))
             case "compacted", _:
                 self._compact(payload, line)
             case "event_msg", "token_count" if not is_inherited:
-                self._count(as_object(payload.get("info")), as_time(record.get("timestamp")))
+                self._count(as_object(payload.get("info")), self._replied_at or as_time(record.get("timestamp")))
             case "event_msg", "task_started":
                 conversation.window = as_count(payload.get("model_context_window")) or conversation.window
             case "event_msg", "thread_rolled_back":
@@ -106,7 +109,7 @@ class CodexReader(Reader):
         if usage and usage.prompt and (not total or total != self._last_total):
             self._last_total = total
             self._settled.extend(after_last_reply(self._recent, Answered(usage, self._settled.model, at=at)))
-            self._recent = []
+            self._recent, self._replied_at = [], None
 
     def _compact(self, payload: JsonObject, line: int) -> None:
         before = self._settle()

@@ -11,7 +11,6 @@ from ullage_server.engine.billing.calls import past_calls
 from ullage_server.engine.billing.cost import build_cost
 from ullage_server.engine.billing.misses import find_misses
 from ullage_server.engine.counting.choice import choose_token_rules
-from ullage_server.engine.formats import format_of
 from ullage_server.engine.messages.conversation import SubAgent
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.report import build_report
@@ -75,7 +74,7 @@ async def report(workspace: Workspace, params: ReportParams) -> Report:
 def _bill(workspace: Workspace, opened: Opened, sub_agents: dict[str, SubAgent]) -> tuple[Cost, list[Advice]]:
     reading, preferences = opened.reading, workspace.preferences()
     calls = past_calls(reading)
-    misses = list(find_misses(calls, format_of(reading.conversation)))
+    misses = list(find_misses(calls, reading.conversation))
     cost = build_cost(reading, misses, sub_agents, _running_bill(opened), preferences.rates_of)
     return cost, advise(reading, calls, misses, preferences.rates_of, preferences.tool_roles)
 
