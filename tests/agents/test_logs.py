@@ -34,6 +34,8 @@ def test_the_log_is_read_as_the_agent_sent_it(agent, server, tmp_path):
             [t for t in calls[-1]["request"]["tools"] if "defer_loading" not in t]
         )
         assert report["categories"]["unattributed"] == 0
+        logged = re.findall(r'"totalCostUSD":([\d.]+)', min(tmp_path.glob(pattern)).read_text())
+        assert report["cost"]["dollars"] == pytest.approx(float(logged[-1]), rel=0.01)
 
     path = str(min(tmp_path.glob(pattern)))
     whole = server.call("context/fit", path=path, budget=100_000)["request"]

@@ -202,3 +202,16 @@ def test_an_imported_log_keeps_its_pauses(server, tmp_path):
     path = BilledLog().steps(3, 4000).step(wait=900, read=0).write(tmp_path)
     session = server.call("session/create", path=path)["sessionId"]
     assert causes(server.call("context/report", sessionId=session)) == [(4, "pause")]
+
+
+def test_a_model_with_no_list_price_takes_the_total_that_claude_code_logged(cost_of):
+    log = BilledLog("claude-next", hidden=9990).step(950).step(for_an_hour=True)
+    spent = {"cacheReadInputTokens": 10_000, "cacheCreationInputTokens": 11_000, "outputTokens": 100, "costUSD": 0.5}
+    state = {"type": "cost-state", "modelUsage": {"claude-next[1m]": spent, "odd": 1}}
+    log.records.insert(1, state)
+    cost = cost_of(log)
+    assert (cost["dollars"], "the agent logged" in cost["notes"][0]) == (0.5, True)
+    state["hasUnknownModelCost"] = True
+    assert cost_of(log)["dollars"] is None
+    state["hasUnknownModelCost"] = False
+    assert cost_of(log.step())["dollars"] is None  # a call that the total does not cover

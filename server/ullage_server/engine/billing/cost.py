@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ullage_protocol.bill import CacheMiss, Cost, ModelSpend, Spend, SubAgentSpend
 from ullage_server.engine.billing.misses import Miss
-from ullage_server.engine.billing.prices import PriceList, rounded, total
+from ullage_server.engine.billing.prices import USUAL_RATIOS, PriceList, Rates, rounded, total
 from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.shares import percent
 from ullage_server.engine.messages.conversation import Answered, Entry, SubAgent
@@ -14,6 +14,7 @@ from ullage_server.engine.messages.usage import LikeCalls, Usage
 
 _TASK_CHARACTERS = 100
 _LEAST_UNLOGGED_OUTPUT = 2000  # tokens
+_LOGGED_NOTE = "The price list lacks {}, so its calls share the total that the agent logged."
 _LUMP_NOTE = (
     "Part of this bill is known only as a sum. It is priced at the current model's base rates, "
     "and the number of calls leaves it out."
@@ -42,9 +43,14 @@ def build_cost(
     running_bill: RunningBill | None,
     prices: PriceList,
 ) -> Cost:
+    conversation, notes = reading.conversation, []
+    own_calls = [*conversation.calls(), *conversation.other_calls]
+    all_calls = [*own_calls, *(call for agent in sub_agents.values() for call in agent.calls)]
+    logged_rates = _rates_from_totals(conversation.logged_totals, all_calls)
+
     def charge(call: Answered) -> _Charge:
         model = call.model or reading.model
-        rates = prices(model or "", call.usage.prompt, call.at)
+        rates = prices(model or "", call.usage.prompt, call.at) or logged_rates.get(model)
         dollars = call.dollars or (rates.of_call(call.usage) if rates else None)
         return _Charge(model, call.usage, dollars, 1, call.usage.prompt)
 
@@ -53,15 +59,15 @@ def build_cost(
         rates = prices(model or "", like.largest_prompt, None)
         return _Charge(model, like.usage, rates.of_call(like.usage) if rates else None, like.count, like.largest_prompt)
 
-    conversation, notes = reading.conversation, []
     if running_bill and running_bill.calls is not None:
         charges = list(map(charge_together, running_bill.calls))
     else:
-        charges = list(map(charge, [*conversation.calls(), *conversation.other_calls]))
+        charges = list(map(charge, own_calls))
     if running_bill:
         charges = _made_up_to(running_bill.total, charges, reading.model, prices)
         notes += [_LUMP_NOTE] if any(each.usage.prompt and not each.calls for each in charges) else []
     notes += [*_about_unlogged_output(reading, prices), *_about_missing_tiers(reading, charges, prices)]
+    notes += [_LOGGED_NOTE.format(model) for model in logged_rates if not prices(model or "", 0, None)]
     by_sub_agent = []
     for name, agent in sub_agents.items():
         if own := list(map(charge, agent.calls)):
@@ -85,6 +91,19 @@ def build_cost(
         by_sub_agent=sorted(by_sub_agent, key=_costliest_first),
         notes=notes,
     )
+
+
+def _rates_from_totals(totals: Sequence[Answered], calls: Sequence[Answered]) -> dict[str | None, Rates]:
+    """Rates that share each model's logged total among its calls. A total that is out of date gives none."""
+    ratios, found = USUAL_RATIOS._replace(write_1h=USUAL_RATIOS.write), {}
+    for model in dict.fromkeys(each.model for each in totals):
+        logged = [each for each in totals if each.model == model]
+        shown = sum(call.usage.prompt for call in calls if call.model == model)
+        dollars = total(each.dollars for each in logged)
+        if dollars and 0 < shown <= sum(each.usage.prompt for each in logged):
+            of_plain_token = dollars / sum(ratios.of_call(each.usage) for each in logged)
+            found[model] = Rates(*(ratio * of_plain_token for ratio in ratios))
+    return found
 
 
 def _sum(charges: Sequence[_Charge]) -> Spend:

@@ -113,6 +113,7 @@ class Conversation:
     sub_agent_ids: list[str] = field(default_factory=list)  # of those that have files of their own
     sub_agent_calls: dict[str, SubAgent] = field(default_factory=dict)  # by id, or by the stem of its own file
     other_calls: list[Answered] = field(default_factory=list)  # paid for, but not in `history`: cut off, or rewound
+    logged_totals: list[Answered] = field(default_factory=list)  # the agent's own bill, as a sum for each model
     hidden: int = 0  # what the source leaves out, as measured by a call that is not in `history`
     is_bare_list: bool = False
     imported: Imported | None = None

@@ -18,7 +18,7 @@ from ullage_server.engine.messages.loose_json import (
     as_time,
 )
 from ullage_server.engine.transcripts.base import Bridge, Reader, SubAgentFiles, branch, breaks_in, spend
-from ullage_server.engine.transcripts.claude_code_extras import Frames, attachment_entry
+from ullage_server.engine.transcripts.claude_code_extras import Frames, attachment_entry, totals_in
 
 _BOOKKEEPING = {
     "summary": "leafUuid",
@@ -99,6 +99,7 @@ class ClaudeCodeReader(Reader):
         self._last_turns: dict[bool, str] = {}  # the last of those that is no attachment
         self._follows_damage = False
         self._frames = Frames()
+        self._totals: list[Answered] = []
         self._cwd: str | None = None
         self._helpers: dict[str, _Helper] = {}  # by the id that `SubAgent` is listed under
         self._helper_of: dict[str, str] = {}  # by the id of a sidechain's record
@@ -122,6 +123,8 @@ class ClaudeCodeReader(Reader):
 
     def add(self, record: JsonObject, line: int) -> None:
         self._frames.add(record)
+        if record.get("type") == "cost-state":
+            self._totals = totals_in(record)
         node_id = as_text(record.get("uuid"))
         if not node_id or node_id in self._nodes:
             return
@@ -181,7 +184,7 @@ class ClaudeCodeReader(Reader):
 
     def conversation(self) -> Conversation:
         conversation = Conversation(ANTHROPIC.name, "claude-code", cwd=self._cwd, hides_frame=True)
-        nodes = self._active_branch()
+        nodes, conversation.logged_totals = self._active_branch(), self._totals
         conversation.problems = breaks_in(nodes, self._nodes)
         conversation.starts_midway = bool(nodes) and nodes[0].parent is not None and nodes[0].compaction is None
         placed: set[_Node | _Reply] = set()

@@ -1,9 +1,10 @@
-"""What Claude Code sends beside the dialogue: attachments, the system prompt and the tools."""
+"""What Claude Code logs beside the dialogue: attachments, the system prompt, the tools and its own bill."""
 
 from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats.anthropic import FORMAT as ANTHROPIC
-from ullage_server.engine.messages.conversation import Entry, Frame, Reframed
-from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text
+from ullage_server.engine.messages.conversation import Answered, Entry, Frame, Reframed
+from ullage_server.engine.messages.loose_json import as_count, as_dollars, as_object, as_objects, as_text
+from ullage_server.engine.messages.usage import Usage
 
 
 def attachment_entry(record: JsonObject, line: int) -> Entry | None:
@@ -31,6 +32,17 @@ def _blocks(content: object) -> list[JsonObject]:
         if as_text(content).strip() and isinstance(content, str)
         else as_objects(content)
     )
+
+
+def totals_in(cost_state: JsonObject) -> list[Answered]:
+    """Claude Code guesses the price of a model that it does not know, so such a bill is of no use."""
+    totals = []
+    for model, spent in as_object(cost_state.get("modelUsage")).items():
+        keys = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
+        plain, read, written, output = (as_count(as_object(spent).get(key)) or 0 for key in keys)
+        usage, dollars = Usage(plain + read + written, output, read, written), as_object(spent).get("costUSD")
+        totals.append(Answered(usage, model.removesuffix("[1m]"), dollars=as_dollars(dollars)))
+    return [] if cost_state.get("hasUnknownModelCost") else totals
 
 
 class Frames:
