@@ -215,3 +215,11 @@ def test_a_model_with_no_list_price_takes_the_total_that_claude_code_logged(cost
     assert cost_of(log)["dollars"] is None
     state["hasUnknownModelCost"] = False
     assert cost_of(log.step())["dollars"] is None  # a call that the total does not cover
+
+
+def test_a_log_of_requests_is_billed_for_every_line(server, tmp_path):
+    usage = {"input_tokens": 100, "cache_read_input_tokens": 900, "output_tokens": 10}
+    line = {"request": {"model": SONNET, "messages": [user("Hi")]}, "response": {"usage": usage}}
+    report = server.call("context/report", path=write_jsonl(tmp_path / "requests.jsonl", [line] * 3))
+    assert (report["usedTokens"], report["cost"]["calls"], report["cost"]["cacheHitPercent"]) == (1000, 3, 90)
+    assert report["cost"]["dollars"] == pytest.approx(3 * (100 * 3 + 900 * 0.3 + 10 * 15) / MILLION)

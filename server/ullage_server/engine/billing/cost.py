@@ -52,7 +52,7 @@ def build_cost(
         model = call.model or reading.model
         rates = prices(model or "", call.usage.prompt, call.at) or logged_rates.get(model)
         dollars = call.dollars or (rates.of_call(call.usage) if rates else None)
-        return _Charge(model, call.usage, dollars, 1, call.usage.prompt)
+        return _Charge(model, call.usage, dollars, 1 if call.usage.prompt else 0, call.usage.prompt)
 
     def charge_together(like: LikeCalls) -> _Charge:
         model = like.model or reading.model

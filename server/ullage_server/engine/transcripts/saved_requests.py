@@ -1,5 +1,6 @@
 """Files that hold a request, a list of messages, one message a line, or a log of requests."""
 
+from dataclasses import replace
 from typing import Any
 
 from ullage_protocol.base import JsonObject
@@ -45,23 +46,35 @@ def with_request(holder: JsonObject, request: Request) -> Request:
     return {**holder, **request} if isinstance(request, dict) and "response" in holder else request
 
 
+def _model_of(request: Request, record: JsonObject) -> str | None:
+    holders = (as_object(request), as_object(record.get("response")), record)
+    return next(filter(None, (each.model_in(holder) for holder in holders for each in FORMATS.values())), None)
+
+
+def _usage_of(record: JsonObject) -> Usage | None:
+    response = record.get("response")
+    logged = read_answer(200, as_text(as_object(response).get("body")) or compact(response)).usage
+    usage = logged or read_usage(record.get("usage"))
+    return usage if usage and usage.prompt else None
+
+
 def read_saved_request(document: Any, format_name: str | None) -> Conversation:
     request, record = find_request(document) or [], as_object(document)
-    response = as_object(record.get("response"))
-    holders = (as_object(request), response, record)
-    model = next(filter(None, (each.model_in(holder) for holder in holders for each in FORMATS.values())), None)
+    response, model = as_object(record.get("response")), _model_of(request, record)
     if request is document and response:
         # A logged call: its own bookkeeping is no part of the request.
         own = {key for each in FORMATS.values() for key in (each.system_key, each.tools_key, each.messages_key)}
         request = {key: value for key, value in record.items() if key in own or key in ("model", "generationConfig")}
     conversation = read_request(request, format_name, model)
     conversation.model = conversation.model or model
-    logged = read_answer(200, as_text(response.get("body")) or compact(record.get("response"))).usage
-    usage = logged or read_usage(record.get("usage"))
-    if usage and usage.prompt:
+    if usage := _usage_of(record):
         replies = [as_object(choice.get("message")) for choice in as_objects(response.get("choices"))[:1]]
         conversation.extend(format_of(conversation).entry(reply) for reply in replies)
-        conversation.apply(Answered(usage if replies else Usage(usage.prompt, 0), conversation.model))
+        if not replies:
+            # The output was paid for, but it is not in the window.
+            conversation.other_calls.append(Answered(Usage(0, usage.output), conversation.model))
+            usage = replace(usage, output=0, reasoning=None, is_sum=None)
+        conversation.apply(Answered(usage, conversation.model))
     return conversation
 
 
@@ -71,6 +84,7 @@ class RequestLogReader(Reader):
     def __init__(self, format_name: str | None) -> None:
         self._format_name = format_name
         self._last: JsonObject = {}
+        self._earlier_calls: list[Answered] = []
 
     @staticmethod
     def recognises(record: JsonObject) -> bool:
@@ -78,10 +92,14 @@ class RequestLogReader(Reader):
 
     def add(self, record: JsonObject, line: int) -> None:
         if self.recognises(record):
+            if usage := _usage_of(self._last):
+                self._earlier_calls.append(Answered(usage, _model_of(find_request(self._last) or [], self._last)))
             self._last = record
 
     def conversation(self) -> Conversation:
-        return read_saved_request(self._last, self._format_name)
+        conversation = read_saved_request(self._last, self._format_name)
+        conversation.other_calls += self._earlier_calls
+        return conversation
 
 
 class MessageLinesReader(Reader):
