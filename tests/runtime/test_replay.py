@@ -1,7 +1,16 @@
+from contextlib import closing
+
 import pytest
 
 from tests.stand_ins.billed_log import MILLION, SONNET, BilledLog
 from tests.stand_ins.cache_bill import CacheBill
+from tests.stand_ins.transcripts import (
+    opencode_call,
+    opencode_database,
+    opencode_message,
+    opencode_reply,
+    save_opencode_session,
+)
 from tests.support import SERVE, assistant, user
 
 BUDGET = 20_000
@@ -138,3 +147,25 @@ def test_prepare_has_a_lower_mark_than_a_session_unless_one_is_set(server, tmp_p
         return server.call("context/replay", path=path, budget=BUDGET, **settings)["timeline"]
 
     assert timeline() == timeline(lowWaterPercent=60) != timeline(lowWaterPercent=70)
+
+
+def test_a_repair_is_no_compaction(replay_of):
+    log = BilledLog().steps(3)
+    thinking = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
+    log.records[3]["message"]["content"][:0] = [{"type": "text", "text": "\n\n"}, thinking]
+    assert replay_of(log)["compactions"] == 0
+
+
+@pytest.mark.parametrize("model", [SONNET, "gpt-5"])
+def test_an_opencode_session(server, tmp_path, model):
+    steps = [
+        opencode_reply(n, 4000 + 1020 * n, opencode_call(f"c{n}", f"{n}" + " word" * 1000), modelID=model)
+        for n in range(1, 41)
+    ]
+    with closing(opencode_database(tmp_path / "opencode.db")) as database:
+        save_opencode_session(database, "ses_a", [opencode_message(0, "user", "Read them all."), *steps])
+    replay = server.call("context/replay", path=f"{tmp_path}/opencode.db#ses_a", budget=BUDGET)
+    assert sizes(replay, "original") == [4000 + 1020 * n for n in range(1, 41)]
+    assert (replay["unfittedCalls"], replay["hiddenTokens"]) == (0, pytest.approx(5000, abs=50))
+    assert replay["fitted"]["peakTokens"] <= BUDGET
+    assert replay["fitted"]["inputDollars"] > 0 < replay["compactions"]

@@ -54,7 +54,8 @@ def test_both_curves_are_drawn_to_scale():
         ({}, "saved $0.50 (25.0%)"),
         ({"dollars": (None, None)}, "saved 25.0% of"),
         ({"dollars": (2.0, 2.5), "savedPercent": -25.0}, "added $0.50 (25.0%)"),
-        ({"compactions": 0}, "nothing to save"),
+        ({"compactions": 0, "savedPercent": 0}, "nothing to save"),
+        ({"compactions": 0}, "only by repairs"),
         ({"compactions": 0, "unfittedCalls": 3}, "could not have fitted"),
         ({"original": [9], "fitted": [9]}, "1 call "),
         ({"original": [], "fitted": []}, "0 calls"),
@@ -87,3 +88,9 @@ def test_the_report_shows_the_bill_and_says_what_is_unknown(render):
 def test_the_command_gives_json():
     result = json.loads(output("replay", str(ROOT / "docs/sample.jsonl"), "--budget", "12k", "--json"))
     assert result["fitted"]["peakTokens"] <= 12_000 < result["original"]["peakTokens"]
+
+
+def test_a_note_stands_under_the_total_that_it_is_about():
+    spends = {"byModel": [SPEND | {"model": "mine"}], "bySubAgent": [SPEND | {"id": "a", "task": "Look."}]}
+    text = render_report(bare_report(cost=NO_COST | spends | {"notes": ["Too low."]}))
+    assert text.index("mine") < text.index("Too low.") < text.index("Cost by sub-agent")

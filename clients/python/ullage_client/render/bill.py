@@ -55,10 +55,11 @@ def cost(page: Page) -> list[Line]:
     if not (bill := cost_of(page.report)):
         return []
     lines = page.section("Cost", headline(bill), _spend_columns(bill["byModel"]))
+    lines += [line for note in bill["notes"] for line in wrap(note, page.width, DIM, prefix="  ")]
     if bill["bySubAgent"]:
         shown, more = page.preview(bill["bySubAgent"], _PREVIEW_ROWS)
         lines += [[], *page.section("Cost by sub-agent", ["included above"], _spend_columns(list(shown))), *more]
-    return lines + [line for note in bill["notes"] for line in wrap(note, page.width, DIM, prefix="  ")]
+    return lines
 
 
 def _spend_columns(rows: list[Row]) -> list[Column]:

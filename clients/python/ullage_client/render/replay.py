@@ -38,7 +38,8 @@ def verdict(replay: Row) -> str:
     if not replay["compactions"] and replay["unfittedCalls"]:
         return "ullage could not have fitted this conversation into the budget."
     if not replay["compactions"]:
-        return "The conversation stayed within the budget, so there was nothing to save."
+        aside = " The bills differ only by repairs to the logged messages." if saved else ""
+        return f"The conversation stayed within the budget, so there was nothing to save.{aside}"
     amount = percent(abs(saved)) if before is None else f"{dollars(abs(before - after))} ({percent(abs(saved))})"
     if saved < 0:
         return f"At this budget, ullage would have added {amount} to the input bill."

@@ -17,7 +17,7 @@ from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases.preparing import observe, prepare
 
 _TRIES = 3
-_NO_COMPACTION = ("repair", "stripThinking", "note")
+_NO_COMPACTION = ("repair", "stripThinking", "carry", "note")
 
 
 async def replay(workspace: Workspace, params: ReplayParams) -> Replay:
