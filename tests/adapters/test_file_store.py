@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.stand_ins.media import image, png
 from tests.support import user
 
 
@@ -87,6 +88,34 @@ def test_files_are_private_and_versioned(server, journal, home):
     assert {json.loads(line)["version"] for line in journal.read_text().splitlines()} == {1}
     server.call("session/delete", sessionId="s")
     assert [path.name for path in journal.parent.iterdir()] == [".locks"]
+
+
+def with_picture():
+    return user([image("anthropic", png(padding=30_000))])
+
+
+def test_media_waits_for_a_journal_that_is_away(server, home):
+    server.call("session/create", sessionId="s", request=[with_picture()])
+    away = (home / "sessions/s.jsonl").rename(home / "away")
+    assert server.call("session/list")["sessions"] == []
+    away.rename(home / "sessions/s.jsonl")
+    assert server.call("session/load", sessionId="s")["messageCount"] == 1
+
+
+@pytest.mark.parametrize("left", [".s.jsonl~x8k2", ".s.jsonl~deleted"])
+def test_a_listing_clears_up_after_a_killed_create_or_delete(server, home, left):
+    server.call("session/create", sessionId="s", request=[with_picture()])
+    (home / "sessions/s.jsonl").rename(home / "sessions" / left)
+    assert server.call("session/list")["sessions"] == []
+    assert os.listdir(home / "sessions") == [".locks"]
+
+
+def test_an_append_does_not_rely_on_a_damaged_copy_of_its_media(server, home):
+    server.call("session/create", sessionId="s", request=[with_picture()])
+    next((home / "sessions/s.media").iterdir()).write_bytes(b"")
+    server.call("session/append", sessionId="s", messages=[with_picture()])
+    cool(server)
+    assert texts(server) == [with_picture()["content"]] * 2
 
 
 def test_a_torn_tail_is_repaired(journal, start_server):

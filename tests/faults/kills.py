@@ -14,6 +14,8 @@ import time
 from importlib import import_module
 from pathlib import Path
 
+from tests.stand_ins.media import image, png
+
 WRITERS = 3
 
 
@@ -56,7 +58,10 @@ def give_work(writer, session, chance, names):
             case "append":
                 # Long replies, so that a checkpoint and an index update come every few appends.
                 reply = f"{name} assistant " + "word " * chance.choice([60, 20_000])
-                messages = [{"role": "assistant", "content": reply}, {"role": "user", "content": f"{name} user"}]
+                content = [{"type": "text", "text": f"{name} user"}]
+                if chance.random() < 0.2:
+                    content.append(image("anthropic", png(padding=chance.randrange(13_000, 14_000))))
+                messages = [{"role": "assistant", "content": reply}, {"role": "user", "content": content}]
                 writer.send(f"append {name}", "session/append", sessionId=session, messages=messages)
             case "save":
                 writer.send("save", "session/save", sessionId=session)
@@ -90,13 +95,13 @@ def check(session, answered):
     assert {name for kind, name in answered if kind == "append"} <= {name for name, _ in held}, "an append was lost"
     for name in (name for kind, name in answered if kind == "append"):
         found = reader.call("context/recall", sessionId=session, query=f"{name} user", maxCharacters=10**6)["items"]
-        assert f"{name} user" in [item["text"] for item in found], "the index has lost a message"
+        assert [name, "user"] in [item["text"].split()[:2] for item in found], "the index has lost a message"
     assert {name for kind, name in answered if kind == "fork"} <= present, "a fork was lost"
     for name in present:
         reader.call("session/delete", sessionId=name)
     reader.kill()
-    left = [name for name in os.listdir(Path(os.environ["ULLAGE_HOME"], "sessions")) if not name.startswith(".")]
-    assert set(left) <= {"kept"}, f"deleted sessions left {left}"
+    left = [path.name for path in Path(os.environ["ULLAGE_HOME"], "sessions").rglob("*") if not path.name.isdigit()]
+    assert set(left) <= {"kept", ".locks"}, f"deleted sessions left {left}"
 
 
 def main(kills=500, seed=1):

@@ -13,9 +13,9 @@ def read_media(folder: Path, name: str) -> bytes | None:
     return None
 
 
-def write_media(folder: Path, media: Media, *, again: bool = False) -> None:
-    """Before the record that names it, so that no record is ever without its media. `again` mends damaged files."""
+def write_media(folder: Path, media: Media) -> None:
+    """Before the record that names it, so that no record is ever without its media. A damaged file is replaced."""
     for name, data in media.items():
-        if not (folder / name).exists() or (again and read_media(folder, name) != data):
+        if read_media(folder, name) != data:
             make_folder(folder)
             write_atomically(folder / name, [data])

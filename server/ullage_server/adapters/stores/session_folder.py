@@ -27,6 +27,8 @@ _LOCK_SECONDS = 120
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DERIVED = (".checkpoint", ".index", ".index-journal")
 _STORED_NAME = re.compile(r"([a-z0-9_+][a-z0-9._+-]*)\.jsonl?")
+# A journal has a temporary name while its session is being made or deleted.
+_TEMPORARY_JOURNAL = re.compile(r"\.([a-z0-9_+][a-z0-9._+-]*)\.jsonl~.*")
 
 
 @lru_cache(maxsize=1024)
@@ -60,11 +62,14 @@ class SessionFolder:
         return partial(read_media, self.path(session_id, ".media"))
 
     def write_all(self, session_id: str, lines: list[journal.Line], cursor: Cursor) -> None:
+        def after_their_media() -> Iterator[bytes]:
+            for line in lines:
+                write_media(self.path(session_id, ".media"), line.media)
+                yield line.data
+
         for suffix in _DERIVED:
             self.path(session_id, suffix).unlink(missing_ok=True)
-        for line in lines:
-            write_media(self.path(session_id, ".media"), line.media, again=True)
-        write_atomically(self.path(session_id), (line.data for line in lines))
+        write_atomically(self.path(session_id), after_their_media())
         self.set_mark(session_id, cursor.sequence)
 
     def require(self, session_id: str) -> None:
@@ -104,25 +109,34 @@ class SessionFolder:
         except OSError as error:
             raise Unreadable(f"Cannot list {self.root}: {error.strerror}.") from None
         ids = sorted(filter(None, {_id_of(found[1]) for name in listed if (found := _STORED_NAME.fullmatch(name))}))
-        with_media = {_id_of(name.removesuffix(".media")) for name in listed if name.endswith(".media")}
-        for orphan in filter(None, with_media.difference(ids)):
-            with suppress(UllageError), self.locked(orphan, writing=True):
-                if not self.exists(orphan):
-                    shutil.rmtree(self.path(orphan, ".media"), ignore_errors=True)
+        # Media without a journal is no sign of a crash: someone may be copying the folder, or mending the journal.
+        unfinished = {_id_of(found[1]) for name in listed if (found := _TEMPORARY_JOURNAL.fullmatch(name))}
+        for session_id in filter(None, unfinished.difference(ids)):
+            with suppress(UllageError), self.locked(session_id, writing=True):
+                if not self.exists(session_id):
+                    self._remove_remains(session_id)
         return ids
 
     def delete(self, session_id: str) -> None:
         with self.locked(session_id, writing=True):
             self.require(session_id)
-            files = [self.path(session_id, suffix) for suffix in (*_DERIVED, ".json", ".jsonl")]
-            leftovers = [*self.kept.glob(self.path(session_id, "~*").name)]
+            files = [self.path(session_id, suffix) for suffix in (*_DERIVED, ".json")]
+            kept = self.path(session_id, "~*").name
+            leftovers = [*self.kept.glob(kept), *self.kept.glob(f".{kept}")]
             leftovers += [each for file in files for each in self.root.glob(f"{temporary_prefix(file)}*")]
-            # The journal goes last: after a crash the session is either whole or gone.
             for file in [*leftovers, self.mark(session_id), *files]:
                 file.unlink(missing_ok=True)
-            # After the journal that names it. If a crash leaves it behind, the next listing removes it.
-            shutil.rmtree(self.path(session_id, ".media"), ignore_errors=True)
+            # The session is whole until this step, and gone after it. After a crash, the next listing does the rest.
+            path = self.path(session_id)
+            with suppress(FileNotFoundError):
+                path.replace(self.root / f"{temporary_prefix(path)}deleted")
             sync_folder(self.root)
+            self._remove_remains(session_id)
+
+    def _remove_remains(self, session_id: str) -> None:
+        shutil.rmtree(self.path(session_id, ".media"), ignore_errors=True)
+        for temporary in self.root.glob(f"{temporary_prefix(self.path(session_id))}*"):
+            temporary.unlink()
 
 
 def _id_of(name: str) -> str | None:
