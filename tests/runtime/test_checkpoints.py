@@ -128,6 +128,17 @@ def test_recall_finds_paths_pieces_of_names_and_cjk_text(old, start_server):
 
 
 @ON_BOTH_STORES
+def test_recall_finds_a_line_in_a_written_file_and_a_name_that_starts_with_another(server):
+    written = {"type": "tool_use", "id": "c", "name": "write", "input": {"text": "package x\nquokka()\n\twombat()"}}
+    result = {"type": "tool_result", "tool_use_id": "c", "content": "C:\\new\\getUserById.go"}
+    messages = [user("Go."), assistant([written]), user([result]), assistant("getUser " + "word " * 60_000)]
+    server.call("session/create", sessionId="s", request=messages)
+    for query, handle in {"quokka": "m1", "wombat": "m1", "new": "m2", "getUser": "m2"}.items():
+        items = server.call("context/recall", sessionId="s", query=query)["items"]
+        assert handle in [item["handle"].partition(".")[0] for item in items], query
+
+
+@ON_BOTH_STORES
 def test_the_first_append_can_still_be_retried(old, server):
     for number in range(510):
         server.call("session/append", sessionId="s", messages=[], idempotencyKey=f"k{number}")
@@ -144,6 +155,23 @@ def test_a_lost_or_damaged_checkpoint_or_index_is_made_again(old, server, start_
     server = start_server()
     assert (server.call("session/get", sessionId="s"), finds_the_opening(server)) == (before, True)
     assert path.stat().st_size > len(data) // 2
+
+
+def test_no_recall_fails_on_damage_inside_the_index(old, server, home):
+    path = home / "sessions/s.index"
+    data = path.read_bytes()
+    pages = [data[:at] + bytes(4096) + data[at + 4096 :] for at in range(4096, 6 * 4096, 4096)]
+    for damaged in [*pages, data.replace(b"CREATE TABLE", b"CREATE \xffABLE"), data.replace(b"sequence", b"sequenze")]:
+        path.write_bytes(damaged)
+        assert finds_the_opening(server)
+
+
+def test_a_journal_from_elsewhere_is_not_searched_with_the_index_of_the_last(old, server, home):
+    server.call("session/create", sessionId="t")
+    for text in ("Hello.", "The okapi.", *["word " * 9000] * 20):
+        server.call("session/append", sessionId="t", messages=[user(text)])
+    (home / "sessions/s.jsonl").write_bytes((home / "sessions/t.jsonl").read_bytes())
+    assert finds_the_opening(server, "okapi")
 
 
 @pytest.mark.parametrize("server", ["postgres"], indirect=True)

@@ -115,10 +115,14 @@ class FileStore:
             mark = read_mark(self._folder.mark(session_id))
             was_touched = mark.changed_at != os.fstat(file.fileno()).st_ctime_ns
             is_short = is_thorough and cursor.end < _SHORT_JOURNAL
-            if (was_touched or is_short) and journal.checksum(file, cursor.end) != cursor.crc:
+            has_changed = (was_touched or is_short) and journal.checksum(file, cursor.end) != cursor.crc
+            if has_changed or not _is_at(file, cursor):
+                # It may be a whole journal from elsewhere, which needs no repair but has other messages.
+                with suppress(OSError):
+                    self._folder.path(session_id, ".index").unlink()
                 return None
-            found = journal.scan(file, cursor, 0, media) if _is_at(file, cursor) else None
-            if found is None or not found.is_whole or found.cursor.sequence < mark.sequence:
+            found = journal.scan(file, cursor, 0, media)
+            if not found.is_whole or found.cursor.sequence < mark.sequence:
                 return None
             if was_touched:
                 self._folder.set_mark(session_id, found.cursor.sequence)

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS messages (serial INTEGER PRIMARY KEY, sequence INTEGER, is_original INTEGER);
 CREATE VIRTUAL TABLE IF NOT EXISTS terms USING fts5(words, content='', detail=none, columnsize=0, tokenize='ascii');
 """
+_SIGNS_OF_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT")
 
 
 class SqliteIndex:
@@ -26,12 +27,12 @@ class SqliteIndex:
         try:
             with closing(sqlite3.connect(f"{self._path.absolute().as_uri()}?mode={mode}", uri=True, timeout=60)) as db:
                 yield db
-        except sqlite3.Error as error:
-            if error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                self._path.unlink(missing_ok=True)
-            raise Unwritable(
-                f"Cannot use the recall index {self._path} ({error.sqlite_errorname}). Try again."
-            ) from None
+        except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's message may quote the damaged bytes
+            cause = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
+            if cause.startswith(_SIGNS_OF_DAMAGE):
+                with suppress(OSError):
+                    self._path.unlink()
+            raise Unwritable(f"Cannot use the recall index {self._path} ({cause}). Try again.") from None
 
     def covers(self) -> int:
         try:

@@ -13,6 +13,7 @@ from ullage_server.engine.session.events import Event, Record
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(f"[^\\W_{_UNSPACED}]+")
+_AFTER_ESCAPE = re.compile(rf"\\[nrt]({_WORD.pattern})")
 _PIECE_START = re.compile(r"(?<=[a-z])[A-Z]|(?<=[A-Z])[A-Z](?=[a-z])|(?<=\D)\d|(?<=\d)\D")
 _LONGEST_TERM = 24
 
@@ -25,7 +26,8 @@ class IndexRow(NamedTuple):
 
 def terms_of(text: str) -> set[str]:
     """An identifier is also found from each of its pieces on, so `readConfigFile` has `configfile` and `file`."""
-    words = set(_WORD.findall(text))
+    # A call's arguments are JSON, where a line starts after `\n`. But `C:\new` is a path, so both readings count.
+    words = {*_WORD.findall(text), *_AFTER_ESCAPE.findall(text)}
     terms = {word[:_LONGEST_TERM].lower() for word in words}
     for word in (each for each in words if not (each.isalpha() and each.islower()) and len(each) < 3 * _LONGEST_TERM):
         terms.update(word[piece.start() :][:_LONGEST_TERM].lower() for piece in _PIECE_START.finditer(word))
