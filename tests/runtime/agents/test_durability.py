@@ -115,6 +115,21 @@ def test_a_long_run_continues_as_new_and_waits_for_approval_across_a_crash(confi
     assert second.close() == 0
 
 
+def test_a_damaged_run_is_deleted_whole_and_before_the_next_request(configure, start_server, home):
+    configure(more="[durable]\nurl = 'sqlite'")
+    server = start_server()
+    server.call("agent/register", name="a", model="local", systemPrompt="")
+    server.call("agent/run", name="a", message="Find the zebra.", runId="r")
+    assert server.close() == 0
+    journal, server = home / "sessions/r.jsonl", start_server()
+    journal.write_bytes(journal.read_bytes().replace(b"zebra", b"z3bra"))
+    server.begin("session/delete", sessionId="r")
+    server.begin("session/create", sessionId="r")
+    assert ["result" in server.receive() for _ in range(2)] == [True, True]
+    assert server.call("session/load", sessionId="r")["messageCount"] == 0
+    assert sqlite3.connect(home / "runs.sqlite").execute("SELECT count(*) FROM workflow_status").fetchone() == (0,)
+
+
 def test_a_worker_is_killed_and_the_database_restarts(configure, provider, postgres, start_server):
     shared = f"[store]\nurl = '{postgres.url}'\n[durable]\nurl = '{postgres.url}'\n"
     configure(more=f"[tools.read]\ncommand = ['cat']\n[sandbox]\nkind = 'none'\n{shared}")

@@ -262,3 +262,21 @@ def test_the_blocking_client_runs_an_async_tool_whose_key_is_no_secret(client, p
     provider.script = [READ, lambda request: {"text": request["messages"][-1]["content"]}]
     register(client)
     assert run(client)["response"].startswith("ULLAGE_IDEMPOTENCY_KEY=")
+
+
+def test_deleting_a_run_deletes_the_agents_that_it_spawned(client, provider):
+    def stored():
+        return {each.session_id for each in client.session_list().sessions}
+
+    spawn = {"tool": "spawn", "calls": [{"name": "helper", "message": "Look."}]}
+    register(client, "helper", tools=["spawn"], maxDepth=3)
+    register(client, tools=["spawn"])
+    client.session_create(session_id="parent")
+    provider.script = [spawn, spawn]
+    run(client, runId="r", sessionId="parent")
+    client.session_create(session_id="fork", fork_of="r")
+    for name in ("fork", "parent"):
+        client.session_delete(session_id=name)
+    assert len(stored()) == 3
+    client.session_delete(session_id="r")
+    assert stored() == set()

@@ -71,6 +71,9 @@ class Actions:
     async def note(self, **state: object) -> None:
         await note_run(self._workspace, self._spec.run_id, **state)
 
+    async def note_spawned(self, child_id: str) -> None:
+        await note_run(self._workspace, self.session_id, **{sessions.SPAWNED + child_id: True})
+
     async def is_cancelled(self) -> bool:
         return await self._read(self._spec.run_id, lambda session: bool(session.run.get("cancelled")))
 

@@ -247,6 +247,7 @@ class Loop:
         check_depth(self._depth, child._agent.max_depth)
 
         async def start() -> None:
+            await self._actions.note_spawned(child._actions.session_id)
             with suppress(AlreadyExists):  # a crash came before the step was recorded
                 await child._actions.start(call.arguments["message"], self._actions.session_id, {"depth": child._depth})
 

@@ -28,7 +28,7 @@ from ullage_protocol.agents import (
     ToolParams,
 )
 from ullage_protocol.base import JsonObject, Params
-from ullage_protocol.errors import Cancelled, Conflict, InvalidParams, NotFound, UllageError, Unavailable
+from ullage_protocol.errors import Cancelled, Conflict, InvalidParams, NotFound, UllageError, Unavailable, Unreadable
 from ullage_protocol.sessions import Summary
 from ullage_protocol.settings import SessionParams
 from ullage_server.runtime.agents.actions import Actions, find_model, note_run
@@ -36,7 +36,7 @@ from ullage_server.runtime.agents.loop import Loop, check_depth, result_in
 from ullage_server.runtime.agents.spec import SPAWN, RunSpec, Tally
 from ullage_server.runtime.core.peer import Peer, current_peer
 from ullage_server.runtime.core.ports import WAKE, DurableContext, RunBackend
-from ullage_server.runtime.core.work import reporter
+from ullage_server.runtime.core.work import in_thread, reporter
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases import sessions
 
@@ -261,15 +261,21 @@ class Runs:
 
     async def delete_session(self, params: SessionParams) -> Summary:
         """A run's record in the durable database holds its messages too, so that goes with its session."""
-        run_id, is_run = params.session_id, False
-        if not self.backend.is_durable:
-            return await sessions.delete(self._workspace, params)
-        with suppress(UllageError):
-            is_run = bool(await self._state(run_id, of_run=False))
-        live = self._live.get(run_id)
-        if is_run and not live:
-            await self.backend.forget(run_id)  # first, so that a failure leaves a session to delete again
-        summary = await sessions.delete(self._workspace, params)
+        run_id, workspace = params.session_id, self._workspace
+
+        def may_be_a_run() -> bool:
+            try:
+                return bool(workspace.sessions.get(run_id).run)
+            except Unreadable:
+                return True
+
+        # In one turn, so that a later request about this id never comes between the steps.
+        async with workspace.queues.take(run_id):
+            is_run = self.backend.is_durable and await in_thread(may_be_a_run)
+            live = self._live.get(run_id)
+            if is_run and not live:
+                await self.backend.forget(run_id)  # first, so that a failure leaves a session to delete again
+            summary = await in_thread(lambda: sessions.delete(workspace, run_id))
         if is_run and live:
             with anyio.CancelScope(shield=True):
                 await self._wake(run_id)

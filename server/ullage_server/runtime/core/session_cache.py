@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from ullage_protocol.errors import AlreadyExists, Cancelled, UllageError, Unreadable
+from ullage_protocol.errors import AlreadyExists, Cancelled, UllageError, Unreadable, Unwritable
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.messages.loose_json import as_object
 from ullage_server.engine.session.archive import NeedsWholeHistory
@@ -237,13 +237,15 @@ class SessionCache:
         session, records = hot.session, hot.records
 
         def rows_after(sequence: int) -> Iterable[IndexRow]:
+            if sequence + 1 < records[0].sequence:
+                raise Unwritable("The index has been lost meanwhile.")
             return rows_of(records[sequence + 1 - records[0].sequence :], format_of(session.conversation))
 
         try:
             index = self._store.index(session.id)
             # If the index is further behind than this, the next recall catches up.
             if index.covers() + 1 >= records[0].sequence:
-                index.add(hot.cursor, lambda sequence: rows_after(max(sequence, records[0].sequence - 1)))
+                index.add(hot.cursor, rows_after)
             self._count(session)
             state = checkpoint_of(session, self._preferences().tool_roles)
             size = self._store.write_checkpoint(session.id, hot.cursor, state)

@@ -44,6 +44,9 @@ from ullage_server.runtime.core.work import report_and_check_cancel
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases.guards import append_mode, screen
 
+# For each agent that it has spawned, a run's state has a key of this and the child session's id.
+SPAWNED = "spawned:"
+
 
 async def create(workspace: Workspace, params: CreateParams, more: Sequence[Event] = ()) -> Summary:
     def work() -> Summary:
@@ -203,18 +206,28 @@ async def load(workspace: Workspace, params: SessionParams) -> Summary:
     return await workspace.run(work, params.session_id)
 
 
-async def delete(workspace: Workspace, params: SessionParams) -> Summary:
-    def work() -> Summary:
-        try:
-            summary = workspace.sessions.get(params.session_id).summary()
-        except Unreadable as damage:
-            summary = Session(params.session_id).summary()
-            summary.problems = [Problem(message=damage.message, session_id=params.session_id)]
-        report_and_check_cancel()
-        workspace.sessions.delete(params.session_id)
-        return summary
+def delete(workspace: Workspace, session_id: str) -> Summary:
+    """It blocks, and its caller has waited for the session's turn."""
+    try:
+        session = workspace.sessions.get(session_id)
+    except Unreadable as damage:
+        session = Session(session_id)
+        session.store_problems = [Problem(message=damage.message, session_id=session_id)]
+    report_and_check_cancel()
+    _delete_with_spawned(workspace, session)
+    return session.summary()
 
-    return await workspace.run(work, params.session_id)
+
+def _delete_with_spawned(workspace: Workspace, session: Session) -> None:
+    """The spawned agents' sessions go first, so that a failure leaves a session to delete again."""
+    for child_id in (key.removeprefix(SPAWNED) for key in session.run if key.startswith(SPAWNED)):
+        with suppress(NotFound):
+            try:
+                child = workspace.sessions.read_apart(child_id)
+            except Unreadable:
+                child = Session(child_id)
+            _delete_with_spawned(workspace, child)
+    workspace.sessions.delete(session.id)
 
 
 async def list_all(workspace: Workspace, params: Params) -> SessionList:
