@@ -79,8 +79,8 @@ def test_what_cannot_be_edited_passes_untouched_unless_a_guard_is_set(script, mo
     assert script(source, url=model.url, requests=others + unchecked) == [False] * 6
     assert [call.body.decode() for call in model.calls] == [init.get("body", "") for _, init in others + unchecked]
     (home / "config.toml").write_text("guard_appends = 'reject'")
-    assert script(source, url=model.url, requests=others + unchecked) == [False] + [True] * 5
-    assert len(model.calls) == 7
+    assert script(source, url=model.url, requests=others + unchecked) == [False] * 2 + [True] * 4
+    assert len(model.calls) == 8
 
 
 @pytest.mark.parametrize(
