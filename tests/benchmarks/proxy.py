@@ -50,7 +50,7 @@ def post(connection, body):
 
 def measure(name, upstream, *options):
     """Each call has one more step than the last, as an agent's has."""
-    messages = [user(name), *(message for number in range(MESSAGES // 2) for message in step(number))]
+    messages = [user(f"Proxy, {name}"), *(message for number in range(MESSAGES // 2) for message in step(number))]
     request = {"model": MODEL, "max_tokens": 1000, "stream": True, "messages": messages}
     command = [ULLAGE, "proxy", "--upstream", f"http://{upstream}", *options]
     with (
@@ -75,7 +75,7 @@ def measure(name, upstream, *options):
 
 
 def measure_prepare(name, **params):
-    messages = [user(name), *(message for number in range(MESSAGES // 2) for message in step(number))]
+    messages = [user(f"Prepare, {name}"), *(message for number in range(MESSAGES // 2) for message in step(number))]
     request, samples = {"model": MODEL, "max_tokens": 1000, "messages": messages}, []
     with Pipe() as server, Pipe([sys.executable, "-c", ECHO]) as echo:
         for number in range(ROUNDS):

@@ -112,7 +112,8 @@ def _is_shown(chunk: Chunk, shown_lines: set[str]) -> bool:
     return len([line for line in chunk.lines if line not in shown_lines]) <= 0.1 * len(chunk.lines)
 
 
-@lru_cache(maxsize=128)  # most passages are the same at the next compaction
+# Most passages are the same at the next compaction. A cache that is smaller than one ranking would never hit.
+@lru_cache(maxsize=256)
 def _chunks(name: str, number: int, first_line: int, text: str) -> list[Chunk]:
     """A chunk ends at a blank line where it can."""
     chunks: list[Chunk] = []
