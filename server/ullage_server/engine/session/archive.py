@@ -1,7 +1,7 @@
 """Every message that a session has held, so that recall and undo can give it back."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from ullage_server.engine.compaction.digest.model import Memory
@@ -61,6 +61,11 @@ class Archive:
                 if point.originals > position:
                     entries = [each for each in point.entries if each is not entry]
                     self.undo_points[number] = point._replace(entries=entries, originals=point.originals - 1)
+
+    def without(self, serials: set[int]) -> "Archive":
+        """For reading only: as it would be with these taken back."""
+        originals = [entry for entry in self.originals if entry.serial not in serials]
+        return replace(self, originals=originals, taken_back=self.taken_back | serials)
 
     def check_can_undo(self) -> None:
         if self.first_held and not self.undo_points:

@@ -12,6 +12,7 @@ from ullage_server.engine.formats import format_of
 from ullage_server.engine.formats.base import Format
 from ullage_server.engine.messages.conversation import Frame
 from ullage_server.engine.messages.view import Part
+from ullage_server.engine.session.archive import Archive
 from ullage_server.engine.session.recall import recall
 from ullage_server.engine.session.state import Session
 
@@ -48,12 +49,12 @@ def with_tool(message_format: Format, frame: Frame) -> Frame:
     return replace(frame, fields=frame.fields | changed)
 
 
-def answer(session: Session, call: Part) -> Part:
+def answer(session: Session, call: Part, archive: Archive | None = None) -> Part:
     result = Part("result", call_id=call.call_id, name=call.name)
     given = {key: value for key, value in (call.arguments or {}).items() if key in _ARGUMENTS and value}
     try:
         params = RecallParams(session_id=session.id, max_characters=_PAGE_CHARACTERS, **given)
-        page = recall(session.archive, set(session.conversation.entries), params)
+        page = recall(archive or session.archive, set(session.conversation.entries), params)
     except ValidationError as error:
         return replace(result, text=explain(error), is_error=True)
     except UllageError as error:
@@ -67,8 +68,14 @@ def calls_in(message_format: Format, messages: Sequence[JsonObject]) -> list[Par
     return [call for each in messages for call in message_format.read(each).of_kind("call") if call.name == NAME]
 
 
-def with_answers(session: Session, messages: list[JsonObject]) -> list[JsonObject]:
-    """With the real answers in place of what a framework said to a tool that it does not know."""
+def with_answers(session: Session, messages: list[JsonObject], keeps: int) -> list[JsonObject]:
+    """With the real answers in place of what a framework said to a tool that it does not know.
+
+    `messages` replace the session's from position `keeps` on. Those may be another caller's, so no answer quotes them.
+    """
+    given, archive = session.given, session.archive
+    if keeps < len(given.hashes):
+        archive = archive.without({serial for serial, position in given.positions.items() if position >= keeps})
     message_format, waiting, served = format_of(session.conversation), list[Part](), []
     for message in messages:
         for index, part in enumerate(message_format.read(message).parts):
@@ -77,6 +84,6 @@ def with_answers(session: Session, messages: list[JsonObject]) -> list[JsonObjec
             calls = (call for call in waiting if part.kind == "result" and part.call_id in (call.call_id, call.name))
             if call := next(calls, None):
                 waiting.remove(call)
-                message = message_format.with_new_result(message, index, answer(session, call))
+                message = message_format.with_new_result(message, index, answer(session, call, archive))
         served.append(message)
     return served

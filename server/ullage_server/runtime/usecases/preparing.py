@@ -138,7 +138,7 @@ class _Call:
             event["settings"] = self.settings
         if added := [self.format.without_cache_marks(each) for each in self.chain.messages[keeps:]]:
             check_messages(self.format, added)
-            served = recall_tool.with_answers(session, added) if serves_recall else added
+            served = recall_tool.with_answers(session, added, keeps) if serves_recall else added
             event["messages"], found = screen(
                 preferences, self.guarding, served, first_index=keeps + len(frame.preamble)
             )
