@@ -316,6 +316,29 @@ def test_recall_is_served_or_handled_and_is_mentioned_only_then(server, name):
     assert (holds(caller.prepare(), wanted), holds(caller.prepare(), "Unknown tool")) == (True, False)
 
 
+@pytest.mark.parametrize("asked", [{"query": "parser"}, {"handle": "m0-m9"}, {"handle": "m3"}])
+def test_recall_never_quotes_a_message_that_the_same_request_replaces(server, asked):
+    caller = Caller(server, recall=True)
+    caller.run(1)
+    caller.prepare()
+    caller.prepare(caller.request | {"messages": [*listed(caller.request), user("My parser password is zebra.")]})
+    listed(caller.request).append(user("Go on."))
+    reply, ids = caller.agent.reply(caller.request, [asked])
+    step = [*reply, *caller.agent.results(ids, ["Unknown tool"])]
+    listed(caller.request).extend(renamed(step, "read", "ullage_recall"))
+    sent = caller.prepare()
+    assert (holds(sent, "Unknown tool"), holds(sent, "zebra")) == (False, False)
+
+
+@pytest.mark.parametrize("name", APIS)
+def test_a_second_compaction_before_the_reply_keeps_the_new_results(server, name):
+    """The first ends the tool round, in some formats with a reply of ullage's own."""
+    caller = Caller(server, name, thinks=True, budget=100_000)
+    caller.run(40)
+    [result] = caller.agent.step(caller.request, [500])
+    assert all(holds(caller.prepare(budget=budget), result) for budget in (4000, 2400))
+
+
 def test_callers_that_send_the_same_history_at_once_all_get_it_back(server):
     for number in range(15):
         request = {"model": "claude-opus-4-5", "messages": [user(f"Task {number}.")]}

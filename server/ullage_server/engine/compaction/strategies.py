@@ -49,7 +49,7 @@ def _older_than(attempt: Attempt, messages: int, *, keep_task: bool) -> list[Mes
         kept.update(
             [drafted for group in older for drafted in group.messages if drafted.entry.view.role == "user"][-1:]
         )
-    return [u for u in older if u is not latest and not u.is_held and not (u.kind == "user" and u.messages[0] in kept)]
+    return [u for u in older if u not in latest and not u.is_held and not (u.kind == "user" and u.messages[0] in kept)]
 
 
 def _drop(attempt: Attempt, older: list[MessageGroup]) -> None:
@@ -61,10 +61,10 @@ def _drop(attempt: Attempt, older: list[MessageGroup]) -> None:
 
 def _clear_results(attempt: Attempt, keep_recent: int) -> None:
     draft = attempt.draft
-    latest = unseen(groups_of(draft))
+    latest = {drafted for group in unseen(groups_of(draft)) for drafted in group.messages}
     left = sum(len(drafted.entry.view.of_kind("result")) for drafted in draft.sent()) - keep_recent
     for drafted in draft.sent():
-        if left > 0 and not drafted.is_pinned and not (latest and drafted in latest.messages):
+        if left > 0 and not drafted.is_pinned and drafted not in latest:
             shorten.clear_results(draft, drafted, left, marks.CLEARED)
         left -= len(drafted.entry.view.of_kind("result"))
 

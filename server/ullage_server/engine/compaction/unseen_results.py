@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ullage_server.engine.compaction import shorten
 from ullage_server.engine.editing import thinking
 from ullage_server.engine.editing.draft import Draft
-from ullage_server.engine.editing.groups import MessageGroup, groups_of, unseen
+from ullage_server.engine.editing.groups import MessageGroup, groups_of, since_last_reply, unseen
 from ullage_server.engine.messages import hosts, marks
 from ullage_server.engine.messages.drafted import DraftMessage
 
@@ -27,15 +27,17 @@ class UnseenResults:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         groups = groups_of(draft)
-        start = max((n + 1 for n, group in enumerate(groups) if group.kind == "step"), default=0)
-        notes = [u for u in groups[start:] if u.kind == "note" and not u.is_held and u.messages[0].entry.view.sent]
+        notes = [
+            group
+            for group in since_last_reply(groups)
+            if group.kind == "note" and not group.is_held and group.messages[0].entry.view.sent
+        ]
         # Of the steps that were carried as text, only the last holds new results.
         carried = [
             n for n, group in enumerate(notes) if group.messages[0].entry.view.text.startswith(f"<{marks.STEP}>")
         ]
-        step = unseen(groups)
         self.groups: list[MessageGroup] = [
-            *([step] if step else []),
+            *unseen(groups),
             *notes[carried[-1] if carried else 0 :][-_MOST_NOTES:],
         ]
         self.messages = [drafted for group in self.groups for drafted in group.messages]

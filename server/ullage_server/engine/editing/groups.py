@@ -38,6 +38,10 @@ class MessageGroup:
         return [part for drafted in self.messages for part in drafted.entry.view.parts]
 
     @property
+    def is_our_reply(self) -> bool:
+        return self.messages[0].entry.view.text in marks.OWN_REPLIES and not self.has_results and not self.is_waiting
+
+    @property
     def is_waiting(self) -> bool:
         """For the result of a call that may still be running."""
         kinds = [part.kind for part in self.parts]
@@ -179,11 +183,19 @@ def _kind(drafted: DraftMessage) -> GroupKind:
     return "summary" if view.is_summary or view.text.startswith(_SUMMARY_OPENINGS) else "note"
 
 
-def unseen(groups: list[MessageGroup]) -> MessageGroup | None:
-    """The step whose results the model has not yet seen."""
-    last = next((group for group in reversed(groups) if group.kind == "step"), None)
-    ends_opaque = last is not None and last is groups[-1] and any(part.kind == "opaque" for part in last.parts)
-    return last if last and (last.has_results or last.is_waiting or ends_opaque) else None
+def since_last_reply(groups: list[MessageGroup]) -> list[MessageGroup]:
+    """From the model's last step on. A short reply that ullage wrote shows nothing about what the model has seen."""
+    steps = (n for n, group in enumerate(groups) if group.kind == "step" and not group.is_our_reply)
+    return groups[max(steps, default=0) :]
+
+
+def unseen(groups: list[MessageGroup]) -> list[MessageGroup]:
+    """The step whose results the model has not yet seen, and any replies with which ullage has ended its round."""
+    steps = [group for group in since_last_reply(groups) if group.kind == "step"]
+    if not steps:
+        return []
+    ends_opaque = steps[0] is groups[-1] and any(part.kind == "opaque" for part in steps[0].parts)
+    return steps if steps[0].has_results or steps[0].is_waiting or ends_opaque else []
 
 
 def user_requests(draft: Draft) -> list[DraftMessage]:
