@@ -164,6 +164,17 @@ def test_the_contract_with_rarer_content(server, target, habits, seeds):
     assert for_each_seed(range(seeds), trial) >= {"drop", "digest"}
 
 
+def test_a_fit_that_just_misses_its_budget_does_not_give_up_everything(server):
+    """Stripping the thinking is enough at first, but closing the round then adds a few tokens."""
+    agent = Agent("bedrock-converse", thinks=True)
+    request, settings = agent.loop(30), settings_for("bedrock-converse")
+    whole = fit(server, request=request, budget=900_000, **settings)["tokensBefore"]
+    edits = fit(server, request=request, budget=whole - 1, **settings)["edits"]
+    stripped = whole - sum(edit["tokensSaved"] for edit in edits if edit["kind"] == "stripThinking")
+    for budget in range(stripped - 10, stripped + 40, 3):
+        assert fit(server, request=request, budget=budget, **settings)["tokensAfter"] > budget / 2
+
+
 def test_a_server_call_that_waits_for_the_next_reply_is_not_stranded(server):
     """Anthropic runs it after the client's results, so a made-up reply must not come in between."""
     agent = Agent("anthropic", thinks=True)

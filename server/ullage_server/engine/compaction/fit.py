@@ -46,14 +46,16 @@ def fit(fit_input: FitInput, goal: Goal) -> Attempt:
             Stages(attempt, limit - slack, goal.low_water, goal.summarizer).run()
         if attempt.wanted:
             return attempt
+        spare = -attempt.draft.excess_over(limit)
         attempt.settle()
         if (excess := attempt.draft.excess_over(limit)) <= 0:
             return attempt
         # Carrying a tool round as text can add a little, so aim lower. The last attempt gives up all that it may.
         if slack >= limit:
             break
-        has_gained, smallest = excess < smallest, min(excess, smallest)
-        slack = 2 * slack + excess if has_gained and number < _ATTEMPTS - 2 else limit
+        can_gain, smallest = excess < smallest or spare >= slack, min(excess, smallest)
+        # Below where this attempt ended, or the next could make the same edits.
+        slack = max(2 * slack, spare) + excess if can_gain and number < _ATTEMPTS - 2 else limit
     raise _cannot_fit(attempt, goal)
 
 
