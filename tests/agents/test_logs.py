@@ -41,6 +41,10 @@ def test_the_log_is_read_as_the_agent_sent_it(agent, server, tmp_path):
     whole = server.call("context/fit", path=path, budget=100_000)["request"]
     assert steps_and_files(whole) == steps_and_files(calls[-1]["request"])
     assert "def check_1_7" in json.dumps(server.call("context/recall", path=path, query="check_1_7"))
+    replay = server.call("context/replay", path=path, budget=100_000)
+    assert (replay["compactions"], replay["unfittedCalls"]) == (0, 0)
+    assert len(replay["timeline"]) == len(report["timeline"])
+    assert replay["original"]["peakTokens"] == max(call["promptTokens"] for call in report["timeline"])
     if agent != "claude":  # its tools alone are most of this short conversation
         budget = report["usedTokens"] - report["categories"]["unattributed"] - 300
         fitted = server.call("context/fit", path=path, budget=budget)["request"]
