@@ -63,9 +63,8 @@ class Archive:
                     self.undo_points[number] = point._replace(entries=entries, originals=point.originals - 1)
 
     def without(self, serials: set[int]) -> "Archive":
-        """For reading only: as it would be with these taken back."""
-        originals = [entry for entry in self.originals if entry.serial not in serials]
-        return replace(self, originals=originals, taken_back=self.taken_back | serials)
+        """For recall only: as it would be with these taken back."""
+        return replace(self, taken_back=self.taken_back | serials)
 
     def check_can_undo(self) -> None:
         if self.first_held and not self.undo_points:
@@ -83,7 +82,8 @@ class Archive:
             yield from self._not_taken_back(
                 self.stored.between(first, min(last, self.first_held - 1), originals_only=True)
             )
-        yield from (entry for entry in self.originals if max(first, self.first_held) <= (entry.serial or 0) <= last)
+        held = self._not_taken_back(self.originals)
+        yield from (entry for entry in held if max(first, self.first_held) <= (entry.serial or 0) <= last)
 
     def originals_to_search(self, query: str) -> list[Entry]:
         stored = self._not_taken_back(self.stored.matching(query) if self.stored else [])

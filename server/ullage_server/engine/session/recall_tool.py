@@ -49,12 +49,12 @@ def with_tool(message_format: Format, frame: Frame) -> Frame:
     return replace(frame, fields=frame.fields | changed)
 
 
-def answer(session: Session, call: Part, archive: Archive | None = None) -> Part:
+def answer(session: Session, call: Part, archive: Archive) -> Part:
     result = Part("result", call_id=call.call_id, name=call.name)
     given = {key: value for key, value in (call.arguments or {}).items() if key in _ARGUMENTS and value}
     try:
         params = RecallParams(session_id=session.id, max_characters=_PAGE_CHARACTERS, **given)
-        page = recall(archive or session.archive, set(session.conversation.entries), params)
+        page = recall(archive, set(session.conversation.entries), params)
     except ValidationError as error:
         return replace(result, text=explain(error), is_error=True)
     except UllageError as error:

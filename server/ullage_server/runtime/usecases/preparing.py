@@ -194,7 +194,8 @@ async def answer_recall(workspace: Workspace, params: RecallAnswerParams) -> Rec
         session = workspace.sessions.get(params.session_id)
         message_format = format_of(session.conversation)
         check_messages(message_format, params.messages)
-        results = [recall_tool.answer(session, call) for call in recall_tool.calls_in(message_format, params.messages)]
+        calls = recall_tool.calls_in(message_format, params.messages)
+        results = [recall_tool.answer(session, call, session.archive) for call in calls]
         return RecallAnswers(messages=message_format.result_messages(results) if results else [])
 
     return await workspace.run(work, params.session_id)
