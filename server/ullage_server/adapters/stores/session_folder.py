@@ -26,9 +26,10 @@ _LOCK_FILES = 251
 _LOCK_SECONDS = 120
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DERIVED = (".checkpoint", ".index", ".index-journal")
-_STORED_NAME = re.compile(r"([a-z0-9_+][a-z0-9._+-]*)\.jsonl?")
+_STEM = r"([a-z0-9_+][a-z0-9._+-]*)"
+_STORED_NAME = re.compile(rf"{_STEM}\.jsonl?")
 # A journal has a temporary name while its session is being made or deleted.
-_TEMPORARY_JOURNAL = re.compile(r"\.([a-z0-9_+][a-z0-9._+-]*)\.jsonl~.*")
+_TEMPORARY_JOURNAL = re.compile(rf"\.{_STEM}\.jsonl~.*")
 
 
 @lru_cache(maxsize=1024)
@@ -108,14 +109,13 @@ class SessionFolder:
             return []
         except OSError as error:
             raise Unreadable(f"Cannot list {self.root}: {error.strerror}.") from None
-        ids = sorted(filter(None, {_id_of(found[1]) for name in listed if (found := _STORED_NAME.fullmatch(name))}))
+        ids = _ids_among(listed, _STORED_NAME)
         # Media without a journal is no sign of a crash: someone may be copying the folder, or mending the journal.
-        unfinished = {_id_of(found[1]) for name in listed if (found := _TEMPORARY_JOURNAL.fullmatch(name))}
-        for session_id in filter(None, unfinished.difference(ids)):
+        for session_id in _ids_among(listed, _TEMPORARY_JOURNAL) - ids:
             with suppress(UllageError), self.locked(session_id, writing=True):
                 if not self.exists(session_id):
                     self._remove_remains(session_id)
-        return ids
+        return sorted(ids)
 
     def delete(self, session_id: str) -> None:
         with self.locked(session_id, writing=True):
@@ -137,6 +137,10 @@ class SessionFolder:
         shutil.rmtree(self.path(session_id, ".media"), ignore_errors=True)
         for temporary in self.root.glob(f"{temporary_prefix(self.path(session_id))}*"):
             temporary.unlink()
+
+
+def _ids_among(names: list[str], pattern: re.Pattern[str]) -> set[str]:
+    return set(filter(None, (_id_of(found[1]) for name in names if (found := pattern.fullmatch(name)))))
 
 
 def _id_of(name: str) -> str | None:
