@@ -182,7 +182,7 @@ def test_a_server_call_that_waits_for_the_next_reply_is_not_stranded(server):
     listed(request)[-2]["content"].insert(1, {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}})
     check(agent, request)
     fitted = fit(server, request=request, budget=1500, **settings_for("anthropic"))["request"]
-    check(agent, fitted | {"thinking": {}})  # the round must stay open, though its thinking is void
+    check(agent, fitted)
     assert holds(fitted, "server_tool_use")
 
 

@@ -28,7 +28,8 @@ def check_anthropic(request, model=None, recorded=False):
     holds_history = (request.get("thread") or {}).get("type") == "continue"
     check_system_messages([role for role, _ in merged])
     check_calls(request, merged, holds_history)
-    check_server_calls(merged, holds_history)
+    # Nothing may come between such a call and the next reply, so its round cannot be ended.
+    must_stay_open = "server_tool_use" in check_server_calls(merged, holds_history)
     check_references(request, everything)
     check_images(everything)
     marked = objects(
@@ -39,7 +40,7 @@ def check_anthropic(request, model=None, recorded=False):
     if thinking.get("block_binding", {}).get("prefix_mismatch_behavior") != "drop_block":
         check_signatures(request, recorded)
         # A real model may choose not to think. The made-up one always does.
-        if thinking.get("type") != "disabled" and not (recorded or holds_history):
+        if thinking.get("type") != "disabled" and not (recorded or holds_history or must_stay_open):
             check_round_thinks(merged, lambda block: block["type"])
 
 
@@ -72,8 +73,11 @@ def check_calls(request, merged, holds_history):
 
 
 def check_server_calls(merged, holds_history):
-    """The provider answers its own call in the same reply, or in the next if it stopped for the client's results."""
-    waiting = []
+    """The provider answers its own call in the same reply, or in the next if it stopped for the client's results.
+
+    Returns the types of the calls that still wait.
+    """
+    waiting = {}
     for role, turn in merged:
         if role == "user":
             assert not waiting or all(b["type"] == "tool_result" for b in turn), "server call without its result"
@@ -81,11 +85,12 @@ def check_server_calls(merged, holds_history):
             overdue = set(waiting)
             for block in turn:
                 if block["type"] in ("server_tool_use", "mcp_tool_use"):
-                    waiting.append(block["id"])
+                    waiting[block["id"]] = block["type"]
                 elif block["type"].endswith("_tool_result"):
                     assert block["tool_use_id"] in waiting or holds_history, "server result without its call"
-                    waiting = [each for each in waiting if each != block["tool_use_id"]]
+                    waiting.pop(block["tool_use_id"], None)
             assert not overdue & set(waiting), "server call without its result"
+    return set(waiting.values())
 
 
 def check_references(request, everything):

@@ -44,19 +44,11 @@ def check_signatures(request, recorded):
         signer.read(message)
 
 
-def _waits_for_the_provider(turns):
-    reply = next(turn for role, turn in reversed(turns) if role == "assistant")
-    called = {block["id"] for block in reply if block.get("type") == "server_tool_use"}
-    return bool(called - {block.get("tool_use_id") for block in reply})
-
-
 def check_round_thinks(turns, kind_of):
     """With thinking on, Claude needs the thinking of the tool round that it is asked to go on with."""
     kinds = [(role, {kind_of(block) for block in turn}) for role, turn in turns if role != "system"]
     if not kinds or kinds[-1][0] != "user" or not kinds[-1][1] & {"tool_result", "toolResult"}:
         return
-    if _waits_for_the_provider(turns):
-        return  # nothing may come between that call and the next reply, so the round cannot be ended
     in_round = set()
     for role, found in reversed(kinds):
         if role == "assistant":
