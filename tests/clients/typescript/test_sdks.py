@@ -135,7 +135,8 @@ def test_without_a_daemon_requests_go_unchanged_unless_a_guard_is_set(agents, ru
         assert (agent.text, agent.warnings) == (DONE, [warning] * 2), str(agent)
     for agent in guarded:
         assert (agent.status, agent.fetches, agent.provider.calls) == (400, 1, []), str(agent)
-        assert "A guard is set" in agent.error and "The server exited" in agent.error
+        reason = "A guard is set, and the request could not be checked and fitted. The server exited"
+        assert f"ullage did not send this request. {reason}" in agent.error
 
 
 def test_a_guard_keeps_a_secret_from_the_provider(agents, run):
