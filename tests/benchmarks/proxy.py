@@ -43,6 +43,11 @@ def step(number):
     return [assistant([call]), user([{"type": "tool_result", "tool_use_id": call["id"], "content": text}])]
 
 
+def history(task):
+    """Each measurement needs its own task. To repeat a stored history is to rewind, which forks on every call."""
+    return [user(task), *(message for number in range(MESSAGES // 2) for message in step(number))]
+
+
 def post(connection, body):
     connection.request("POST", "/v1/messages", body)
     assert b"message_stop" in connection.getresponse().read()
@@ -50,7 +55,7 @@ def post(connection, body):
 
 def measure(name, upstream, *options):
     """Each call has one more step than the last, as an agent's has."""
-    messages = [user(f"Proxy, {name}"), *(message for number in range(MESSAGES // 2) for message in step(number))]
+    messages = history(f"Proxy, {name}")
     request = {"model": MODEL, "max_tokens": 1000, "stream": True, "messages": messages}
     command = [ULLAGE, "proxy", "--upstream", f"http://{upstream}", *options]
     with (
@@ -75,7 +80,7 @@ def measure(name, upstream, *options):
 
 
 def measure_prepare(name, **params):
-    messages = [user(f"Prepare, {name}"), *(message for number in range(MESSAGES // 2) for message in step(number))]
+    messages = history(f"Prepare, {name}")
     request, samples = {"model": MODEL, "max_tokens": 1000, "messages": messages}, []
     with Pipe() as server, Pipe([sys.executable, "-c", ECHO]) as echo:
         for number in range(ROUNDS):
