@@ -240,6 +240,17 @@ def test_an_interrupted_call_gets_an_error_result_until_its_own_arrives(server):
     ]
 
 
+def test_a_fit_does_not_repair_a_request_down_to_nothing(server):
+    cases = [(name, [answer], "orphan-result") for name, (_, answer, _, _) in CALLS_AND_RESULTS.items()]
+    cases.append(("anthropic", [user([])], "empty-turn"))
+    cases.append(("openai-chat", [{"role": "system", "content": "Be brief."}, CHAT_RESULT], "orphan-result"))
+    for name, messages, rule in cases:
+        request = {FORMATS[name].messages_key: messages}
+        for method in ("context/fit", "context/prepare"):
+            error = server.error(method, request=request, format=name, budget=9000)
+            assert (error.code, f"({rule})" in error.message) == (-32602, True), (name, method, error)
+
+
 def test_an_output_may_answer_a_call_that_the_provider_holds(server):
     request = {"previous_response_id": "r", "input": [CALLS_AND_RESULTS["openai-responses"][1]]}
     assert server.call("context/lint", request=request)["problems"] == []

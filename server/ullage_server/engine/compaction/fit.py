@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from ullage_protocol.errors import CannotFit
+from ullage_protocol.errors import CannotFit, InvalidParams
 from ullage_protocol.strategies import Strategy
 from ullage_server.engine.compaction import strategies
 from ullage_server.engine.compaction.attempt import Attempt, FitInput, Summary
@@ -35,6 +35,7 @@ def fit(fit_input: FitInput, goal: Goal) -> Attempt:
     smallest = math.inf
     for number in range(_ATTEMPTS):
         attempt = Attempt(fit_input)
+        _check_something_is_left(attempt)
         if goal.policy and policy_limit is not None:
             strategies.run(attempt, goal.policy, policy_limit, keep_task=True)
         if attempt.wanted:
@@ -57,6 +58,17 @@ def fit(fit_input: FitInput, goal: Goal) -> Attempt:
         # Below where this attempt ended, or the next could make the same edits.
         slack = max(2 * slack, spare) + excess if can_gain and number < _ATTEMPTS - 2 else limit
     raise _cannot_fit(attempt, goal)
+
+
+def _check_something_is_left(attempt: Attempt) -> None:
+    """With no message to answer, a provider would refuse the request, or its model would reply to nothing."""
+    draft = attempt.draft
+    rules = sorted({edit.rule for each in draft.messages if each.is_gone for edit in each.edits if edit.rule})
+    if rules and all(each.entry.view.role == "system" for each in draft.sent()):
+        raise InvalidParams(
+            f"The repairs ({', '.join(rules)}) would leave no message for the model to answer. "
+            "Add a user message, or the calls that the tool results answer."
+        )
 
 
 def _policy_limit(fit_input: FitInput, goal: Goal) -> int | None:

@@ -176,7 +176,7 @@ class ConversationAnalysis(Analysis):
                 if action.name == "repair"
                 else fit(self._repaired.fit_input, Goal(self.reading.limit() or 0))
             )
-        except CannotFit:
+        except (CannotFit, InvalidParams):
             return None
         request, is_new_file = attempt.draft.request(), not self.places.is_editable
         if is_new_file and isinstance(request, dict) and self.reading.model:
