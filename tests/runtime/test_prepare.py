@@ -112,6 +112,30 @@ def test_it_can_go_back_to_one_point_many_times_and_each_branch_survives_a_resta
     assert [(each.prepare(), each.result["sessionId"]) for each in branches] == before
 
 
+def test_a_rewound_branch_is_stored_at_its_second_call(server, start_server):
+    caller = Caller(server, thinks=True)
+    caller.run(40)
+    rewound = caller.branch(5)
+    rewound.run(1)
+    sent = rewound.prepare()
+    rewound.server = start_server()
+    assert (rewound.prepare(), rewound.result["edits"]) == (sent, [])
+
+
+def test_a_daemon_gives_up_its_unstored_branch_once_another_has_stored_it(server, start_server):
+    caller = Caller(server, thinks=True)
+    caller.run(40)
+    branch = caller.branch(5)
+    listed(branch.request).append(user("Try another way."))
+    branch.run(1)
+    branch.server, held = start_server(), branch.result["sessionId"]
+    branch.run(2)
+    assert branch.result["sessionId"] == held
+    assert [each["sessionId"] for each in server.call("session/list")["sessions"]].count(held) == 1
+    ours, theirs = (each.call("context/fit", sessionId=held, budget=6000) for each in (server, branch.server))
+    assert ours["request"] == theirs["request"]
+
+
 def test_sub_agents_that_share_a_prefix_take_turns(server):
     first = Caller(server, thinks=True)
     first.run(2)

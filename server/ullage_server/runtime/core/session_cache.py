@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from ullage_protocol.errors import AlreadyExists, Cancelled, UllageError, Unreadable, Unwritable
+from ullage_protocol.errors import AlreadyExists, Cancelled, NotFound, UllageError, Unreadable, Unwritable
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.messages.loose_json import as_object
 from ullage_server.engine.session.archive import NeedsWholeHistory
@@ -36,6 +36,7 @@ class _Hot:
     checkpoint_size: int = 0
     failed_at_size: int = 0  # of the records, when a checkpoint could not be written
     is_stored: bool = True
+    has_been_called: bool = False  # while only held, by a call that added no message to it
 
 
 def now() -> str:
@@ -109,9 +110,11 @@ class SessionCache:
         self._checkpoint_if_due(hot)
         self._keep(hot)
 
-    def hold(self, session: Session, records: Sequence[Record]) -> None:
+    def hold(self, session: Session, records: Sequence[Record], *, has_been_called: bool) -> None:
         """As `create`, but it is stored only once it matters, so that a one-off request leaves nothing behind."""
-        hot = _Hot(session, list(records), records_size=_size_of(records), is_stored=False)
+        hot = _Hot(
+            session, list(records), records_size=_size_of(records), is_stored=False, has_been_called=has_been_called
+        )
         with self._lock:
             if self._hot.setdefault(session.id, hot) is not hot:
                 raise id_is_taken(session.id)
@@ -126,8 +129,20 @@ class SessionCache:
         return held.union(self._store.ids())
 
     def records_of(self, session_id: str) -> Sequence[Record]:
+        held = self._if_only_held(session_id)
+        return list(held.records) if held else self._store.read(session_id).records
+
+    def _if_only_held(self, session_id: str) -> _Hot | None:
+        """Another daemon may since have stored the same session, with edits that this copy lacks. That one counts."""
         hot = self._hot.get(session_id)
-        return list(hot.records) if hot and not hot.is_stored else self._store.read(session_id).records
+        if hot is None or hot.is_stored:
+            return None
+        if self._preferences().keep_days:
+            with suppress(NotFound):
+                self._store.written_at(session_id)
+                self.forget(session_id)
+                return None
+        return hot
 
     def save(self, session_id: str) -> str | None:
         """Gives the path of the backup, if the store has one."""
@@ -141,7 +156,7 @@ class SessionCache:
         return path
 
     def delete(self, session_id: str) -> None:
-        if (hot := self._hot.get(session_id)) is None or hot.is_stored:
+        if not self._if_only_held(session_id):
             self._store.delete(session_id)
         mark_committed()
         self.forget(session_id)
@@ -169,7 +184,8 @@ class SessionCache:
     def _add(self, hot: _Hot, record: Record) -> Stored:
         """To a session that is only held. It is stored at its second call, or at anything that a restart would lose."""
         event = record.event
-        is_first_call = event["type"] == "prepared" and not (hot.session.given.calls and event["hashes"])
+        has_been_called = hot.has_been_called or hot.session.given.calls
+        is_first_call = event["type"] == "prepared" and not (has_been_called and event["hashes"])
         is_routine = is_first_call or event["type"] in ("observed", "delivered")
         if (is_routine and not changes_the_request(event)) or not self._preferences().keep_days:
             return Stored([], None, _size_of([record]), from_start=False)
@@ -182,9 +198,9 @@ class SessionCache:
         return stored
 
     def _refresh(self, session_id: str, *, afresh: bool = False) -> _Hot:
+        if held := self._if_only_held(session_id):
+            return self._keep(held)
         hot = self._hot.get(session_id)
-        if hot and not hot.is_stored:
-            return self._keep(hot)
         try:
             if hot and not afresh and (stored := self._store.read_after(session_id, hot.cursor)):
                 return self._advance(hot, stored.records, stored)

@@ -59,9 +59,10 @@ class BranchSearch:
         shared = parent.given.shared_with(hashes) if parent else 0
         ids = [*map(session_id_at, hashes[shared:]), rewound_id_at(hashes[-1]), session_id_at(uuid4().hex)]
         new_id = next(each for each in ids if each not in self._ruled_out)
-        if new_id in sessions.ids():
+        known, rewound_id = sessions.ids(), rewound_id_at(hashes[shared - 1])
+        if new_id in known:
             return new_id
-        inherited = self._inherit(rewound_id_at(hashes[shared - 1]), parent.id) if parent else None
+        inherited = self._inherit(rewound_id, parent.id) if parent else None
         created = events.Created(type="created", format=self._format_name, formatIsKnown=True)
         at = now()
         records = [events.Record(sequence, 1, at, event) for sequence, event in enumerate(inherited or [created], 1)]
@@ -70,8 +71,10 @@ class BranchSearch:
         for event in [*forked, *preset_events(self._workspace, session, None if inherited else self._preset)]:
             records.append(events.Record(len(records) + 1, 1, at, event))
             session.apply(records[-1])
+        # A call that only goes back adds no message, but it is the first call of its branch all the same.
+        has_been_called = session.given.hashes == hashes or (parent is not None and rewound_id in known)
         with suppress(AlreadyExists):  # another call has made it meanwhile
-            sessions.hold(session, records)
+            sessions.hold(session, records, has_been_called=has_been_called)
         return new_id
 
     def _inherit(self, rewound_id: str, parent_id: str) -> list[events.Event] | None:

@@ -232,9 +232,9 @@ def _delete_with_spawned(workspace: Workspace, session: Session) -> None:
 
 async def list_all(workspace: Workspace, params: Params) -> SessionList:
     def work() -> SessionList:
-        found = [session.summary() for session in workspace.sessions.held()]
+        held, ids = workspace.sessions.held(), workspace.store.ids()
+        found = [session.summary() for session in held if session.id not in ids]
         problems: list[Problem] = []
-        ids = workspace.store.ids()
         for done, session_id in enumerate(ids):
             report_and_check_cancel("Listing sessions", done, len(ids))
             try:
