@@ -34,6 +34,11 @@ class SharedServer:
     def __init__(self, user_home):
         self.user_home, self.server = user_home, None
 
+    def forget_sessions(self):
+        """Some are only in memory, and so outlive the emptying of the home."""
+        for each in self.server.call("session/list")["sessions"] if self.server else ():
+            self.server.call("session/delete", sessionId=each["sessionId"])
+
     def stop(self):
         if self.server:
             self.server.kill()
@@ -58,6 +63,8 @@ def home(request, tmp_path_factory, monkeypatch, rule_cache, shared):
     monkeypatch.setenv("ULLAGE_HOME", str(user_home / "u"))
     monkeypatch.setenv("KF_RULE_CACHE_DIR", str(rule_cache))
     (user_home / "u").mkdir(mode=0o700, parents=True)
+    if user_home == shared.user_home:
+        shared.forget_sessions()
     return user_home / "u"
 
 
