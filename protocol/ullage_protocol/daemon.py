@@ -13,6 +13,7 @@ class DaemonStatus(Result):
     hot_sessions: int
     store: str = Field(description="Where sessions are kept.")
     config: str = Field(description="The config file, which need not exist.")
+    guards_appends: bool = Field(description="The config sets `guard_appends`, or cannot be read and may set it.")
 
 
 class Stopping(Result):

@@ -21,6 +21,19 @@ EditKind = Literal[
     "sections",
     "note",
 ]
+NoteCode = Literal[
+    "sourceProblem",
+    "windowInferred",
+    "budgetLowered",
+    "historyAtProvider",
+    "dryRun",
+    "noSummary",
+    "requestClipped",
+    "instructionsCut",
+    "overBudget",
+    "storeFailed",
+    "configBroken",
+]
 
 
 class LintParams(SourceParams):
@@ -87,6 +100,7 @@ class Fitted(Result):
     revision: int | None = Field(description="The session's.")
     headers: dict[str, str] = Field(description="HTTP headers that the request needs.")
     notes: list[str] = Field(description="What did not go as asked, such as a summary that failed.")
+    note_codes: list[NoteCode] = Field(default_factory=list, description="The kind of each note, in the same order.")
 
 
 class Compacted(Fitted):

@@ -1,6 +1,6 @@
 """Fitting for an agent that keeps its own history, and sends all of it on every call."""
 
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -39,6 +39,7 @@ class Prepared(Fitted):
     """`changed` says whether `request` differs from the one given. `edits` are only those that this call made."""
 
     session_id: str
+    call_id: str = Field(default="", description="Names this call, for `context/observe`.")
     original_tokens: int = Field(description="An estimate of the request as it was given.")
     warnings: list[MessageFinding] = Field(description="What a guard warned of, or redacted, in the new messages.")
 
@@ -51,6 +52,9 @@ class Response(Input):
 class ObserveParams(SessionParams):
     """Exactly one of `usage` and `response`."""
 
+    call_id: Annotated[str, Field(max_length=100)] | None = Field(
+        default=None, description="The call that was answered, from `context/prepare`. Default: the session's latest."
+    )
     usage: JsonObject | None = Field(default=None, description="The provider's own object.")
     response: Response | None = None
 

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from ullage_protocol import VERSION, methods
 from ullage_protocol.base import Params
 from ullage_protocol.daemon import DaemonStatus, Stopping
-from ullage_protocol.errors import Conflict
+from ullage_protocol.errors import Conflict, Unreadable
 from ullage_protocol.locations import build_id, socket_path
 from ullage_server.rpc.connection import Connection
 from ullage_server.rpc.dispatch import Handler
@@ -122,6 +122,12 @@ class Process:
         self._stop()
         return Stopping(pid=os.getpid())
 
+    def _guards_appends(self) -> bool:
+        try:
+            return self._workspace.preferences().guard_appends != "off"
+        except Unreadable:
+            return True
+
     async def _status(self, params: Params) -> DaemonStatus:
         return DaemonStatus(
             pid=os.getpid(),
@@ -131,6 +137,7 @@ class Process:
             hot_sessions=len(self._workspace.sessions),
             store=self._workspace.store.location,
             config=self._config_path,
+            guards_appends=self._guards_appends(),
         )
 
 

@@ -251,7 +251,7 @@ class Shrinking:
 
     def _result(self, attempt: Attempt, reading: Reading, budget: int) -> Fitted:
         draft, sizer, edits = attempt.draft, attempt.fit_input.sizer, attempt.draft.edits
-        return Fitted(
+        fitted = Fitted(
             request=draft.request() if edits or not self.params.if_changed else None,
             changed=bool(edits),
             tokens_before=sizer.tokens,
@@ -264,6 +264,8 @@ class Shrinking:
             headers=draft.format.needed_headers(draft.frame),
             notes=[*_notes(reading, self.params, budget), *attempt.notes, *self.notes],
         )
+        fitted.note_codes = ["noSummary" if n.startswith("No summary") else "sourceProblem" for n in fitted.notes]
+        return fitted
 
 
 def _if_known_to_fit(workspace: Workspace, params: FitParams) -> Fitted | None:
