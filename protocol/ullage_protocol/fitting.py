@@ -16,6 +16,7 @@ EditKind = Literal[
     "drop",
     "stripThinking",
     "carry",
+    "restore",
     "digest",
     "summary",
     "sections",
@@ -100,7 +101,7 @@ class Fitted(Result):
     revision: int | None = Field(description="The session's.")
     headers: dict[str, str] = Field(description="HTTP headers that the request needs.")
     notes: list[str] = Field(description="What did not go as asked, such as a summary that failed.")
-    note_codes: list[NoteCode] = Field(default_factory=list, description="The kind of each note, in the same order.")
+    note_codes: list[NoteCode] = Field(description="The kind of each note, in the same order.")
 
 
 class Compacted(Fitted):

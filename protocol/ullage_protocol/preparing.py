@@ -33,13 +33,18 @@ class PrepareParams(Settings, Params):
     guards: list[str] | None = Field(default=None, description="The guards that check new messages. Default: all.")
     preset: str | None = Field(default=None, description="Sections and reminders for each new conversation.")
     if_changed: bool = Field(default=False, description="Leave `request` out when it is the one that was given.")
+    dry_run: bool = Field(default=False, description="Give what would be sent. Stores nothing, and calls no model.")
+    server_window: Tokens | None = Field(default=None, description="The window that the model's server has stated.")
+    headers: dict[str, str] = Field(
+        default_factory=dict, description="Those of the request that can change the window: `anthropic-beta`."
+    )
 
 
 class Prepared(Fitted):
     """`changed` says whether `request` differs from the one given. `edits` are only those that this call made."""
 
     session_id: str
-    call_id: str = Field(default="", description="Names this call, for `context/observe`.")
+    call_id: str = Field(description="Names this call, for `context/observe`.")
     original_tokens: int = Field(description="An estimate of the request as it was given.")
     warnings: list[MessageFinding] = Field(description="What a guard warned of, or redacted, in the new messages.")
 
@@ -67,6 +72,8 @@ class ObserveParams(SessionParams):
 
 class Observed(Result):
     overflow: bool = Field(description="The prompt was too large. Prepare the request again, and send that.")
+    retry: bool = Field(description="Preparing the request again will help: after an overflow, or refused thinking.")
+    note: str | None = Field(default=None, description="What to log about that.")
     snapshot: Snapshot
 
 

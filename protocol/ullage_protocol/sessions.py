@@ -79,6 +79,11 @@ class Summary(Result):
     created_at: str
     updated_at: str
     problems: list[Problem] = Field(description="Damage that was met and got past.")
+    stored_text: list[str] = Field(
+        default=["messages"],
+        description="The kinds of text that are stored: `messages`, or for `context/prepare` at most `summary`, "
+        "`sections` and `reminders`.",
+    )
 
 
 class Appended(Result):

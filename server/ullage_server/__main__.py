@@ -23,7 +23,7 @@ def main() -> int:
     from ullage_protocol.errors import UllageError, Unreadable
     from ullage_server.adapters.stores.memory_store import MemoryStore
     from ullage_server.adapters.transcripts.transcript_files import TranscriptFiles
-    from ullage_server.config import Config, ConfigFile, backend_for, config_path, stores_for
+    from ullage_server.config import Config, ConfigFile, backend_for, config_path, rows_for, stores_for
     from ullage_server.rpc.process import Process
     from ullage_server.runtime.agents.runs import Runs
     from ullage_server.runtime.core.workspace import Workspace
@@ -45,7 +45,8 @@ def main() -> int:
         stores = stores_for(config)
         kind = config.store.kind or ("postgres" if config.store.url else "files")
         store = stores["memory" if arguments.memory else kind]
-        workspace = Workspace(store, stores, TranscriptFiles(), config_file.preferences, MemoryStore)
+        preferences = config_file.preferences, config_file.last_good_preferences
+        workspace = Workspace(store, stores, TranscriptFiles(), *preferences, rows_for(store), MemoryStore)
         runs = Runs(workspace, backend_for(config, is_worker=arguments.worker))
         process = Process(workspace, runs, str(config_file.path))
         if arguments.worker:

@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -28,9 +29,10 @@ from ullage_server.adapters.models import Api, SdkModel
 from ullage_server.adapters.sandboxes import Bubblewrap, NoSandbox
 from ullage_server.adapters.stores.file_store import FileStore
 from ullage_server.adapters.stores.memory_store import MemoryStore
+from ullage_server.adapters.stores.sqlite_rows import SqliteRows
 from ullage_server.engine.counting.windows import model_window
 from ullage_server.engine.messages.calls import Action
-from ullage_server.runtime.core.ports import CommandTool, Preferences, Preset, RunBackend, Sandbox, Store
+from ullage_server.runtime.core.ports import CommandTool, Preferences, Preset, RowStore, RunBackend, Sandbox, Store
 
 Positive = Annotated[int, Field(gt=0)]
 
@@ -123,6 +125,13 @@ def stores_for(config: Config) -> dict[str, Store]:
     return stores
 
 
+def rows_for(store: Store) -> RowStore | None:
+    """Where `context/prepare` keeps its records. None if they stay in memory."""
+    if isinstance(store, FileStore):
+        return SqliteRows(store_folder().with_name("cuts.sqlite"))
+    return getattr(store, "rows", None)
+
+
 def backend_for(config: Config, *, is_worker: bool) -> RunBackend:
     url = config.durable.url
     if url is None:
@@ -154,13 +163,14 @@ def _sandbox(config: SandboxConfig) -> Sandbox:
 
 
 class ConfigFile:
-    """Read again whenever it changes. A bad one fails each request, since ignoring it would switch guards off."""
+    """Read again whenever it changes. A bad one fails most requests, since ignoring it would switch guards off."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._kingfisher = Kingfisher()
         self._held: object = None
         self._loaded: tuple[object, Config, Preferences] | None = None
+        self._standing_in: tuple[object, Preferences] | None = None
 
     def hold_stores(self, config: Config) -> None:
         """The process has opened these. Writing to them after the config names others would misplace sessions."""
@@ -171,6 +181,28 @@ class ConfigFile:
 
     def preferences(self) -> Preferences:
         return self._load()[2]
+
+    def last_good_preferences(self) -> Preferences:
+        """With no good ones yet, the defaults stand in, unless the file may have set a guard."""
+        try:
+            return self.preferences()
+        except Unreadable as error:
+            if self._loaded is None and self._may_set_a_guard():
+                raise
+            if (
+                self._standing_in is None
+                or self._standing_in[0] is not self._loaded
+                or self._standing_in[1].problem != error.message
+            ):
+                good = self._loaded[2] if self._loaded else self._wire(Config())
+                self._standing_in = self._loaded, replace(good, problem=error.message)
+            return self._standing_in[1]
+
+    def _may_set_a_guard(self) -> bool:
+        try:
+            return b"guard" in self.path.read_bytes().replace(b"\0", b"").lower()
+        except OSError:
+            return True
 
     def _load(self) -> tuple[object, Config, Preferences]:
         try:

@@ -19,6 +19,8 @@ MODELS = {
     "gemini": "gemini-3-flash-preview",
     "bedrock-converse": "us.anthropic.claude-opus-4-5-20251101-v1:0",
 }
+# A model that thinks is by default one that checks a signature against all that came before it.
+THINKERS = {name: model.replace("4-5-20251101-v1:0", "5-6").replace("4-5", "5-6") for name, model in MODELS.items()}
 # Its template takes only alternating roles.
 MISTRAL = "mistral-large-latest"
 WORDS = "the parser reads each line\n naïve 日本語 🙂 src/app/main.py load_config readFile 4096 { } error".split(" ")
@@ -55,7 +57,8 @@ class Agent:
 
     def __init__(self, name, seed=0, thinks=False, model=None, sends_ids=True):
         """Only Gemini's calls can do without ids."""
-        self.name, self.thinks, self.model, self.sends_ids = name, thinks, model or MODELS[name], sends_ids
+        self.name, self.thinks, self.sends_ids = name, thinks, sends_ids
+        self.model = model or (THINKERS if thinks else MODELS)[name]
         self.chance, self.numbers = random.Random(seed), itertools.count()
 
     def text(self, words):

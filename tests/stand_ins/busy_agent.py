@@ -3,6 +3,7 @@
 from tests.stand_ins.agent import MISTRAL, MODELS, Agent, start
 from tests.stand_ins.bodies import blocks, listed
 from tests.stand_ins.media import add_to_result, as_list, image, mark
+from tests.stand_ins.rules.common import checks_the_prefix
 
 # Each habit, and the formats that can express it.
 HABITS = {
@@ -48,7 +49,8 @@ class BusyAgent(Agent):
             }
             request["tools"] += [tool for habit, tool in tools.items() if habit in self.habits]
             if self.thinks:
-                request["thinking"] = {"type": "adaptive"}
+                is_newer = checks_the_prefix(self.model)
+                request["thinking"] = {"type": "adaptive"} if is_newer else {"type": "enabled", "budget_tokens": 1024}
         if self.name == "bedrock-converse" and self.thinks:
             request["additionalModelRequestFields"] = {"thinking": {"type": "adaptive"}}
         if "cache-marks" in self.habits and "system" in request:

@@ -3,13 +3,14 @@
 import os
 from typing import NamedTuple
 
-from tests.stand_ins.agent import FORMATS, MISTRAL, MODELS
+from tests.stand_ins.agent import FORMATS, MISTRAL, MODELS, THINKERS
 from tests.stand_ins.bodies import listed
 from tests.stand_ins.busy_agent import BusyAgent
 from tests.stand_ins.media import mark
 
 SEEDS = int(os.environ.get("ULLAGE_SEEDS", "60"))
-TARGETS = {name: (name, MODELS[name]) for name in FORMATS} | {"mistral": ("openai-chat", MISTRAL)}
+TARGETS = {name: (name, THINKERS[name]) for name in FORMATS}
+TARGETS |= {"mistral": ("openai-chat", MISTRAL), "older-claude": ("anthropic", MODELS["anthropic"])}
 
 
 class Conversation(NamedTuple):

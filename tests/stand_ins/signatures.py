@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 
-from tests.stand_ins.bodies import blocks, either
+from tests.stand_ins.bodies import blocks, either, objects
 
 # Gemini takes these in place of a signature, as they are or in base64.
 PLACEHOLDERS = [b"skip_thought_signature_validator", b"context_engineering_is_the_way_to_go"]
@@ -39,11 +39,16 @@ class Signer:
     def __init__(self, request):
         system = blocks({"content": request.get("system") or request.get("systemPrompt")})
         tools = request.get("tools") or request.get("toolConfig", {}).get("tools", [])
-        self.covered = hashlib.sha256(repr([unmarked(system), sorted(unmarked(tools))]).encode())
+        # A deferred tool counts only from the message that refers to it.
+        self.deferred = {tool["name"]: tool for tool in tools if tool.get("defer_loading")}
+        loaded = [tool for tool in tools if not tool.get("defer_loading")]
+        self.covered = hashlib.sha256(repr([unmarked(system), sorted(unmarked(loaded))]).encode())
 
     def read(self, message):
         for block in unmarked(block for block in blocks(message) if not thinking_in(block)):
             self.covered.update(f"{message['role']} {message.get('toolCallId')} {block}".encode())
+        referred = [self.deferred.get(each.get("tool_name"), {}) for each in objects(message) if "tool_name" in each]
+        self.covered.update("".join(unmarked(referred)).encode())
 
     def sign(self, text):
         return hashlib.sha256(self.covered.digest() + ascii(text).encode()).hexdigest()

@@ -23,7 +23,9 @@ from ullage_server.rpc.dispatch import Handler
 from ullage_server.rpc.handlers import OF_RUNS, USE_CASES
 from ullage_server.rpc.stdio import CHUNK_BYTES, stdio_streams
 from ullage_server.runtime.agents.runs import Runs
+from ullage_server.runtime.core.tasks import Task
 from ullage_server.runtime.core.workspace import Workspace
+from ullage_server.runtime.usecases.expiry import remove_idle_sessions
 
 _SECONDS_TO_WAIT_FOR_A_RIVAL = 30
 
@@ -48,8 +50,10 @@ class Process:
 
     async def serve_stdio(self, output: int) -> int:
         self._stop_on_signals()
+        sweep = Task(partial(remove_idle_sessions, self._workspace))
         async with stdio_streams(output) as (reader, writer):
             await self._serve(reader, writer)
+        await sweep.result()
         await self._runs.backend.close()
         return self._exit_status
 
@@ -80,12 +84,14 @@ class Process:
 
         self._stop_listening = stop_listening
         self._stop_on_signals()
+        sweep = Task(partial(remove_idle_sessions, self._workspace))
         while self._connections or not self._is_stopping:
             self._changed.clear()
             with anyio.move_on_after(None if self._connections else idle_seconds):
                 await self._changed.wait()
             if not self._connections and not self._changed.is_set():
                 self._stop()
+        await sweep.result()
         await self._runs.backend.close()
         return 0
 
@@ -124,7 +130,7 @@ class Process:
 
     def _guards_appends(self) -> bool:
         try:
-            return self._workspace.preferences().guard_appends != "off"
+            return self._workspace.steady().preferences().guard_appends != "off"
         except Unreadable:
             return True
 

@@ -1,21 +1,22 @@
 """The contract of context/fit, on seeded random conversations."""
 
 import copy
-import json
 
 import pytest
 
 from tests.engine.compaction.support import (
+    assert_roles_are_kept,
     assert_unknown_blocks_follow_their_steps,
     check,
     check_all_but_turns,
+    digests,
     errors,
     fit,
     keeps,
     tail_is_marked,
 )
 from tests.stand_ins.agent import Agent, holds
-from tests.stand_ins.bodies import blocks, list_key, listed, objects
+from tests.stand_ins.bodies import list_key, listed
 from tests.stand_ins.busy_agent import habits_of
 from tests.stand_ins.conversations import SEEDS, TARGETS, conversation
 from tests.stand_ins.media import is_marked
@@ -24,11 +25,6 @@ from tests.stand_ins.provider_rules import size
 BUDGETS = [150, 500, 1000, 2500, 6000, 20_000]
 # `size` knows the exact cost of everything that these add.
 EXACT_HABITS = {"notes", "media", "cache-marks"}
-
-
-def digests(messages):
-    texts = [each.get(key) for each in objects(messages) for key in ("text", "content")]
-    return [{"content": text} for text in texts if isinstance(text, str) and text.startswith("<ullage-digest>")]
 
 
 def assert_valid_and_left_alone(server, made, settings):
@@ -53,6 +49,7 @@ def assert_fitted(server, made, result, settings):
         assert holds(fitted, text[:12])
         assert holds(fitted, text[-12:])
     assert len(digests(after)) <= 1
+    assert_roles_are_kept(before, after)
     if agent.name == "gemini":
         # No accepted request is known to mix function responses with other parts.
         assert all(len({"functionResponse" in part for part in content["parts"]}) == 1 for content in after)
@@ -93,16 +90,12 @@ def test_the_contract(server, target):
             return {"cannotFit"}
         fitted, outcomes = result["request"], {edit["kind"] for edit in result["edits"]}
         after = listed(fitted)
-        # A pinned step must stay as it is, even if its round then has no thinking.
-        check(
-            agent,
-            {**fitted, **{key: {} for key in ("thinking", "additionalModelRequestFields") if pins and key in fitted}},
-        )
+        check(agent, fitted)
         assert_fitted(server, made, result, settings)
         assert all(keeps(agent, after, before[pin]) for pin in pins)
         edited = {edit["index"] for edit in result["edits"]}
         untouched = [message for index, message in enumerate(before) if index not in edited]
-        if agent.name == "bedrock-converse":
+        if target in ("bedrock-converse", "mistral"):
             assert all(keeps(agent, after, message) for message in untouched)
         else:
             assert [message for message in after if message in untouched] == untouched
@@ -114,19 +107,10 @@ def test_the_contract(server, target):
         return outcomes
 
     outcomes = for_each_seed(range(SEEDS), trial)
-    assert outcomes >= {"cannotFit", "userDropped", "clip", "clear", "clearArguments", "drop", "digest"}
+    assert outcomes >= {"cannotFit", "userDropped", "clip", "drop", "digest"}
 
 
-def assert_notes_follow_their_steps(before, after):
-    """A note that outlives its step says nothing, and such notes pile up. The newest may still be needed."""
-    kept, opening, notes = json.dumps(after), None, []
-    for message in before:
-        if message.get("role") == "assistant":
-            opening = next(block["text"] for block in blocks(message) if "text" in block)
-        elif opening and message.get("role") == "system" and message["content"]:
-            notes.append((opening, message))
-    for opening, note in notes[:-1]:
-        assert note not in after or json.dumps(opening)[1:-1] in kept, note
+def assert_the_newest_note_stays(before, after):
     if before[-1].get("role") in ("system", "developer") and before[-1]["content"]:
         assert holds(after, before[-1]["content"])
 
@@ -156,7 +140,7 @@ def test_the_contract_with_rarer_content(server, target, habits, seeds):
         check(agent, result["request"])
         assert_fitted(server, made, result, settings)
         assert_unknown_blocks_follow_their_steps(agent, after)
-        assert_notes_follow_their_steps(before, after)
+        assert_the_newest_note_stays(before, after)
         if is_marked(before[-1]):
             assert tail_is_marked(after)
         return {edit["kind"] for edit in result["edits"]}
@@ -165,7 +149,7 @@ def test_the_contract_with_rarer_content(server, target, habits, seeds):
 
 
 def test_a_fit_that_just_misses_its_budget_does_not_give_up_everything(server):
-    """Stripping the thinking is enough at first, but closing the round then adds a few tokens."""
+    """Stripping the thinking is nearly enough."""
     agent = Agent("bedrock-converse", thinks=True)
     request, settings = agent.loop(30), settings_for("bedrock-converse")
     whole = fit(server, request=request, budget=900_000, **settings)["tokensBefore"]

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.stand_ins.agent import MISTRAL, MODELS, Agent
+from tests.stand_ins.agent import MISTRAL, MODELS, THINKERS, Agent
 from tests.stand_ins.media import image, png
 from tests.stand_ins.provider_rules import CHECKS, listed, size
 from tests.stand_ins.sdk_validation import VALIDATORS, validate
@@ -26,7 +26,7 @@ def edited(name, edit, **fields):
     """A loop of three steps with thinking, after `edit` has changed its messages."""
     request = Agent(name, thinks=True).loop(3, words=5) | fields
     edit(listed(request))
-    return name, MODELS[name], request
+    return name, THINKERS[name], request
 
 
 def without_thinking(*places):
@@ -161,7 +161,7 @@ def broken_anthropic():
     yield "voided thinking", edited("anthropic", lambda messages: messages[5]["content"][0].update(thinking="Other."))
     yield "voided thinking", edited("anthropic", list, system="Other.")
     yield "thinking dropped from the middle", edited("anthropic", without_thinking(3))
-    lost = edited("anthropic", without_thinking(1, 3, 5), thinking={"type": "adaptive"})
+    lost = edited("anthropic", without_thinking(1), thinking={"type": "enabled"})
     yield "a tool round has lost its thinking", lost
 
 
@@ -297,6 +297,8 @@ def odd_but_valid():
     yield claude(user([marked(), text("🙂")]), system=[marked(ttl="1h")])
     yield edited("anthropic", without_thinking(1))
     yield edited("anthropic", without_thinking(5))
+    yield edited("anthropic", without_thinking(1, 3, 5), thinking={"type": "adaptive"})
+    yield "anthropic", MODELS["anthropic"], edited("anthropic", list, system="Other.")[2]
     yield edited("anthropic", lambda messages: messages[2]["content"][0].update(cache_control={"type": "ephemeral"}))
     yield edited("anthropic", list, system="Other.", thinking=DROP_BLOCK)
     yield chat(GO, GO, calling(), tool(), GO)

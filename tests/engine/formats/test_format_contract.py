@@ -69,7 +69,7 @@ def test_each_edit_is_valid_and_leaves_its_input_alone(name):
     ((caller, in_caller, _),) = parts_of(name, request, "call")
     ((answer, in_answer, _),) = parts_of(name, request, "result")
     for entry, index, edited, expected in (
-        (reply, in_reply, message_format.with_text_part(reply.message, in_reply, "new"), "new"),
+        (reply, in_reply, message_format.with_texts(reply.message, {in_reply: "new"}), "new"),
         (caller, in_caller, message_format.with_arguments(caller.message, in_caller, {"a": 1}), '{"a":1}'),
         (answer, in_answer, message_format.with_result(answer.message, in_answer, "new"), "new"),
     ):

@@ -28,8 +28,7 @@ def check_anthropic(request, model=None, recorded=False):
     holds_history = (request.get("thread") or {}).get("type") == "continue"
     check_system_messages([role for role, _ in merged])
     check_calls(request, merged, holds_history)
-    # Nothing may come between such a call and the next reply, so its round cannot be ended.
-    must_stay_open = "server_tool_use" in check_server_calls(merged, holds_history)
+    check_server_calls(merged, holds_history)
     check_references(request, everything)
     check_images(everything)
     marked = objects(
@@ -38,9 +37,9 @@ def check_anthropic(request, model=None, recorded=False):
     check_cache_marks([each["cache_control"] for each in marked if each.get("cache_control")])
     thinking = request.get("thinking") or {"type": "disabled"}
     if thinking.get("block_binding", {}).get("prefix_mismatch_behavior") != "drop_block":
-        check_signatures(request, recorded)
+        check_signatures(request, recorded, model)
         # A real model may choose not to think. The made-up one always does.
-        if thinking.get("type") != "disabled" and not (recorded or holds_history or must_stay_open):
+        if thinking.get("type") == "enabled" and not (recorded or holds_history):
             check_round_thinks(merged, lambda block: block["type"])
 
 
@@ -73,10 +72,7 @@ def check_calls(request, merged, holds_history):
 
 
 def check_server_calls(merged, holds_history):
-    """The provider answers its own call in the same reply, or in the next if it stopped for the client's results.
-
-    Returns the types of the calls that still wait.
-    """
+    """The provider answers its own call in the same reply, or in the next if it stopped for the client's results."""
     waiting = {}
     for role, turn in merged:
         if role == "user":
@@ -90,7 +86,6 @@ def check_server_calls(merged, holds_history):
                     assert block["tool_use_id"] in waiting or holds_history, "server result without its call"
                     waiting.pop(block["tool_use_id"], None)
             assert not overdue & set(waiting), "server call without its result"
-    return set(waiting.values())
 
 
 def check_references(request, everything):

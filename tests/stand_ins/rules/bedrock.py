@@ -38,8 +38,11 @@ def check_bedrock(request, model=None, recorded=False):
     assert "nova" not in model or not found(tools or [], "cachePoint"), "Nova takes no cache point in tools"
     # Other families do not sign their reasoning.
     if "claude" in model or not model:
-        check_signatures(request, recorded)
-        if request.get("additionalModelRequestFields", {}).get("thinking") and not recorded:
+        check_signatures(request, recorded, model)
+        if (
+            request.get("additionalModelRequestFields", {}).get("thinking", {}).get("type") == "enabled"
+            and not recorded
+        ):
             check_round_thinks(turns(messages), lambda block: next(iter(block)))
 
 

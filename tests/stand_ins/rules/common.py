@@ -32,7 +32,16 @@ def check_cache_marks(marks):
     assert lasts_an_hour == sorted(lasts_an_hour, reverse=True), "a one-hour mark after a five-minute one"
 
 
-def check_signatures(request, recorded):
+def checks_the_prefix(model):
+    """Fable from 5.1 on does, and Claude's other models from 5.5 on. With no model named, one of those is assumed."""
+    found = re.search(r"(opus|sonnet|haiku|fable|mythos)-(\d)(?:-(\d)\b)?", model or "")
+    if not found:
+        return not model
+    return (int(found[2]), int(found[3] or 0)) >= ((5, 1) if found[1] == "fable" else (5, 5))
+
+
+def check_signatures(request, recorded, model):
+    recorded = recorded or not checks_the_prefix(model or request.get("model"))
     signer, previous = Signer(request), None
     for message in request["messages"]:
         for text, given in filter(None, map(thinking_in, blocks(message))):
@@ -45,17 +54,16 @@ def check_signatures(request, recorded):
 
 
 def check_round_thinks(turns, kind_of):
-    """With thinking on, Claude needs the thinking of the tool round that it is asked to go on with."""
-    kinds = [(role, {kind_of(block) for block in turn}) for role, turn in turns if role != "system"]
-    if not kinds or kinds[-1][0] != "user" or not kinds[-1][1] & {"tool_result", "toolResult"}:
-        return
-    in_round = set()
+    """With a fixed budget for thinking, the tool round that Claude is to go on with must open with a thinking block."""
+    kinds = [(role, [kind_of(block) for block in turn]) for role, turn in turns if role != "system"]
+    opening = None
     for role, found in reversed(kinds):
-        if role == "assistant":
-            if not found & {"tool_use", "toolUse"}:
-                break
-            in_round |= found
-    assert in_round & {"thinking", "redacted_thinking", "reasoningContent"}, "a tool round has lost its thinking"
+        if role == "user" and not {"tool_result", "toolResult"} & set(found):
+            break
+        opening = found[0] if role == "assistant" else opening
+    is_in_a_round = kinds and kinds[-1][0] == "user" and opening
+    thinks = opening in ("thinking", "redacted_thinking", "reasoningContent")
+    assert thinks or not is_in_a_round, "a tool round has lost its thinking"
 
 
 def check_adjacent(messages, calls_of, answers):

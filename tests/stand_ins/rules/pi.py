@@ -10,4 +10,4 @@ def check_pi(request, model=None, recorded=False):
         lambda message: [block["id"] for block in blocks(message) if block["type"] == "toolCall"],
         lambda message: message.get("toolCallId"),
     )
-    check_signatures(request, recorded)
+    check_signatures(request, recorded, model)

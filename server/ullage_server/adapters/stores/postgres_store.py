@@ -1,7 +1,7 @@
 """Sessions in PostgreSQL, one row for each line that a journal would have. The only importer of psycopg, an extra."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from queue import Empty, LifoQueue
 from typing import Any, NamedTuple, TypeVar
@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from ullage_protocol.base import JsonObject, Problem
 from ullage_protocol.errors import LimitReached, Unavailable, Unreadable, Unwritable
-from ullage_server.adapters.stores import journal, postgres_index
+from ullage_server.adapters.stores import journal, postgres_index, sql_rows
 from ullage_server.engine.session.events import Record
 from ullage_server.runtime.core.ports import Checkpoint, Stale, Store, Stored, id_is_taken, no_such_session
 
@@ -58,6 +58,23 @@ class _Cursor(NamedTuple):
     sequence: int
 
 
+class _Rows(sql_rows.SqlRows):
+    is_shared = True
+
+    def __init__(self, use: Callable[[Callable[[_Connection], list[Any]]], list[Any]]) -> None:
+        self._use = use
+
+    def _run(self, *statements: sql_rows.Statement, erases: bool = False) -> list[Any]:
+        def work(connection: _Connection) -> list[Any]:
+            with connection.transaction() if len(statements) > 1 else nullcontext():
+                cursors = [
+                    connection.execute(query.replace("?", "%s").encode(), values) for query, values in statements
+                ]
+            return cursors[-1].fetchall() if cursors[-1].description else []
+
+        return self._use(work)
+
+
 class PostgresStore(Store):
     def __init__(self, url: str) -> None:
         try:
@@ -70,12 +87,13 @@ class PostgresStore(Store):
             raise Unavailable("`url` under [store] is not a PostgreSQL URL. Percent-encode any / or @ in its password.")
         self.location = f"postgresql://{host}:{port or 5432}/{database}"
         self._idle: LifoQueue[_Connection] = LifoQueue()
+        self.rows = _Rows(self._use)
 
     def _connect(self) -> _Connection:
         connection = psycopg.connect(autocommit=True, **self._options)
-        if connection.execute("SELECT to_regclass('ullage_index')").fetchall() == [(None,)]:
+        if connection.execute("SELECT to_regclass('ullage_cuts')").fetchall() == [(None,)]:
             with connection.transaction():
-                connection.execute(_SCHEMA + postgres_index.SCHEMA)
+                connection.execute(_SCHEMA + sql_rows.SCHEMA + postgres_index.SCHEMA)
         return connection
 
     def _use(self, work: Callable[[_Connection], T]) -> T:

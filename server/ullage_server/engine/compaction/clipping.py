@@ -1,7 +1,8 @@
 """Cuts a text by what it is. A log keeps its errors, JSON stays JSON, and a diff keeps whole hunks."""
 
 import re
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -23,6 +24,14 @@ _HUNK = re.compile(r"^@@ ", re.MULTILINE)
 _DIFF_PIECE = re.compile(r"^(?=@@ |diff --git |--- .*\n\+\+\+ )", re.MULTILINE)
 _LONGEST_LINE = 400
 _NOTICE_CHARACTERS = 40
+ID_KEY = re.compile(r"(?:^|_)(?:ids?|number|code|key|ref|reference|url|sha|uuid)$|[a-z](?:Ids?|ID|Number|Code|Url)$")
+_ID = re.compile(r"#\d+|https?://\S+|(?=\S*\d)(?=\S*[A-Za-z])[\w./@-]{4,}|\d{4,}")
+_SHORT_STRING, _FEW_ITEMS, _MOST_ITEMS = 60, 4, 200
+_MORE = "[…]"
+_AFTER_FIRST_SENTENCE = re.compile(r"(?<=\w\w)([.!?](?= )|[。！？]).{20,}")
+_UNFINISHED_WORD = re.compile(r"\s\S{0,20}\Z")
+
+_Path = tuple[str | int, ...]
 
 
 def without_decoration(text: str) -> str:
@@ -47,7 +56,7 @@ class Clipper:
     def __init__(self, text: str, handle: str | None) -> None:
         self._handle, self._text = handle, without_decoration(text)
         self._decoration = len(text) - len(self._text)
-        self._json = _parsed(self._text)
+        self._json = parsed(self._text)
         self._lines = self._text.split("\n")
         self._errors: list[int] | None = None
 
@@ -66,33 +75,42 @@ class Clipper:
         return marks.cut(what, self._handle)
 
     def _as_json(self, characters: int) -> str:
+        """Long strings are cut first, and then long lists. If that is not enough, the ids and figures stay."""
         if len(text := compact(self._json)) <= characters:
             return text
-        # The longest strings and lists go first. Keys go last, since they are the shape.
-        low, high, best = 0, min(characters, len(text)), None
-        while low <= high:
-            size = (low + high) // 2
-            text = compact(self._thinned(self._json, max(24, size), max(1, size // 60), 10**9, 99))
-            low, high, best = (size + 1, high, text) if len(text) <= characters else (low, size - 1, best)
-        for keys, depth in () if best else ((200, 99), (50, 99), (50, 4), (20, 3), (20, 2), (8, 2), (8, 1), (1, 1)):
-            if len(text := compact(self._thinned(self._json, 24, 1, keys, depth))) <= characters:
+        ways: tuple[tuple[int, Callable[[int], Any]], ...] = (
+            (_SHORT_STRING, lambda size: self._thinned(self._json, size, len(text))),
+            (_FEW_ITEMS, lambda size: self._thinned(self._json, _SHORT_STRING, size)),
+            (1, lambda size: self._only(self._json, (), _prefixes(leaves[:size]))),
+        )
+        leaves = [path for *_, path in sorted(_leaves(self._json, ()), key=lambda leaf: leaf[:2])[: characters // 4]]
+        for least, shortened in ways:
+            sizes = range(least, max(characters, least + 1))
+            fitting = bisect_right(sizes, characters, key=lambda size: len(compact(shortened(size))))
+            if fitting:
                 break
-        return best or text
+        return compact(shortened(sizes[max(0, fitting - 1)]))
 
-    def _thinned(self, value: Any, longest: int, items: int, keys: int, depth: int) -> Any:
+    def _thinned(self, value: Any, longest: int, items: int) -> Any:
         if isinstance(value, str) and len(value) > longest + _NOTICE_CHARACTERS:
             return head_and_tail(value, longest, self._handle)
-        if not isinstance(value, dict | list) or not value:
-            return value
-        if depth == 0:
-            return self._notice(f"{len(value):,} {'keys' if isinstance(value, dict) else 'items'}")
         if isinstance(value, dict):
-            kept = {key: self._thinned(value[key], longest, items, keys, depth - 1) for key in list(value)[:keys]}
-            return kept | ({"…": self._notice(f"{len(value) - keys:,} keys")} if len(value) > keys else {})
-        if len(value) > items + 1:
+            return {key: self._thinned(item, longest, items) for key, item in value.items()}
+        if isinstance(value, list) and len(value) > items + 1:
             head, tail = value[: items - items // 4], value[len(value) - items // 4 :]
             value = [*head, self._notice(f"{len(value) - items:,} items"), *tail]
-        return [self._thinned(each, longest, items, keys, depth - 1) for each in value]
+        return [self._thinned(each, longest, items) for each in value] if isinstance(value, list) else value
+
+    def _only(self, value: Any, path: _Path, kept: set[_Path]) -> Any:
+        """A list says how many items it has lost, and the whole says that it has lost keys."""
+        if isinstance(value, dict):
+            own = {key: self._only(item, (*path, key), kept) for key, item in value.items() if (*path, key) in kept}
+            return own if path else own | {"…": self._notice("other keys")}
+        if isinstance(value, list):
+            items = [self._only(item, (*path, n), kept) for n, item in enumerate(value) if (*path, n) in kept]
+            lost = len(value) - len(items)
+            return [*items, self._notice(f"{lost:,} items")] if lost else items
+        return self._thinned(value, _SHORT_STRING, 0)
 
     def _as_diff(self, characters: int) -> str | None:
         if not _HUNK.search(self._text):
@@ -155,7 +173,41 @@ def _from_both_ends(items: "list[int] | range") -> Iterable[int]:
     return (item for pair in zip(items, reversed(items), strict=True) for item in pair)
 
 
-def _parsed(text: str) -> Any:
+def _leaves(value: Any, path: _Path) -> Iterator[tuple[int, int, _Path]]:
+    """Each plain value's rank, its position in the lists that hold it, and its path."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value[:_MOST_ITEMS]):
+            yield from _leaves(item, (*path, key))
+        return
+    name = next((key for key in reversed(path) if isinstance(key, str)), "")
+    is_id = ID_KEY.search(name) or (isinstance(value, str) and is_an_id(value))
+    is_brief = not isinstance(value, str) or len(value) <= _SHORT_STRING
+    rank = 0 if (is_id or len(path) == 1) and is_brief else 1 if is_brief else 2
+    yield rank, sum(key for key in path if isinstance(key, int)), path
+
+
+def _prefixes(paths: list[_Path]) -> set[_Path]:
+    return {path[: n + 1] for path in paths for n in range(len(path))}
+
+
+def is_an_id(word: str) -> bool:
+    return bool(_ID.fullmatch(word))
+
+
+def outline(prose: str, characters: int) -> str:
+    """Picking sentences would damage a list, so this keeps each line's first sentence, and then the two ends."""
+    if len(prose) <= characters:
+        return prose
+    lines = [line for line in prose.split("\n") if line.strip()]
+    if len(lines) > 2:
+        lines = [_AFTER_FIRST_SENTENCE.sub(rf"\1 {_MORE}", line) for line in lines]
+    if len(text := "\n".join(lines)) <= characters:
+        return text
+    head, tail = text[: characters * 2 // 3], text[len(text) - characters // 3 :]
+    return f"{_UNFINISHED_WORD.sub('', head)} {_MORE} {tail.partition(' ')[2] or tail}".strip()
+
+
+def parsed(text: str) -> Any:
     if not text.lstrip().startswith(("{", "[")):
         return None
     try:

@@ -1,241 +1,200 @@
-"""The stages of a fit, from the cheapest loss to the dearest."""
+"""Chooses what a compaction keeps: what must stay, what is in force, and then each stage in turn."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from ullage_server.engine.compaction import redundant, shorten
-from ullage_server.engine.compaction.attempt import Attempt, Summary, is_covered, summary_wanted
-from ullage_server.engine.compaction.digest.render import most_useful_tokens
-from ullage_server.engine.compaction.protection import Protection
-from ullage_server.engine.compaction.strategies import SUMMARY_TOKENS
-from ullage_server.engine.editing import thinking
-from ullage_server.engine.editing.groups import MessageGroup, drop_group, groups_of
-from ullage_server.engine.messages.drafted import DraftMessage
+from ullage_server.engine.compaction import digest, ranks, todos
+from ullage_server.engine.compaction.essentials import WORKING_ROOM, Essentials
+from ullage_server.engine.compaction.plan import Plan
+from ullage_server.engine.compaction.selection import Selection
+from ullage_server.engine.compaction.survey import Piece, Survey
+from ullage_server.engine.editing.draft import Draft
 
-# As shares of the budget.
-_SUMMARY = 1 / 8
-_OVERSIZED = 1 / 8
-_SOLVED_PASTE = 1 / 40
-_BULKY_CALL = 1 / 16
-_LARGE_STEP = 1 / 4
-_WORKING_ROOM = 0.15
-_CLIPPED_REQUEST = 1 / 4
-# Of the room that the protected messages leave: the digest's share, which is less in a large budget.
-_DIGEST, _DIGEST_OF_A_LARGE_BUDGET, _DIGEST_TOKENS = 0.7, 0.25, 4000
-# Of the room that is then left for steps: the share of the newest, which keep their results.
-_VERBATIM_TAIL = 0.25
-
-Edits = Iterator[Callable[[], None]]
+# As shares of the limit: the size to which a text is cut so that others fit, and the same for an old paste.
+_LARGE, _PASTE = 1 / 8, 1 / 40
+# Of the room above what is in force: the least that a compaction keeps, even if the low-water mark is lower.
+_LEAST_KEPT = 0.4
+_LAST_STEPS = 3
+_LEAST_CLIP = 100  # tokens
 
 
-class Stages:
-    """Edits one attempt's draft until it is within `limit`."""
+@dataclass(frozen=True)
+class Room:
+    limit: float
+    low_water: float = 1  # the share of the limit to aim at
+    keep: float | None = None  # in place of that: the tokens to keep above what is in force
+    set_aside: float = 0  # for a summary
+    most_fetchable: float = float("inf")
+    may_clip_requests: bool = False
+    only_users_words: bool = False  # and the digest, since a summary stands for the rest
 
-    def __init__(self, attempt: Attempt, limit: float, low_water: float, summarizer: str | None) -> None:
-        self.attempt, self.draft = attempt, attempt.draft
-        self.limit, self.low_water, self.summarizer = limit, low_water, summarizer
-        self.protection = Protection(self.draft, _LARGE_STEP * limit)
-        self.unseen = self.protection.unseen
 
-    def run(self) -> None:
-        draft, attempt = self.draft, self.attempt
-        if self._make_the_unseen_fit() and draft.excess_over(self.limit) <= 0:
-            return  # with luck, nothing that was sent has changed
-        attempt.fold_sections()
-        thinking.strip(draft, draft.messages)
-        carried = sum(draft.sizer.entry(drafted.entry).padded_tokens for drafted in attempt.take_digests())
-        summary = attempt.next_summary() if self.summarizer else Summary(None)
-        if summary and summary.text:
-            self._use_summary(summary)
-        self._until(self.limit / 2, self._clip_a_long_last_reply())
-        fixed = self._tokens_that_stay() + sum(group.padded_tokens for group in self._dropped_last())
-        target = self.limit * self.low_water
-        if fixed > target - _WORKING_ROOM * self.limit:
-            # The low-water mark would leave nothing else, though the budget has room.
-            target = min(self.limit, max(target, (fixed + self.limit) / 2))
-        self._until(target - carried, self._remove_what_is_redundant())
-        if draft.padded_tokens <= target and not carried and not attempt.has_dropped:
-            return  # nothing is lost, so no digest is needed
-        digest_room = self._digest_room(carried, max(0, target - fixed), target)
-        summary_room = 0 if summary else min(SUMMARY_TOKENS, _SUMMARY * self.limit, max(0, target - fixed) / 4)
-        aim = target - digest_room - summary_room
-        self._until(aim, self._drop(self._too_old_to_keep(aim - fixed)))
-        self._until(aim, self._clip_what_is_oversized())
-        older, recent = self._older_and_recent(_VERBATIM_TAIL * (aim - fixed))
-        for stage in (
-            self._clear(older),
-            self._drop(older),
-            self._clear(recent),
-            self._drop(recent),
-            self._cut("summary", aim),
+class Chooser:
+    """One choice of what to keep."""
+
+    def __init__(self, survey: Survey, draft: Draft, room: Room) -> None:
+        self._survey, self._draft, self._room = survey, draft, room
+        self.selection, self.essentials = Selection(survey, draft, _PASTE * room.limit), Essentials(survey)
+        self._large, self.lost = _LARGE * room.limit, list[Piece]()
+        self._digest: dict[str, int] | None = None  # how many items each of its lists may show
+        self._digest_tokens: dict[str, float] = {}
+        self.in_force = 0.0  # the tokens of the request with only what must stay and what is in force
+
+    def plan(self) -> Plan:
+        survey, selection, room = self._survey, self.selection, self._room
+        self.essentials.select(selection, room.limit, may_clip_requests=room.may_clip_requests)
+        everything = selection.whole(list(range(len(survey.entries)))) if selection.final else None
+        if everything and selection.take(everything, room.limit - selection.stripped_tokens()):
+            return replace(selection.plan(), bare=self.essentials.bare)  # nothing that was sent before has changed
+        self._keep_what_is_in_force(max(room.low_water, 1 - WORKING_ROOM) * room.limit)
+        self.in_force = floor = selection.used
+        if room.keep is None:
+            target = max(room.low_water * room.limit, floor + _LEAST_KEPT * (room.limit - floor))
+        else:
+            target = min(floor + room.keep, room.limit)
+        target -= room.set_aside
+        for stage in _BESIDE_A_SUMMARY if room.only_users_words else STAGES:
+            stage.keep(self, min(target, selection.used + stage.share * (target - floor)))
+        planned = [(step, done) for step in survey.steps for done in step.done if done.ended.activity.action == "plan"]
+        if self._digest and any(
+            selection.shows(step) and todos.writes_the_list(done.call) for step, done in planned[-1:]
         ):
-            self._until(aim, stage)
-        self._until(self.limit, self._last_resorts())
-        gone = [each for each in draft.messages if each.is_gone and each.edits and each.edits[-1].kind == "drop"]
-        if summary is None and gone and draft.padded_tokens <= self.limit:
-            summaries = [group.messages[0] for group in self._others("summary")]
-            attempt.wanted = summary_wanted(self.summarizer or "", [*summaries, *gone], int(summary_room))
+            self._digest["todos"] = 0
+        return replace(
+            selection.plan(),
+            digest=self._digest,
+            strips_thinking=True,
+            lost=[piece.key for piece in self.lost if not selection.has(piece)],
+            bare=self.essentials.bare,
+        )
+
+    def _take(self, piece: Piece, up_to: float, most: float | None = None) -> bool:
+        """With `most`, it may be cut to that, or to the room that is left."""
+        selection, left = self.selection, up_to - self.selection.used
+        if selection.has(piece):
+            return True
+        is_new = piece.place not in selection.chosen and piece.note is None
+        if most is None or left < _LEAST_CLIP:
+            if is_new and (left < 1 or selection.tokens(piece.place) > left):
+                return False  # a quick look, since most pieces of a long history have no chance
+            return selection.take(selection.alone(piece, None), up_to, piece.turn)
+        smallest = selection.context(piece.turn) | selection.alone(piece, 0)
+        left += selection.tokens(piece.place, smallest[piece.place]) - selection.cost(smallest) - _LEAST_CLIP / 10
+        return selection.take(selection.alone(piece, max(_LEAST_CLIP, min(most, left))), up_to, piece.turn)
+
+    def _keep_what_is_in_force(self, up_to: float) -> None:
+        survey, selection, limit = self._survey, self.selection, self._room.limit
+        for turn in survey.turns[-1:] + survey.turns[:1]:
+            selection.take({}, limit, turn)
+        self._open_the_digest(limit)
+        self.lists(("todos",), up_to)
+        for piece in (each for turn in survey.turns[-1:] for each in reversed(turn.words)):
+            self._take(piece, up_to, limit)
+        self.lost = [piece for piece in ranks.in_force(survey) if not self._take(piece, up_to)]
+        self._open_the_digest(limit)
+        self.each(ranks.unknown_notes, min(up_to, selection.used + 2 * self._large))
+        # The request may say only "the second one".
+        for answered in (turn.outcome for turn in survey.turns[-2:] if turn.outcome):
+            self._take(answered, up_to, self._large)
+
+    def _open_the_digest(self, up_to: float) -> None:
+        """Sets room aside for its first lines, which name what was lost."""
+        draft, record = self._draft, digest.Record(list(map(ranks.name_of, self.lost)), handles="m0-m1000")
+        tokens = draft.sizer.entry(
+            draft.format.entry(draft.format.user_message(digest.write(record, {})))
+        ).padded_tokens
+        if self.selection.used + tokens - self._digest_tokens.get("", 0) <= up_to:
+            self._set_aside("", tokens)
+            self._digest = self._digest or {}
+
+    def _set_aside(self, name: str, tokens: float) -> None:
+        self.selection.used += tokens - self._digest_tokens.get(name, 0)
+        self._digest_tokens[name] = tokens
+
+    # The stages. Each may fill the selection up to `up_to` tokens.
+
+    def each(self, pieces: Callable[[Survey], list[Piece]], up_to: float, *, cuts: bool = False) -> None:
+        for piece in pieces(self._survey) if up_to > self.selection.used else ():
+            self._take(piece, up_to, self._large if cuts else None)
+
+    def last_steps(self, up_to: float) -> None:
+        selection, end = self.selection, len(self._survey.entries)
+        ours = {piece.place for piece in self._survey.of_kind("digest", "gap")}
+        for step in self._survey.steps[: -_LAST_STEPS - 1 : -1]:
+            wish = selection.whole(sorted({*step.messages, *range(step.messages[0], end)}))
+            if not selection.take({place: keep for place, keep in wish.items() if place not in ours}, up_to, step.turn):
+                return
+            end = step.messages[0]
+
+    def recent_talk(self, up_to: float) -> None:
+        for piece in self._survey.of_kind("words", "reply"):
+            if not self._take(piece, up_to, self._large):
+                return
+
+    def lists(self, names: tuple[digest.ListName, ...], up_to: float) -> None:
+        """Of the digest. Each but the last leaves half of the room to the next, if it has anything to show."""
+        if self._digest is None:
             return
-        attempt.add_digest(min(max(digest_room, target - draft.padded_tokens), self.limit - draft.padded_tokens))
-
-    def _until(self, padded_tokens: float, edits: Edits) -> None:
-        while self.draft.padded_tokens > padded_tokens and (edit := next(edits, None)):
-            edit()
-
-    def _others(self, *kinds: str) -> list[MessageGroup]:
-        stays, last = self.protection.stays, self.protection.drop_last
-        return [
-            each
-            for each in groups_of(self.draft)
-            if each.kind in kinds and not stays(each) and last.isdisjoint(each.messages)
-        ]
-
-    def _dropped_last(self) -> list[MessageGroup]:
-        last = self.protection.drop_last
-        return [
-            each
-            for each in groups_of(self.draft)
-            if not last.isdisjoint(each.messages) and not self.protection.stays(each)
-        ]
-
-    def _editable(self, groups: list[MessageGroup]) -> list[DraftMessage]:
-        spared = self.protection.protected | self.protection.drop_last
-        messages = (drafted for group in groups for drafted in group.messages)
-        return [each for each in messages if not each.is_pinned and not each.is_gone and each not in spared]
-
-    def _history(self) -> list[MessageGroup]:
-        return [group for group in groups_of(self.draft) if group.kind in ("step", "note", "user")]
-
-    def _tokens_that_stay(self) -> float:
-        may_go = (group for group in groups_of(self.draft) if not self.protection.stays(group))
-        return self.draft.padded_tokens - sum(group.padded_tokens for group in may_go)
-
-    def _make_the_unseen_fit(self) -> bool:
-        """Only if it alone breaks the budget. It then leaves the rest up to half of the room."""
-        if self._tokens_that_stay() <= self.limit:
-            return False
-        self.unseen.shrink_reply(_LARGE_STEP * self.limit)
-        self._until_what_stays_fits(self._clip_requests_that_were_seen())
-        fixed, new = self._tokens_that_stay(), self.unseen.padded_tokens
-        if new and fixed > self.limit:
-            room, rest = self.limit - (fixed - new), self.draft.padded_tokens - fixed
-            self.unseen.clip(new - max(room - rest, room / 2))
-        return True
-
-    def _until_what_stays_fits(self, edits: Edits) -> None:
-        """With the new results at their smallest."""
-        while self._tokens_that_stay() - self.unseen.spare_tokens > self.limit and (edit := next(edits, None)):
-            edit()
-
-    def _clip_requests_that_were_seen(self) -> Edits:
-        """A session cannot take a message back, so one that is over the budget would stop it for good."""
-        messages = self.draft.sent() if self.draft.conversation.kind == "session" else []
-        for drafted in sorted(messages[:-1], key=lambda each: -each.padded_tokens):
-            is_large = drafted.padded_tokens > _CLIPPED_REQUEST * self.limit and not drafted.entry.view.of_kind(
-                "result"
+        record = digest.record_of(self._survey, len(self._survey.entries), lambda step: not self.selection.shows(step))
+        rules, names = self._draft.sizer.token_rules, tuple(name for name in names if digest.items_of(record, name))
+        for name in names:
+            room = (up_to - self.selection.used) / (1 if name == names[-1] else 2) + self._digest_tokens.get(name, 0)
+            self._digest[name], tokens = digest.fitting(
+                record, name, room, lambda text: rules.estimate(text) * (1 + rules.margin)
             )
-            if drafted in self.protection.requests and is_large and not drafted.is_pinned:
-                self.attempt.notes.append(
-                    f"Message {drafted.index} did not fit, so it was clipped. Recall gives it back."
-                )
-                yield partial(shorten.clip_message, self.draft, drafted, _CLIPPED_REQUEST * self.limit)
+            self._set_aside(name, tokens)
 
-    def _use_summary(self, summary: Summary) -> None:
-        for group in self._others("step", "note", "user", "summary"):
-            if is_covered(group, summary):
-                drop_group(self.draft, group)
-        drafted = self.attempt.add_summary(summary.text or "")
-        if drafted.padded_tokens > 2 * _SUMMARY * self.limit:
-            shorten.clip_message(self.draft, drafted, 2 * _SUMMARY * self.limit)
+    def turns(self, up_to: float) -> None:
+        for turn in ranks.turns(self._survey):
+            self.selection.take({}, up_to, turn)
 
-    def _digest_room(self, carried: float, free: float, target: float) -> float:
-        """In proportion to what has to go."""
-        gone = sum(edit.tokens_saved for edit in self.draft.edits if edit.kind == "drop")
-        wanted = carried + 100 + (gone + max(0, self.draft.padded_tokens + carried - target)) / 2
-        useful = most_useful_tokens(self.attempt.fit_input.memory)
-        return min(wanted, useful, _DIGEST * free, _DIGEST_TOKENS + _DIGEST_OF_A_LARGE_BUDGET * free)
+    def fetchable(self, up_to: float) -> None:
+        """A file's text would mislead without the changes that were made to it afterwards."""
+        up_to, changed_unseen = min(up_to, self.selection.used + self._room.most_fetchable), set[str]()
+        for piece in ranks.fetchable(self._survey):
+            done = next((each for each in piece.step.done if each.place == piece.place), None) if piece.step else None
+            action, files, _ = done.ended.activity if done else ("other", (), "")
+            if changed_unseen.isdisjoint(files):
+                self._take(piece, up_to, 2 * self._large)
+            if action == "change" and piece.place not in self.selection.chosen:
+                changed_unseen.update(files)
 
-    def _clip_a_long_last_reply(self) -> Edits:
-        for group in self._dropped_last():
-            if group.kind == "step" and group.padded_tokens > _LARGE_STEP * self.limit:
-                yield from (
-                    partial(shorten.clip_reply_text, self.draft, each, _LARGE_STEP * self.limit)
-                    for each in group.messages
-                )
 
-    def _remove_what_is_redundant(self) -> Edits:
-        editable = self._editable(self._history())
-        superseded = redundant.superseded_results(self.draft.sent(), self.attempt.fit_input.tool_roles)
-        cap = max(200, _SOLVED_PASTE * self.limit)
-        for drafted in editable:
-            view = drafted.entry.view
-            if drafted in superseded:
-                yield partial(shorten.clear_superseded, self.draft, drafted, superseded[drafted])
-            elif drafted.tokens > cap and redundant.is_spent_output(view):
-                yield partial(shorten.clip_message, self.draft, drafted, cap)
+class Stage(NamedTuple):
+    keep: Callable[[Chooser, float], None]
+    share: float = 1  # the most that it takes of the room above what is in force
 
-    def _clip_what_is_oversized(self) -> Edits:
-        draft, cap = self.draft, _OVERSIZED * self.limit
-        for drafted in (each for each in self._editable(self._history()) if each.tokens > cap):
-            view = drafted.entry.view
-            counts = zip(view.parts, draft.sizer.running_count.part_counts.part_tokens(drafted.entry), strict=False)
-            if caps := {n: cap for n, (part, size) in enumerate(counts) if part.kind == "result" and size > cap}:
-                yield partial(shorten.clip_results, draft, drafted, caps)
-            elif view.is_users_side and not view.of_kind("result"):
-                yield partial(shorten.clip_message, draft, drafted, cap)
 
-    def _too_old_to_keep(self, room: float) -> list[MessageGroup]:
-        """Those that would go even if every result were cleared. Dropping them at once saves the work of clearing."""
-        groups, bulky = self._history(), _BULKY_CALL * self.limit
-        cut = len(groups)
-        while cut and room >= 0:
-            cut -= 1
-            replies = (each for each in self._editable([groups[cut]]) if each.entry.view.role == "assistant")
-            room -= sum(each.padded_tokens for each in replies if each.tokens <= bulky)
-        return groups[:cut]
+def _lists(*names: digest.ListName) -> Callable[[Chooser, float], None]:
+    return lambda chooser, up_to: chooser.lists(names, up_to)
 
-    def _older_and_recent(self, room: float) -> tuple[list[MessageGroup], list[MessageGroup]]:
-        groups = self._history()
-        cut = len(groups)
-        while cut and (room := room - sum(each.padded_tokens for each in self._editable([groups[cut - 1]]))) >= 0:
-            cut -= 1
-        return groups[:cut], groups[cut:]
 
-    def _clear(self, groups: list[MessageGroup]) -> Edits:
-        """The calls stay whole unless they are bulky, since they show what was done and how."""
-        for drafted in self._editable(groups):
-            if drafted.entry.view.role != "assistant":
-                yield partial(shorten.clear_results, self.draft, drafted)
-            elif drafted.tokens > _BULKY_CALL * self.limit:
-                yield partial(shorten.clear_arguments, self.draft, drafted)
+def _each(pieces: Callable[[Survey], list[Piece]], *, cuts: bool = False) -> Callable[[Chooser, float], None]:
+    """Keeps every piece that fits. With `cuts`, a large one is cut."""
+    return lambda chooser, up_to: chooser.each(pieces, up_to, cuts=cuts)
 
-    def _drop(self, groups: list[MessageGroup]) -> Edits:
-        """Oldest first, so what the user wrote long ago goes into the digest before any recent step goes."""
-        stays, last = self.protection.stays, self.protection.drop_last
-        for group in groups:
-            if not stays(group) and last.isdisjoint(group.messages):
-                yield partial(drop_group, self.draft, group)
-                for drafted in group.messages:  # what the user wrote beside the step's results
-                    if not drafted.is_gone and drafted not in self.protection.requests:
-                        yield partial(self.draft.drop, drafted)
 
-    def _cut(self, kind: str, aim: float) -> Edits:
-        yield from self._clip_then_drop(self._others(kind), aim)
-
-    def _clip_then_drop(self, groups: list[MessageGroup], aim: float) -> Edits:
-        """A long text is clipped before any short one goes."""
-        least, growth = _OVERSIZED * self.limit, 1 + self.draft.sizer.token_rules.margin
-        for drafted in sorted((group.messages[0] for group in groups), key=lambda drafted: -drafted.padded_tokens):
-            if drafted.padded_tokens > least and drafted.entry.view.is_users_side:
-                tokens = max(least, drafted.padded_tokens - (self.draft.padded_tokens - aim)) / growth * 0.95 - 10
-                yield partial(shorten.clip_message, self.draft, drafted, tokens)
-        yield from (partial(drop_group, self.draft, group) for group in groups)
-
-    def _last_resorts(self) -> Edits:
-        draft = self.draft
-        for group in self.protection.sharing_a_request:
-            if not group.is_held and group.messages[-1] not in self.unseen.messages and not group.messages[0].is_gone:
-                yield partial(drop_group, draft, group)
-        yield from self._clip_then_drop(self._dropped_last(), self.limit)
-        yield partial(self.unseen.shrink_reply, 0)
-        yield lambda: self.unseen.clip(draft.padded_tokens - self.limit)
+STAGES = (
+    Stage(Chooser.last_steps, 0.5),
+    # What was done and what was said both grow without end, so the stages that come early have only a share.
+    Stage(_lists("changed", "actions"), 0.4),
+    Stage(_each(ranks.lookups, cuts=True), 0.25),
+    Stage(Chooser.recent_talk, 0.25),
+    Stage(Chooser.turns),
+    Stage(_each(ranks.words, cuts=True), 0.5),
+    Stage(_lists("commands", "read"), 0.06),
+    Stage(_each(ranks.prose)),
+    Stage(_each(ranks.prose, cuts=True)),
+    Stage(_each(ranks.words)),
+    Stage(_each(ranks.short_remarks), 0.1),
+    Stage(_lists("changed", "actions")),
+    Stage(Chooser.fetchable),
+    Stage(_each(ranks.short_remarks)),
+    Stage(_lists("changed", "actions", "commands", "read")),
+)
+_BESIDE_A_SUMMARY = (
+    Stage(_lists("changed", "actions"), 0.4),
+    Stage(Chooser.turns),
+    Stage(_lists("changed", "actions", "commands", "read")),
+)

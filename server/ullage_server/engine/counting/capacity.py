@@ -9,6 +9,7 @@ from ullage_server.engine.counting.running_count import RunningCount
 from ullage_server.engine.counting.shares import percent
 from ullage_server.engine.counting.windows import kept_for_output, model_window
 from ullage_server.engine.formats import format_of
+from ullage_server.engine.formats.vendors import is_a_vendors
 from ullage_server.engine.messages.conversation import Conversation
 
 DEFAULT_RESERVE = 16384
@@ -30,10 +31,16 @@ class Reading:
     observed_reply: int = 0  # tokens of a reply that the provider has reported, but that is not yet in the conversation
     learnt_window: int | None = None  # from the provider's refusal
     cap: int | None = None  # on the budget, after a refusal
+    output_cap: int | None = None  # the request's, where the conversation is not at hand
 
     @property
     def used(self) -> int:
         return self.running_count.used + self.upcoming + self.observed_reply
+
+    @property
+    def asked_output(self) -> int:
+        own = format_of(self.conversation).output_cap(self.conversation.frame.fields)
+        return own if self.output_cap is None else self.output_cap
 
     def window(self) -> tuple[int | None, str | None]:
         """The window, and a note if it is inferred, or if the provider has measured a larger prompt."""
@@ -58,13 +65,15 @@ class Reading:
         default = min(DEFAULT_RESERVE, window // 4) if window else DEFAULT_RESERVE
         if window and (host_limit := self.conversation.host_limit):
             default = max(default, window - host_limit)
-        return max(0, int(self.settings.get("reserveTokens", max(default, self._room_for_reply(window)))))
+        return max(0, int(self.settings.get("reserveTokens", max(default, self.room_for_reply(window)))))
 
-    def _room_for_reply(self, window: int | None) -> int:
+    def room_for_reply(self, window: int | None) -> int:
         """What the provider keeps from the input: the request's own output cap, or the model's."""
         if window is None:
             return 0
-        asked = format_of(self.conversation).output_cap(self.conversation.frame.fields)
+        asked = self.asked_output
+        if asked > window / 2 and not is_a_vendors(self.model or ""):
+            return window // 4  # a local server lets the reply have whatever the prompt leaves
         return max(asked if asked < window else 0, kept_for_output(self.model or "", window))
 
     def limit(self) -> int | None:
@@ -81,7 +90,7 @@ class Reading:
         if self.learnt_window and window and wanted:
             wanted = min(wanted, window - self.reserve(window))
         if wanted is not None and window and (wanted <= window or kept_for_output(self.model or "", window)):
-            wanted = min(wanted, window - self._room_for_reply(window))
+            wanted = min(wanted, window - self.room_for_reply(window))
         return wanted if self.cap is None else min(self.cap, self.cap if wanted is None else wanted)
 
     @property

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.fitting import Edit, EditKind
@@ -28,7 +27,6 @@ class Draft:
         self.messages: list[DraftMessage] = []  # those that are gone keep their place
         self.padded_tokens: float = 0
         self._other_edits: list[Edit] = []
-        self.known_groups: Any = None  # kept by `groups_of`, until an edit may have changed them
         entries, offset, kept = conversation.entries, first_index(conversation), set(pinned)
         last_user = max((n for n, entry in enumerate(entries) if entry.view.role == "user"), default=0)
         last_of_users_side = max((n for n, entry in enumerate(entries) if entry.view.is_users_side), default=0)
@@ -149,13 +147,13 @@ class Draft:
         return drafted
 
     def restore(self, drafted: DraftMessage, entry: Entry, edits: list[Edit]) -> None:
-        drafted.entry, drafted.edits, self.known_groups = entry, list(edits), None
+        drafted.entry, drafted.edits = entry, list(edits)
         self._resize(drafted)
 
-    def move(self, drafted: DraftMessage, after: DraftMessage, rule: str) -> None:
+    def move(self, drafted: DraftMessage, after: DraftMessage, rule: str | None) -> None:
         self.messages.remove(drafted)
         self.messages.insert(self.messages.index(after) + 1, drafted)
-        self._record(drafted, "repair", rule)
+        self._record(drafted, "repair" if rule else "carry", rule)
 
     def reframe(self, frame: Frame, kind: EditKind, rule: str | None = None) -> None:
         before = sum(self.frame_parts.values())
@@ -181,8 +179,6 @@ class Draft:
 
     def _record(self, drafted: DraftMessage, kind: EditKind, rule: str | None, call_id: str | None = None) -> None:
         before = drafted.tokens
-        if drafted.is_gone or kind not in ("clear", "clearArguments"):
-            self.known_groups = None
         self._resize(drafted)
         handle = handle_of(drafted.before, call_id) if drafted.before else None
         drafted.edits.append(

@@ -1,20 +1,16 @@
 """A request as groups that stay or go whole. A step is a reply with its reasoning, its calls and their results."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import Literal
 
 from ullage_server.engine.editing.draft import Draft
-from ullage_server.engine.messages import hosts, marks
 from ullage_server.engine.messages.drafted import DraftMessage
 from ullage_server.engine.messages.view import Part, View
 
-GroupKind = Literal["fixed", "user", "step", "note", "summary", "digest"]
-# Few, because a compaction leaves old user messages side by side too.
-_MOST_SENT_TOGETHER = 2
+GroupKind = Literal["fixed", "user", "step"]  # `user` is any one message on the user's side
 # A host that adds a system message to step after step is reminding, not instructing.
 _NOTES_THAT_MAKE_A_HABIT = 3
-_SUMMARY_OPENINGS = (marks.SUMMARY_OPENING, *hosts.SUMMARY_OPENINGS)
 
 
 @dataclass(eq=False)
@@ -36,10 +32,6 @@ class MessageGroup:
     @property
     def parts(self) -> list[Part]:
         return [part for drafted in self.messages for part in drafted.entry.view.parts]
-
-    @property
-    def is_our_reply(self) -> bool:
-        return self.messages[0].entry.view.text in marks.OWN_REPLIES and not self.has_results and not self.is_waiting
 
     @property
     def is_waiting(self) -> bool:
@@ -64,16 +56,14 @@ class MessageGroup:
 
 def groups_of(draft: Draft) -> list[MessageGroup]:
     """In the order of their last messages. A step whose result came late has other groups between its messages."""
-    if draft.known_groups is not None:
-        return list(draft.known_groups)
     grouper = _Grouper(draft)
     for drafted in draft.live():
         grouper.add(drafted)
-    opening = next((group for group in grouper.groups if group.kind in ("user", "step")), None)
+    speaking = (each for each in grouper.groups if each.kind == "step" or each.messages[0].entry.view.role == "user")
+    opening = next(speaking, None)
     if opening and any(part.is_unclear for part in opening.parts):
         opening.may_be_the_task = opening.kind == "step"
-    draft.known_groups = grouper.groups
-    return list(grouper.groups)
+    return grouper.groups
 
 
 class _Grouper:
@@ -174,58 +164,13 @@ def _openers(sent: list[DraftMessage]) -> set[DraftMessage]:
 
 def _kind(drafted: DraftMessage) -> GroupKind:
     view = drafted.entry.view
-    if view.role == "system" or view.is_unknown:
-        return "fixed"
-    if hosts.is_request(view):
-        return "user"
-    if marks.is_enclosed(marks.DIGEST, view.text):
-        return "digest"
-    return "summary" if view.is_summary or view.text.startswith(_SUMMARY_OPENINGS) else "note"
+    return "fixed" if view.role == "system" or view.is_unknown else "user"
 
 
-def since_last_reply(groups: list[MessageGroup]) -> list[MessageGroup]:
-    """From the model's last step on. A short reply that ullage wrote shows nothing about what the model has seen."""
-    steps = (n for n, group in enumerate(groups) if group.kind == "step" and not group.is_our_reply)
-    return groups[max(steps, default=0) :]
-
-
-def unseen(groups: list[MessageGroup]) -> list[MessageGroup]:
-    """The step whose results the model has not yet seen, and any replies with which ullage has ended its round."""
-    steps = [group for group in since_last_reply(groups) if group.kind == "step"]
-    if not steps:
-        return []
-    ends_opaque = steps[0] is groups[-1] and any(part.kind == "opaque" for part in steps[0].parts)
-    return steps if steps[0].has_results or steps[0].is_waiting or ends_opaque else []
-
-
-def user_requests(draft: Draft) -> list[DraftMessage]:
-    """Those in which a person wrote something. If the host wrote them all, one of its own must be the task."""
-    messages = [each for each in draft.sent() if each.entry.view.role == "user" and not each.is_superseded]
-    return [drafted for drafted in messages if hosts.is_request(drafted.entry.view)] or messages
-
-
-def sent_together(groups: list[MessageGroup], requests: list[DraftMessage]) -> list[MessageGroup]:
-    """User messages that adjoin the first or the latest one, and so may be part of the same request."""
-    if not requests:
-        return []
-
-    def position_of(request: DraftMessage) -> int:
-        return next(n for n, group in enumerate(groups) if request in group.messages)
-
-    after_first = groups[position_of(requests[0]) + 1 :]
-    before_latest = groups[: position_of(requests[-1])][::-1]
-    found: list[MessageGroup] = []
-    for near in (after_first, before_latest):
-        found += takewhile(lambda group: group.kind == "user", near[:_MOST_SENT_TOGETHER])
-    return found
-
-
-def drop_group(draft: Draft, group: MessageGroup) -> None:
-    """What the user wrote in a message of results stays."""
-    for drafted in group.messages:
-        if drafted.is_gone:
-            continue
-        if group.kind == "step" and drafted.entry.view.role == "user" and drafted.entry.view.of_kind("result"):
-            draft.remove_parts(drafted, "result", "drop")
-        else:
-            draft.drop(drafted)
+def unseen_step(groups: list[MessageGroup]) -> MessageGroup | None:
+    """The step whose results the model has not yet seen."""
+    last = next((group for group in reversed(groups) if group.kind == "step"), None)
+    if last is None:
+        return None
+    ends_opaque = last is groups[-1] and any(part.kind == "opaque" for part in last.parts)
+    return last if last.has_results or last.is_waiting or ends_opaque else None

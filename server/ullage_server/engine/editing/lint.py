@@ -80,6 +80,13 @@ class LintProgress:
         self._count = 0
         self._call_ids: set[str] = set()
 
+    @classmethod
+    def after(cls, valid: list[Entry]) -> "LintProgress":
+        progress = cls()
+        progress._count = len(valid)
+        progress._call_ids = {part.call_id for entry in valid for part in entry.view.parts if part.kind == "call"}
+        return progress
+
     def mark_valid(self, conversation: Conversation) -> None:
         if self._entries is not conversation.entries:
             self._entries, self._count, self._call_ids = conversation.entries, 0, set()
@@ -107,7 +114,8 @@ class LintProgress:
             if message_format.needs_whole_request(entry.message):
                 return False
         last = conversation.entries[self._count - 1].view
-        if added and not added[0].view.of_kind("result") and message_format.bridge(last, added[0].view, sizer.model):
+        model = (sizer.model or "").lower()
+        if added and not added[0].view.of_kind("result") and message_format.between(last, added[0].view, model):
             return False
         for part in (part for entry in added for part in entry.view.parts):
             is_odd_call = part.kind == "call" and (

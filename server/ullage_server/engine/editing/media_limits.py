@@ -1,5 +1,6 @@
 """Brings a request within its provider's limits on images, documents and bytes. The oldest media goes first."""
 
+import math
 from collections.abc import Callable
 from itertools import takewhile
 from typing import NamedTuple
@@ -13,8 +14,8 @@ from ullage_server.engine.messages.drafted import DraftMessage
 from ullage_server.engine.messages.loose_json import compact
 from ullage_server.engine.messages.view import Document, Image, Media
 
-# Each removal cools the cache, so a session goes well under the limit, and removes in batches.
-_SHARE_LEFT_IN_A_SESSION = 0.7
+# Each removal cools the cache, so a session removes this share of the limit at a time.
+_BATCH = 0.3
 _REASONS = {OVERSIZED_MEDIA: "too large for the provider", TOO_MUCH_MEDIA: "over the provider's limit for one request"}
 
 
@@ -69,22 +70,28 @@ def _over_in_request(draft: Draft, limits: MediaLimits) -> list[_Item]:
     is_near = 2 * sum(item.media.size for item in items) > limits.request_bytes
     size = len(compact(draft.request()).encode("ascii", "backslashreplace")) if is_near else 0
 
-    def has_too_many(share: float) -> bool:
-        return images > share * (MANY_IMAGES if large else limits.images)
-
-    if not has_too_many(1) and size <= limits.request_bytes:
+    if images <= (MANY_IMAGES if large else limits.images) and size <= limits.request_bytes:
         return []
-    share = _SHARE_LEFT_IN_A_SESSION if draft.conversation.kind == "session" else 1
     # Some room is left for the notices, and for the spaces that a client's JSON may have.
-    most_bytes = min(share, 0.98) * limits.request_bytes
+    most_images, most_bytes = MANY_IMAGES if large else limits.images, 0.98 * limits.request_bytes
+    image_excess, byte_excess = images - most_images, size - most_bytes
+    if draft.conversation.kind == "session":
+        image_excess, byte_excess = _in_batches(image_excess, most_images), _in_batches(byte_excess, most_bytes)
     over = []
     for item in sorted((item for item in items if item.can_go), key=_order_of_removal(draft)):
         is_image = isinstance(item.media, Image)
-        if (is_image and has_too_many(share)) or (item.media.size and size > most_bytes):
+        if (is_image and image_excess > 0) or (item.media.size and byte_excess > 0):
             over.append(item)
-            size, images = size - item.media.size, images - (1 if is_image else 0)
+            byte_excess, image_excess = byte_excess - item.media.size, image_excess - (1 if is_image else 0)
             large -= 1 if _side(item.media) > limits.side_among_many else 0
+            if not large and most_images != limits.images:  # the lower limit holds only beside a large image
+                most_images, image_excess = limits.images, min(image_excess, images - len(over) - limits.images)
     return over
+
+
+def _in_batches(excess: float, limit: float) -> float:
+    """Rounded up, so that the same media goes on many calls in a row."""
+    return math.ceil(excess / (_BATCH * limit)) * _BATCH * limit if excess > 0 else 0
 
 
 def _order_of_removal(draft: Draft) -> Callable[[_Item], tuple[bool, bool]]:

@@ -7,9 +7,9 @@ from ullage_server.engine.counting.running_count import RunningCount
 from ullage_server.engine.messages.conversation import Conversation, Entry, Frame
 
 # A provider's measurement of several messages is shared among them, so each one's figure is slightly off.
-_SETTLED_MARGIN = 0.02
+SETTLED_MARGIN = 0.02
 # The error on a few short messages is mostly in what frames them, so a share of their tokens does not cover it.
-_LEAST_MARGIN_AFTER_A_REPORT = 50
+LEAST_MARGIN_AFTER_A_REPORT = 50
 
 
 class Size(NamedTuple):
@@ -48,8 +48,8 @@ class Sizer:
         count = self.running_count
         estimated = count.estimated_since_report
         settled = 0 if count.anchored or not count.calls else count.used - estimated
-        least = _LEAST_MARGIN_AFTER_A_REPORT if count.anchored and estimated else 0
-        return max(least, math.ceil(estimated * self.token_rules.margin + settled * _SETTLED_MARGIN))
+        least = LEAST_MARGIN_AFTER_A_REPORT if count.anchored and estimated else 0
+        return max(least, math.ceil(estimated * self.token_rules.margin + settled * SETTLED_MARGIN))
 
     @property
     def padded_tokens(self) -> int:
@@ -63,7 +63,7 @@ class Sizer:
         tokens += counts.unlogged(entry)
         if not rules.adapts:
             return Size(tokens, tokens)
-        return Size(tokens, tokens * (1 + (_SETTLED_MARGIN if counts.is_settled(entry) else rules.margin)))
+        return Size(tokens, tokens * (1 + (SETTLED_MARGIN if counts.is_settled(entry) else rules.margin)))
 
     def frame(self, frame: Frame, first: Entry | None) -> FrameSize:
         """Of all that is no message. `first` is the first message."""
@@ -72,7 +72,7 @@ class Sizer:
         lasting = count.lasting_offset(self._conversation) if adapts else 0
         priming = count.priming(entries, first) if first else 0
         parts = {"systemPrompt": priming, "tools": 0, "unattributed": lasting}
-        padded = (lasting + priming) * (1 + _SETTLED_MARGIN if adapts else 1)
+        padded = (lasting + priming) * (1 + SETTLED_MARGIN if adapts else 1)
         for entry in entries:
             size = self.entry(entry)
             parts["tools" if entry.view.parts[0].kind == "tools" else "systemPrompt"] += size.tokens

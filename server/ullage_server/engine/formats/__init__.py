@@ -47,8 +47,8 @@ def likely_format(model: str | None, messages: Sequence[JsonObject]) -> Format:
     return next((each for each in FORMATS.values() if each.is_usual_for(model or "", messages)), DEFAULT_FORMAT)
 
 
-def refuse_foreign_shapes(messages: Sequence[JsonObject]) -> None:
-    for index, message in enumerate(messages):
+def refuse_foreign_shapes(messages: Sequence[JsonObject], first: int = 0) -> None:
+    for index, message in enumerate(messages, first):
         if shape := foreign_shape(message):
             raise InvalidParams(
                 f"Message {index} looks like {shape}, which ullage does not read. "
@@ -56,10 +56,10 @@ def refuse_foreign_shapes(messages: Sequence[JsonObject]) -> None:
             )
 
 
-def check_messages(expected: Format, messages: Sequence[JsonObject]) -> None:
-    """Refuse what would be miscounted in silence."""
-    refuse_foreign_shapes(messages)
-    for index, message in enumerate(messages):
+def check_messages(expected: Format, messages: Sequence[JsonObject], first: int = 0) -> None:
+    """Refuse what would be miscounted in silence. `first` is the index of the first of them."""
+    refuse_foreign_shapes(messages, first)
+    for index, message in enumerate(messages, first):
         if not expected.recognises(message) and (other := evident_format({}, [message])):
             raise InvalidParams(
                 f"Message {index} is in the {other.name} format, but the conversation is {expected.name}."

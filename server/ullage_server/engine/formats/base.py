@@ -3,7 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
@@ -24,6 +24,7 @@ from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
 from ullage_server.engine.formats.limits import MediaLimits, limits_of_model
 from ullage_server.engine.formats.repairs import Repairs
 from ullage_server.engine.formats.rules import Rule
+from ullage_server.engine.formats.vendors import binds_thinking
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.conversation import Change, Entry, Frame, Reframed
 from ullage_server.engine.messages.loose_json import as_count, as_list, as_object, as_objects, as_text
@@ -56,8 +57,7 @@ class Format(ABC):
     rules: ClassVar[tuple[Rule, ...]]
     usage_keys: ClassVar[UsageKeys]
     flow_keys: ClassVar[FlowKeys]
-    ties_system_messages: ClassVar[bool] = False  # each must follow a user's message, and so goes with it
-    joins_user_messages: ClassVar[bool] = True  # the provider reads several in a row as one
+    ties_system_messages: ClassVar[bool] = False  # each must follow a user's message, and come before a reply
 
     # Detection
 
@@ -175,6 +175,15 @@ class Format(ABC):
         caps = (as_count(fields.get(key)) for key in ("max_tokens", "max_completion_tokens", "max_output_tokens"))
         return next(filter(None, caps), 0)
 
+    def window_in(self, frame: Frame, headers: Mapping[str, str], model: str | None) -> int | None:
+        """The model's window, if the request itself chooses it."""
+        asked = [
+            headers.get("anthropic-beta", ""),
+            *map(as_text, as_list(self.own_fields(frame).get("anthropic_beta"))),
+        ]
+        is_long = any("context-1m-" in each for each in asked) and "haiku" not in (model or "")
+        return 1_000_000 if is_long else None
+
     def media_limits(self, model: str) -> MediaLimits:
         return limits_of_model(model)
 
@@ -201,9 +210,12 @@ class Format(ABC):
     def user_message(self, content: str | list[JsonObject]) -> JsonObject:
         return {"role": "user", self.content_key: content}
 
-    def text_reply(self, text: str, like: JsonObject) -> JsonObject:
-        """A reply that says `text` and ends its turn, with the bookkeeping of the reply `like`."""
-        return {key: value for key, value in like.items() if key != "id"} | {self.content_key: [self.text_block(text)]}
+    def prose_reply(self, texts: Sequence[str], like: JsonObject) -> JsonObject:
+        """A reply that only says `texts`, with the bookkeeping of the reply `like`."""
+        return {key: value for key, value in like.items() if key != "id"} | {self.content_key: self._prose(texts)}
+
+    def _prose(self, texts: Sequence[str]) -> list[JsonObject]:
+        return [self.text_block(text) for text in texts]
 
     def reply_message(self, text: str) -> JsonObject:
         return {"role": "assistant", self.content_key: text}
@@ -211,13 +223,6 @@ class Format(ABC):
     def between(self, before: View | None, after: View | None, model: str) -> Role | None:
         """Whose turn the provider needs between two messages, if anyone's. None stands for an end of the list."""
         return None
-
-    def bridge(self, before: View | None, after: View | None, model: str | None) -> JsonObject | None:
-        """A short message that makes two others acceptable as neighbours, if they need one."""
-        role = self.between(before, after, (model or "").lower())
-        if role is None:
-            return None
-        return self.user_message(marks.BRIDGE_NOTE) if role == "user" else self.reply_message(marks.BRIDGE_REPLY)
 
     def tool_definition(self, name: str, description: str, schema: JsonObject) -> JsonObject:
         return {"name": name, "description": description, "parameters": schema}
@@ -249,12 +254,39 @@ class Format(ABC):
         """In place of all that the message holds."""
         return {**message, self.content_key: text} if self.content_key in message else None
 
-    def with_text_part(self, message: JsonObject, index: int, text: str) -> JsonObject | None:
+    def with_texts(self, message: JsonObject, texts: Mapping[int, str | None]) -> JsonObject:
+        """Each text takes the place of that part, whatever it was. None removes the part."""
         content = message.get(self.content_key)
-        if isinstance(content, str) and index == 0:
-            return {**message, self.content_key: text}
-        is_text = index < len(as_list(content)) and "text" in as_object(as_list(content)[index])
-        return self.with_block(message, index, text=text) if is_text else None
+        if not isinstance(content, list | dict):
+            return self.with_text(message, texts.get(0) or "") or message if 0 in texts else message
+        blocks = []
+        for index, block in enumerate(self.blocks_in(message)):
+            if index not in texts:
+                blocks.append(block)
+            elif (text := texts[index]) is not None:
+                blocks.append({**block, "text": text} if "text" in as_object(block) else self.text_block(text))
+        return {**message, self.content_key: blocks}
+
+    def blocks_in(self, message: JsonObject) -> list[Any]:
+        content = message.get(self.content_key)
+        if isinstance(content, str):
+            return [self.text_block(content)] if content else []
+        return [content] if isinstance(content, dict) else as_list(content)
+
+    def with_earlier_prose(self, message: JsonObject, texts: Sequence[str]) -> JsonObject | None:
+        """A reply that says `texts` first. None if this kind of message cannot hold text."""
+        blocks = self.blocks_in(message)
+        start = len(list(takewhile(lambda part: part.kind == "thinking", self.read(message).parts)))
+        return {**message, self.content_key: [*blocks[:start], *self._prose(texts), *blocks[start:]]}
+
+    def joined(self, first: JsonObject, second: JsonObject) -> JsonObject | None:
+        """Two messages as one. None unless they have one role."""
+        key = self.content_key
+        if "role" not in first or first["role"] != second.get("role") or key not in first or key not in second:
+            return None
+        if isinstance(first[key], str) and isinstance(second[key], str):  # some servers take only a string
+            return {**first, **second, key: join_text(first[key], second[key])}
+        return {**first, **second, key: [*self.blocks_in(first), *self.blocks_in(second)]}
 
     def with_block(self, message: JsonObject, index: int, **fields: Any) -> JsonObject:
         blocks = list(message[self.content_key])
@@ -275,10 +307,6 @@ class Format(ABC):
     def without_working(self, message: JsonObject) -> JsonObject | None:
         """A reply less its unsigned reasoning and the tools that its provider ran. None if that is all of it."""
         return message
-
-    def media_of_result(self, message: JsonObject, index: int) -> list[JsonObject]:
-        """Its images and documents, as blocks that a user message can hold."""
-        return [block for block in as_objects(message.get("content")) if block.get("type") in ("image", "document")]
 
     # Cache marks
 
@@ -326,19 +354,29 @@ class Format(ABC):
     # Signed thinking
 
     def is_signed(self, message: JsonObject) -> bool:
-        """Whether its thinking is bound to all that comes before it. If so, its parts are its blocks."""
+        """Whether its thinking has Claude's signature, which some models check against all that comes before it."""
         return False
 
     def signed_tools(self, tools: list[JsonObject]) -> list[str]:
         """What a signature covers of the tools: neither their order nor a cache mark."""
         return sorted(json.dumps({**tool, "cache_control": None}, sort_keys=True) for tool in tools)
 
-    def drops_voided_thinking(self, frame: Frame) -> bool:
-        """Whether the request asks the provider to drop, by itself, the thinking that an edit has voided."""
-        return _block_binding(frame).get("prefix_mismatch_behavior") == "drop_block"
+    def own_fields(self, frame: Frame) -> JsonObject:
+        """Those that hold the model's own settings, such as `thinking`."""
+        return frame.fields
+
+    def binds_thinking(self, frame: Frame, model: str | None) -> bool:
+        """Whether an edit makes the provider refuse all the signed thinking after it."""
+        thinking = as_object(self.own_fields(frame).get("thinking"))
+        if as_object(thinking.get("block_binding")).get("prefix_mismatch_behavior") == "drop_block":
+            return False  # the request asks the provider to drop such thinking itself
+        known = binds_thinking((model or "").lower())
+        # The models that check have no fixed budget for thinking.
+        return thinking.get("type") != "enabled" if known is None else known
 
     def needed_headers(self, frame: Frame) -> dict[str, str]:
-        return {"anthropic-beta": "thinking-binding-controls-2026-08-01"} if _block_binding(frame) else {}
+        has_binding = as_object(frame.fields.get("thinking")).get("block_binding")
+        return {"anthropic-beta": "thinking-binding-controls-2026-08-01"} if has_binding else {}
 
     # Lint
 
@@ -348,6 +386,10 @@ class Format(ABC):
 
     def needs_whole_request(self, message: JsonObject) -> bool:
         """Whether `message` can make a valid request invalid, though it is valid by itself."""
+        return False
+
+    def asks_for_a_summary(self, frame: Frame, last: JsonObject) -> bool:
+        """Whether the request asks the provider itself to summarise the history. `last` is its last message."""
         return False
 
     # Calling a model, for the formats that have an API
@@ -362,8 +404,3 @@ class Format(ABC):
     def read_reply(self, body: JsonObject) -> Reply:
         """Raises LookupError or TypeError for a body that is no reply in this format."""
         raise LookupError(self.name)
-
-
-def _block_binding(frame: Frame) -> JsonObject:
-    """Anthropic's setting, which gateways pass on from other formats."""
-    return as_object(as_object(frame.fields.get("thinking")).get("block_binding"))

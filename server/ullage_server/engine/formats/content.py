@@ -152,7 +152,8 @@ def read_tools(definitions: Any, *, deferred: bool = False) -> Part:
             schema = as_object(fields.get("input_schema") or fields.get("parameters") or fields.get("format"))
             built_in = "" if kind in ("function", "custom") else kind
             name, description = as_text(fields.get("name")) or kind, as_text(fields.get("description"))
-            specs.append(ToolSpec(name, description, schema, built_in))
+            hint = as_object(fields.get("annotations") or tool.get("annotations")).get("readOnlyHint")
+            specs.append(ToolSpec(name, description, schema, built_in, hint if isinstance(hint, bool) else None))
     return Part("tools", tools=tuple(specs))
 
 

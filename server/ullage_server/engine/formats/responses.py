@@ -14,6 +14,7 @@ from ullage_server.engine.messages.usage import Usage
 
 _OPENING = re.compile(r'\{\s*"')
 _DECODER = json.JSONDecoder(strict=False)
+_VOID_THINKING = re.compile(r"Invalid `?signature`? in `?thinking|Invalid `?data`? in `?redacted_thinking")
 _MOST_BROKEN_OBJECTS = 200
 _FILLED = "model_context_window_exceeded"
 
@@ -22,12 +23,14 @@ class Answer(NamedTuple):
     usage: Usage | None = None
     overflow: Overflow | None = None
     filled_the_window: bool = False  # the prompt was taken, but the reply ran out of room
+    refuses_thinking: bool = False  # a signature does not match what comes before it
 
 
 def read_answer(status: int, body: str) -> Answer:
     if status >= 400:
         # Written out again, so that escapes such as \u003e cannot hide the words.
-        return Answer(overflow=read_overflow(status, " ".join(map(compact, _objects_in(body))) or body))
+        text = " ".join(map(compact, _objects_in(body))) or body
+        return Answer(overflow=read_overflow(status, text), refuses_thinking=bool(_VOID_THINKING.search(text[:4000])))
     reported: JsonObject = {}
     first, overflow, is_filled = None, None, False
     for event in _objects_in(body):

@@ -1,23 +1,36 @@
 """What a tool call does, judged by the names that agents commonly give their tools and arguments."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from ullage_server.engine.messages import shell
 from ullage_server.engine.messages.loose_json import as_text
-from ullage_server.engine.messages.view import Part
+from ullage_server.engine.messages.view import Part, ToolSpec
 
-# `plan` writes a todo list, `ask` returns the user's answer, and `instruct` returns instructions such as a skill.
-Action = Literal["read", "change", "run", "plan", "ask", "instruct", "other"]
+# `read` and `change` are about files, and `run` is a shell command. `plan` writes a todo list, `ask` returns the
+# user's answer, `instruct` returns instructions such as a skill, and `report` returns a sub-agent's findings.
+# A `lookup` changes nothing. Any `other` call may have a lasting effect.
+Action = Literal["read", "change", "run", "plan", "ask", "instruct", "report", "lookup", "other"]
 ToolRoles = Mapping[str, Action]
 
 # By name, in small letters and without underscores.
 _KNOWN: dict[str, Action] = {
-    **dict.fromkeys(("todowrite", "updateplan", "writetodos", "taskcreate", "taskupdate", "updatetodolist"), "plan"),
+    **dict.fromkeys(("todowrite", "updateplan", "writetodos", "updatetodolist"), "plan"),
+    **dict.fromkeys(("taskcreate", "taskupdate", "tasklist", "taskget"), "plan"),
     **dict.fromkeys(("askuserquestion", "askuser", "requestuserinput", "question", "askfollowupquestion"), "ask"),
-    **dict.fromkeys(("skill", "activateskill", "loadskill"), "instruct"),
+    **dict.fromkeys(("skill", "activateskill", "loadskill", "enterplanmode", "exitplanmode"), "instruct"),
+    **dict.fromkeys(("task", "agent", "waitagent", "invokeagent", "delegatetoagent", "codebaseinvestigator"), "report"),
+    **dict.fromkeys(("bashoutput", "taskoutput", "writestdin"), "lookup"),
 }
+_WORD_OF_A_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_ONLY_LOOKS = frozenset(
+    "get list search find fetch lookup look query read view show check describe retrieve browse grep glob ls count "
+    "calculate think recall inspect status screenshot".split()
+)
+_MAY_ACT = frozenset(
+    "and or then create update delete remove send set add book cancel write save mark in out execute run".split()
+)
 _PATH_KEYS = (
     "path",
     "file_path",
@@ -63,7 +76,20 @@ def activity(call: Part, roles: ToolRoles | None = None) -> Activity:
             return Activity("change", (path,))
     if shown := shell.files_shown(command):
         return Activity("read", shown, command)
-    return Activity("run", command=command) if command else Activity("other")
+    if command:
+        return Activity("run", command=command)
+    words = {word.lower() for word in _WORD_OF_A_NAME.findall(call.name.rpartition("__")[2])}
+    return Activity("lookup" if words & _ONLY_LOOKS and not words & _MAY_ACT else "other")
+
+
+def roles_with(tools: Iterable[ToolSpec], configured: ToolRoles) -> ToolRoles:
+    """The user's word comes before a tool's own annotation. That comes before its name, unless the name says `read`."""
+    hinted: dict[str, Action] = {
+        tool.name: "lookup" if tool.is_read_only else "other"
+        for tool in tools
+        if tool.is_read_only is not None and not (_READS if tool.is_read_only else _CHANGES).search(tool.name)
+    }
+    return {**hinted, **configured}
 
 
 def _is_script(call: Part) -> bool:

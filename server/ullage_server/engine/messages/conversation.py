@@ -31,7 +31,7 @@ class Entry:
     more_lines: tuple[int, ...] = ()  # of a reply that was written in several records
     serial: int | None = None  # in its session, among all messages that it has ever held
     origin: "Entry | None" = None  # the message as it came, if this is an edited copy
-    terms: tuple[tuple[str, float], ...] | None = None  # the names in it, once a digest has looked
+    derived: dict[object, Any] = field(default_factory=dict)  # what was worked out from it, kept for the next call
     # The token rules that last counted this entry, and what they found. A message is tokenised once.
     counted: tuple[Any, Any] | None = None
 

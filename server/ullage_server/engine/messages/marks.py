@@ -2,17 +2,17 @@
 
 import re
 
-NOTE, DIGEST, STEP = "system-reminder", "ullage-digest", "ullage-step"
+NOTE, DIGEST, RECALLED = "system-reminder", "ullage-digest", "ullage-recalled"
 SUMMARY_OPENING = "[Summary of earlier conversation]\n"
 CLEARED = "[tool result cleared]"
 CUT_OPENING = "[ullage cut "
-# Short turns that stand between two messages which a provider would not accept side by side.
-BRIDGE_REPLY = "(Continuing.)"
-CLOSING_REPLY = "I have these results."
-OWN_REPLIES = (BRIDGE_REPLY, CLOSING_REPLY)
-BRIDGE_NOTE = f"<{NOTE}>\nCarry on.\n</{NOTE}>"
+GAP = f"{CUT_OPENING}some turns here]"
+# For a history that opens with a reply, where the provider needs the user to speak first.
+OPENING_NOTE = f"<{NOTE}>\nCarry on.\n</{NOTE}>"
+# Stored sessions hold tool output under this tag, in the user's role.
+_STORED_STEP = "ullage-step"
 
-_OWN_TAG = re.compile(rf"<(?=\s{{0,9}}/?\s{{0,9}}(?:{NOTE}|{DIGEST}|{STEP}))", re.IGNORECASE)
+_OWN_TAG = re.compile(rf"<(?=\s{{0,9}}/?\s{{0,9}}(?:{NOTE}|ullage-))", re.IGNORECASE)
 
 
 def enclose(tag: str, text: str) -> str:
@@ -33,20 +33,16 @@ def is_ours(texts: list[str]) -> bool:
     """`texts` are the blocks of a message with the user's role."""
     if not texts[0].startswith(("<", "[")):
         return False
-    if texts[0].startswith(SUMMARY_OPENING) or all(is_enclosed(NOTE, text) for text in texts):
+    if all(text == GAP or is_enclosed(NOTE, text) for text in texts):
         return True
-    return any(is_enclosed(tag, "".join(texts)) for tag in (DIGEST, STEP))
+    whole = "".join(texts)
+    is_summary = whole.startswith(SUMMARY_OPENING) and f"<{DIGEST}>" not in whole
+    return is_summary or any(is_enclosed(tag, whole) for tag in (DIGEST, RECALLED, _STORED_STEP))
 
 
 def cut(what: str, handle: str | None) -> str:
     return f"{CUT_OPENING}{what}{f'; recall {handle}' if handle else ''}]"
 
 
-def handles_of_a_step(text: str) -> str | None:
-    """A carried step stands for several messages, and names them in its first line."""
-    found = re.match(rf"<{STEP}>\n[^\n]{{0,200}}\(recall (m[\dm-]+)\)\n", text)
-    return found[1] if found else None
-
-
 def shows_an_edit(text: str) -> bool:
-    return text.startswith((f"<{DIGEST}>", f"<{STEP}>", SUMMARY_OPENING, CLEARED)) or CUT_OPENING in text
+    return text.startswith((SUMMARY_OPENING, CLEARED)) or CUT_OPENING in text or f"<{DIGEST}>\n" in text

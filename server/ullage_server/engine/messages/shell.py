@@ -14,6 +14,11 @@ _READERS = (
 )
 _RANGES = r"sed -n \S+|(?:head|tail)(?: -n)? ?[-+]?\d+|(?i:Select(?:-Object)?(?: -\w+ [\d(.,)]+)+)"
 _READ = re.compile(rf"(?:{_READERS}) {_FILE}(?i:{_POWERSHELL_OPTIONS})(?: \| (?:{_RANGES}))*")
+_LOOKS = re.compile(
+    r"(?:cd|ls|cat|head|tail|grep|rg|find|wc|pwd|which|echo|sort|uniq|tree|stat|diff|jq|nl|sleep|sed -n|"
+    r"git (?:status|diff|log|show|blame))(?: |$)"
+)
+_MAY_WRITE = re.compile(r"[>`]|\$\(| -(?:delete|exec)")
 _STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`(?:[^`\\]|\\.)*+`"""
 _COMMAND = re.compile(rf"""\b(?:cmd|command)["']?\s*:\s*({_STRING})""", re.DOTALL)
 _PATCH = re.compile(r"""(["'`])\*\*\* Begin Patch(?:(?!\1)[^\\]|\\.)*+\1""", re.DOTALL)
@@ -26,6 +31,14 @@ def files_shown(command: str) -> tuple[str, ...]:
     reads = [_READ.fullmatch(each.strip()) for each in re.split(r"[;\n]|&&", inner) if not _is_aside(each.strip())]
     files = [read[1] or read[2] or read[3] for read in reads if read]
     return tuple(dict.fromkeys(files)) if len(files) == len(reads) else ()
+
+
+def only_looks(command: str) -> bool:
+    """False unless every program in it is known to change nothing."""
+    inner = wrapped[2] if (wrapped := _SHELL.fullmatch(command)) else command
+    plain = re.sub(r"""'[^']*'|"[^"$`]*"|\d?> ?(?:&\d|/dev/null)""", "", inner[:2000])
+    programs = filter(None, map(str.strip, re.split(r"[;|\n]|&&", plain)))
+    return len(inner) <= 2000 and not _MAY_WRITE.search(plain) and all(map(_LOOKS.match, programs))
 
 
 def _is_aside(command: str) -> bool:

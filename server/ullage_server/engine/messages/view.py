@@ -65,6 +65,7 @@ class ToolSpec:
     description: str
     schema: JsonObject
     built_in: str = ""  # the provider's name for a tool that it describes to the model itself
+    is_read_only: bool | None = None  # as MCP's annotations say
 
 
 @dataclass(frozen=True, slots=True)

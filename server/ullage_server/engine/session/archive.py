@@ -1,10 +1,9 @@
 """Every message that a session has held, so that recall and undo can give it back."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from ullage_server.engine.compaction.digest.model import Memory
 from ullage_server.engine.messages.conversation import Entry, Frame
 from ullage_server.engine.session.sections import Section
 
@@ -41,30 +40,28 @@ class Archive:
     pins: set[int | None] = field(default_factory=set)  # serials of originals
     voided: set[Entry] = field(default_factory=set)  # any thinking in these was signed over text that was redacted
     undo_points: list[UndoPoint] = field(default_factory=list)
-    memory: Memory = field(default_factory=Memory)
-    remembered: int = 0  # how many of the originals the memory has taken in
-    taken_back: set[int] = field(default_factory=set)  # by the caller of `context/prepare`, so never recalled
+    taken_back: set[int] = field(default_factory=set)  # by the agent, in a stored `auto-` session, so never recalled
     first_held: int = 0  # from this serial on, it holds every message
     stored: Stored | None = None
+
+    @classmethod
+    def of(cls, originals: list[Entry]) -> "Archive":
+        """Each has its position as its serial."""
+        return cls(dict(enumerate(originals)), originals, len(originals))
 
     def add(self, serial: int, entry: Entry) -> Entry:
         self.by_serial[serial], entry.serial, self.next_serial = entry, serial, max(self.next_serial, serial + 1)
         return entry
 
     def take_back(self, gone: list[Entry]) -> None:
-        """Recent originals, which the memory has not taken in."""
         for entry in gone:
-            position = self.originals.index(entry, self.remembered)
+            position = self.originals.index(entry)
             del self.originals[position]
             self.taken_back.add(entry.serial or 0)
             for number, point in enumerate(self.undo_points):
                 if point.originals > position:
                     entries = [each for each in point.entries if each is not entry]
                     self.undo_points[number] = point._replace(entries=entries, originals=point.originals - 1)
-
-    def without(self, serials: set[int]) -> "Archive":
-        """For recall only: as it would be with these taken back."""
-        return replace(self, taken_back=self.taken_back | serials)
 
     def check_can_undo(self) -> None:
         if self.first_held and not self.undo_points:

@@ -15,20 +15,17 @@ from pydantic import TypeAdapter
 from ullage_protocol.base import JsonObject, Problem
 from ullage_protocol.report import SubAgents
 from ullage_protocol.settings import FormatName
-from ullage_server.engine.compaction.digest.model import Memory
 from ullage_server.engine.counting.saved_count import SavedCount
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.formats.base import Format
-from ullage_server.engine.messages.calls import ToolRoles
 from ullage_server.engine.messages.conversation import Answered, Change, Entry, Frame, Reframed
 from ullage_server.engine.session.archive import Archive
 from ullage_server.engine.session.bookkeeping import Bill, LearntLimits, Options, Receipts, TurnState, Version
-from ullage_server.engine.session.given import GivenHistory
 from ullage_server.engine.session.reminders import ReminderState
 from ullage_server.engine.session.sections import SectionState
 from ullage_server.engine.session.state import Session
 
-_SHAPE = 3
+_SHAPE = 4
 _LARGE_MEDIA = re.compile(r'"(?:data:[^",]{0,100},)?[\w+/=-]{4000,}"', re.ASCII)
 
 
@@ -67,7 +64,6 @@ class _Parts:
     sections: SectionState
     reminders: ReminderState
     receipts: Receipts
-    given: GivenHistory
     limits: LearntLimits
     run: JsonObject
 
@@ -80,8 +76,6 @@ class _Checkpoint:
     messages: list[_Message]
     last_usage: tuple[int, Answered] | None  # and how many messages came before it
     counts: list[SavedCount]
-    memory: Memory
-    not_remembered: list[int]  # serials of the last messages
     next_serial: int
     pins: set[int | None]
     voided: list[int]
@@ -97,15 +91,11 @@ def _copied(kind: Any, source: object) -> Any:
     return kind(**{name: getattr(source, name) for name in kind.__dataclass_fields__})
 
 
-def checkpoint_of(session: Session, roles: ToolRoles) -> JsonObject:
+def checkpoint_of(session: Session) -> JsonObject:
     """The caller has counted the session, so that its counts are saved too."""
-    conversation, archive, given = session.conversation, session.archive, session.given
-    memory = session.memory(roles)
-    live = {serial for entry in conversation.entries for serial in (entry.serial, entry.original.serial)}
+    conversation, archive = session.conversation, session.archive
     parts: _Parts = _copied(_Parts, session)
     parts.receipts = session.receipts.condensed()
-    positions = {serial: position for serial, position in given.positions.items() if serial in live}
-    parts.given = replace(given, positions=positions, altered=given.altered & positions.keys())
     checkpoint = _Checkpoint(
         _SHAPE,
         parts,
@@ -113,8 +103,6 @@ def checkpoint_of(session: Session, roles: ToolRoles) -> JsonObject:
         list(map(_saved, conversation.entries)),
         _last_usage(conversation.history, len(conversation.entries)),
         session.counts.saved(),
-        memory,
-        [entry.serial or 0 for entry in archive.originals[archive.remembered :]],
         archive.next_serial,
         archive.pins,
         [entry.serial or 0 for entry in conversation.entries if entry in archive.voided],
@@ -171,11 +159,9 @@ def restored(session_id: str, data: JsonObject) -> Session | None:
     by_serial = {each.serial or 0: each for entry in entries for each in (entry.original, entry)}
     session.archive = Archive(
         by_serial=by_serial,
-        originals=[by_serial[serial] for serial in checkpoint.not_remembered if serial in by_serial],
         next_serial=checkpoint.next_serial,
         pins=checkpoint.pins,
         voided={entry for entry in entries if entry.serial in checkpoint.voided},
-        memory=checkpoint.memory,
         taken_back=checkpoint.taken_back,
         first_held=checkpoint.next_serial,
     )

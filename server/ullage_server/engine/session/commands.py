@@ -114,7 +114,7 @@ def _after_new_frame(session: Session, params: SessionFields, message_format: Fo
         entries = entries[1:]
     signed, old_tools = message_format.signed_tools, message_format.tools_in(frame.fields)
     if has_new_system or ("tools" in given and signed(params.tools or []) != signed(old_tools)):
-        entries = rewrites.without_thinking(conversation, entries, 0)
+        entries = rewrites.without_thinking(session, entries, 0)
     return entries
 
 

@@ -85,7 +85,6 @@ class Rewrite(TypedDict, total=False):
     system: Any
     foldsSections: bool
     tokensAfter: int
-    tokensSaved: int  # only for `context/prepare`
     spend: list[JsonObject]
 
 
@@ -146,7 +145,8 @@ class Delivered(TypedDict):
     note: JsonObject | None
     serial: int  # of the note, or of the bridge if there is one
     marks: dict[str, Mark]
-    bridge: NotRequired[JsonObject]  # a short reply before the note, where the provider needs one
+    bridge: NotRequired[JsonObject]  # a made-up reply before the note. Only formats 1 and 2 have it
+    rewrite: NotRequired[Rewrite]  # in place of `note`, where that could not simply follow the last message
 
 
 class Checked(TypedDict):
@@ -165,7 +165,7 @@ class FrameChange(TypedDict, total=False):
 
 
 class Prepared(TypedDict, total=False):
-    """`context/prepare` was given the first `keeps` messages of the history again, and then `messages`."""
+    """Only in format 2: an agent sent the first `keeps` messages of its history again, and then `messages`."""
 
     type: Required[Literal["prepared"]]
     keeps: Required[int]

@@ -55,12 +55,12 @@ def _messages_in(event: Event) -> Iterator[tuple[int, JsonObject, bool, bool]]:
         others = event.get("others", []) if event["type"] == "appended" else []
         for serial, message in enumerate(event.get("messages", []), event.get("first", 0)):
             yield serial, message, serial in others, True
-    elif event["type"] == "delivered":
+    elif event["type"] == "delivered" and "rewrite" not in event:
         for serial, added in enumerate(filter(None, (event.get("bridge"), event["note"])), event["serial"]):
             yield serial, added, added is event["note"], True
     elif event["type"] == "rewritten":
         yield from ((each["serial"], each["message"], each["isOther"], False) for each in event["made"])
-    elif event["type"] == "updated" and "rewrite" in event:
+    elif (event["type"] == "updated" or event["type"] == "delivered") and "rewrite" in event:
         yield from _messages_in(event["rewrite"])
 
 

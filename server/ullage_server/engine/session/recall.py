@@ -27,10 +27,7 @@ def archive_of(transcript: Conversation) -> tuple[Archive, set[Entry]]:
     rewritten = (change.entries if isinstance(change, Rewritten) else [change] for change in transcript.history)
     held = dict.fromkeys(entry for changes in rewritten for entry in changes if isinstance(entry, Entry))
     copies = {entry: replace(entry, serial=serial) for serial, entry in enumerate(held)}
-    originals = list(copies.values())
-    return Archive(dict(enumerate(originals)), originals, len(originals)), {
-        copies[entry] for entry in transcript.entries
-    }
+    return Archive.of(list(copies.values())), {copies[entry] for entry in transcript.entries}
 
 
 def recall(archive: Archive, in_context: set[Entry], params: RecallParams) -> RecallPage:

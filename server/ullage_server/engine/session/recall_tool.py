@@ -8,13 +8,11 @@ from pydantic import ValidationError
 from ullage_protocol.base import JsonObject, explain
 from ullage_protocol.errors import UllageError
 from ullage_protocol.fitting import RecallParams
-from ullage_server.engine.formats import format_of
 from ullage_server.engine.formats.base import Format
-from ullage_server.engine.messages.conversation import Frame
+from ullage_server.engine.messages.conversation import Entry, Frame
 from ullage_server.engine.messages.view import Part
 from ullage_server.engine.session.archive import Archive
 from ullage_server.engine.session.recall import recall
-from ullage_server.engine.session.state import Session
 
 NAME = "ullage_recall"
 _DESCRIPTION = (
@@ -49,12 +47,12 @@ def with_tool(message_format: Format, frame: Frame) -> Frame:
     return replace(frame, fields=frame.fields | changed)
 
 
-def answer(session: Session, call: Part, archive: Archive) -> Part:
+def answer(call: Part, archive: Archive) -> Part:
+    """The same history always gives the same answer, whatever its context holds."""
     result = Part("result", call_id=call.call_id, name=call.name)
     given = {key: value for key, value in (call.arguments or {}).items() if key in _ARGUMENTS and value}
     try:
-        params = RecallParams(session_id=session.id, max_characters=_PAGE_CHARACTERS, **given)
-        page = recall(archive, set(session.conversation.entries), params)
+        page = recall(archive, set(), RecallParams(session_id="any", max_characters=_PAGE_CHARACTERS, **given))
     except ValidationError as error:
         return replace(result, text=explain(error), is_error=True)
     except UllageError as error:
@@ -68,22 +66,17 @@ def calls_in(message_format: Format, messages: Sequence[JsonObject]) -> list[Par
     return [call for each in messages for call in message_format.read(each).of_kind("call") if call.name == NAME]
 
 
-def with_answers(session: Session, messages: list[JsonObject], keeps: int) -> list[JsonObject]:
-    """With the real answers in place of what a framework said to a tool that it does not know.
-
-    `messages` replace the session's from position `keeps` on. Those may be another caller's, so no answer quotes them.
-    """
-    given, archive = session.given, session.archive
-    if keeps < len(given.hashes):
-        archive = archive.without({serial for serial, position in given.positions.items() if position >= keeps})
-    message_format, waiting, served = format_of(session.conversation), list[Part](), []
-    for message in messages:
-        for index, part in enumerate(message_format.read(message).parts):
-            if part.kind == "call" and part.name == NAME:
-                waiting.append(part)
-            calls = (call for call in waiting if part.kind == "result" and part.call_id in (call.call_id, call.name))
-            if call := next(calls, None):
-                waiting.remove(call)
-                message = message_format.with_new_result(message, index, answer(session, call, archive))
-        served.append(message)
-    return served
+def with_answers(message_format: Format, message: JsonObject, earlier: list[Entry]) -> JsonObject:
+    """With the real answers in place of what a framework said to a tool that it does not know."""
+    waiting: list[Part] = []
+    start = next((n + 1 for n in range(len(earlier) - 1, -1, -1) if earlier[n].view.role == "assistant"), 0)
+    while start and earlier[start - 1].view.role == "assistant":
+        start -= 1
+    for entry in earlier[start:]:
+        waiting += [call for call in entry.view.of_kind("call") if call.name == NAME]
+    for index, part in enumerate(message_format.read(message).parts if waiting else ()):
+        calls = (call for call in waiting if part.kind == "result" and part.call_id in (call.call_id, call.name))
+        if call := next(calls, None):
+            waiting = [each for each in waiting if each is not call]
+            message = message_format.with_new_result(message, index, answer(call, Archive.of(earlier[:start])))
+    return message

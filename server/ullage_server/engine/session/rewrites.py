@@ -34,22 +34,16 @@ def from_draft(session: Session, draft: Draft, *, compaction: bool) -> Rewrite:
     before = session.conversation.frame
     if (draft.frame.fields, draft.frame.system) != (before.fields, before.system):
         event |= {"fields": draft.frame.fields, "system": draft.frame.system}
-    if session.given.hashes:
-        event["tokensSaved"] = sum(edit.tokens_saved for edit in draft.edits)
     return event | {"foldsSections": draft.frame.sections != before.sections, "tokensAfter": draft.tokens}
 
 
-def without_thinking(conversation: Conversation, entries: list[Entry], start: int) -> list[Entry]:
+def without_thinking(session: Session, entries: list[Entry], start: int) -> list[Entry]:
     """`entries`, less the signed thinking from `start` on."""
-    uncounted = Sizer(
-        RunningCount(choose_token_rules({"counter": "ratio"}, None, ""), format_of(conversation)), conversation
-    )
+    conversation, rules = session.conversation, choose_token_rules({"counter": "ratio"}, None, "")
+    uncounted = Sizer(RunningCount(rules, format_of(conversation)), conversation, session.model)
     copies = {replace(entry, counted=None): entry for entry in entries}  # the real ones keep their counts
     draft = Draft(replace(conversation, entries=list(copies)), uncounted)
-    signed = thinking.signed_in_open_round(draft)
     thinking.strip(draft, draft.messages[start:])
-    if any(drafted.entry is not drafted.before or drafted.is_gone for drafted in signed):
-        thinking.close_open_round(draft)
     for drafted in draft.live():
         if drafted.before and drafted.entry is not drafted.before:
             drafted.entry.origin = copies[drafted.before].original
@@ -71,7 +65,7 @@ def undone(session: Session) -> Rewrite:
     is_same_frame = frame.system == point.frame.system and tools_in(frame.fields) == tools_in(point.frame.fields)
     # Later replies were signed over the compacted history.
     entries = [*restored, *session.archive.originals[point.originals :]]
-    entries = without_thinking(conversation, entries, len(restored) if is_same_frame else 0)
+    entries = without_thinking(session, entries, len(restored) if is_same_frame else 0)
     return rewrite(session, entries) | {"undo": True}
 
 

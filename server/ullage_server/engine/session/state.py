@@ -8,12 +8,9 @@ from ullage_protocol.base import JsonObject, Problem
 from ullage_protocol.reminders import Rule
 from ullage_protocol.report import SubAgents
 from ullage_protocol.sessions import Summary
-from ullage_server.engine.compaction.digest.collect import remember
-from ullage_server.engine.compaction.digest.model import Memory
 from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.editing.lint import LintProgress
 from ullage_server.engine.formats import DEFAULT_FORMAT, FORMATS, format_of, read_usage
-from ullage_server.engine.messages.calls import ToolRoles
 from ullage_server.engine.messages.conversation import (
     Answered,
     Change,
@@ -28,7 +25,7 @@ from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.session import events
 from ullage_server.engine.session.archive import Archive, UndoPoint
 from ullage_server.engine.session.bookkeeping import Bill, LearntLimits, Options, Receipts, TurnState, Version, merged
-from ullage_server.engine.session.given import GivenHistory
+from ullage_server.engine.session.mirrored import Mirror
 from ullage_server.engine.session.reminders import ReminderState
 from ullage_server.engine.session.sections import Section, Sections, SectionState, render
 
@@ -43,7 +40,7 @@ class Session:
         self.archive, self.turns, self.bill = Archive(), TurnState(), Bill()
         self.sections, self.reminders = SectionState(), ReminderState()
         self.receipts = Receipts()
-        self.given, self.limits = GivenHistory(), LearntLimits()
+        self.limits, self._mirror = LearntLimits(), Mirror()
         self.run: JsonObject = {}  # if it is a sub-agent's
         # These are no part of what is stored.
         self.counts, self.linted = CountCache(self.conversation), LintProgress()
@@ -55,16 +52,6 @@ class Session:
 
     def pinned_entries(self) -> frozenset[Entry]:
         return self.archive.pinned_among(self.conversation.entries)
-
-    def memory(self, roles: ToolRoles) -> Memory:
-        """It takes in new messages only when it is needed, so an ordinary turn pays nothing for it."""
-        archive = self.archive
-        # It cannot forget, so it leaves out what the caller of `context/prepare` may still take back.
-        end = len(archive.originals) - len(self.given.unsettled_among(archive.originals))
-        for entry in archive.originals[archive.remembered : end]:
-            remember(archive.memory, entry.serial or 0, entry.view, roles)
-            archive.remembered += 1
-        return archive.memory
 
     def summary(self) -> Summary:
         return Summary(
@@ -85,14 +72,13 @@ class Session:
                 self._created(event)
             case "forked":
                 self.version.created_at, self.receipts, self.run = self.version.updated_at, Receipts(), {}
-                self.given.calls, self.turns.early_usage = 0, None
+                self.turns.early_usage = None
                 self.conversation.problems += map(Problem.model_validate, event["problems"])
             case "updated":
                 self._updated(event)
             case "framed":
                 self._reframe(replace(self.conversation.frame, fields=event["fields"], system=event["system"]))
             case "appended":
-                self.given.settled = len(self.given.hashes)
                 self._appended(event, as_time(record.at))
             case "prepared":
                 self._prepared(event)
@@ -188,51 +174,17 @@ class Session:
             self.receipts.recent[event["key"]] = self.version.revision, event["digest"]
 
     def _prepared(self, event: events.Prepared) -> None:
-        given, keeps = self.given, event["keeps"]
-        notes = self._take_back(keeps) if keeps < len(given.hashes) else []
-        if "settings" in event:
-            self.options.settings = merged(self.options.settings, dict.fromkeys(given.settings) | event["settings"])
-            given.settings = event["settings"]
-        if change := event.get("frame"):
-            fields = {k: v for k, v in given.frame.fields.items() if k not in change.get("removedFields", ())}
-            preamble = tuple(change.get("preamble", given.frame.preamble))
-            given.frame = Frame(
-                fields | change.get("fields", {}), change.get("system", given.frame.system), "", preamble
-            )
-            self._reframe(replace(given.frame, sections=self.conversation.frame.sections))
-        if messages := event.get("messages"):
-            first = event["first"]
-            appended: events.Appended = {"type": "appended", "first": first, "messages": messages, "imported": True}
-            if "voidedFrom" in event:
-                appended["voidedAfter"] = first + event["voidedFrom"] - 1
+        mirror = self._mirror
+        notes = mirror.take_back(event["keeps"], self.conversation, self.archive)
+        if notes is not None:
+            self._track_calls()
+        self.options.settings = mirror.settings_after(event, self.options.settings)
+        if frame := mirror.frame_after(event):
+            self._reframe(replace(frame, sections=self.conversation.frame.sections))
+        if appended := mirror.appended(event):
             self._appended(appended)
-            given.hashes += event["hashes"]
-            given.positions.update((first + n, keeps + n) for n in range(len(messages)))
-            given.altered.update(first + n for n in event.get("altered", ()))
-            added = enumerate(self.conversation.entries[-len(messages) :], keeps + 1)
-            # A session is named after its first own message, so that one stays too.
-            own = given.settled if given.calls else keeps + 1
-            given.settled = max([own, *(count for count, entry in added if entry.view.role == "assistant")])
-            given.calls += 1
         if notes:
-            self._put_back(notes, len(event["hashes"]))
-
-    def _take_back(self, keeps: int) -> list[Entry]:
-        """Removes the caller's messages from `keeps` on. Gives the notes that followed them, which go too."""
-        given, entries = self.given, self.conversation.entries
-        tail = replace(given, settled=keeps).unsettled_among(entries)
-        del given.hashes[keeps:]
-        given.edited_at = min(given.edited_at, keeps)
-        self.archive.take_back([entry for entry in tail if entry.serial in given.positions])
-        self.conversation.apply(Rewritten(tuple(entries[: -len(tail)])))
-        self._track_calls()
-        return [entry for entry in tail if entry.serial not in given.positions]
-
-    def _put_back(self, notes: list[Entry], added: int) -> None:
-        """Where the model saw them: before the first reply among the `added` last messages, or else at the end."""
-        entries, end = self.conversation.entries, len(self.conversation.entries)
-        place = next((n for n in range(end - added, end) if entries[n].view.role == "assistant"), end)
-        self.conversation.apply(Rewritten((*entries[:place], *notes, *entries[place:])))
+            mirror.put_back(notes, len(event["hashes"]), self.conversation)
 
     def _observed(self, event: events.Observed, at: float | None) -> None:
         if window := event.get("window"):
@@ -285,7 +237,6 @@ class Session:
             entry.origin = None if (origin := made.get("origin")) is None else archive.by_serial.get(origin)
         # A salvaged session may lack some.
         entries = tuple(archive.by_serial[serial] for serial in event["serials"] if serial in archive.by_serial)
-        self.given.record_edit(conversation.entries, entries)
         is_undo = bool(event.get("undo") and archive.undo_points)
         conversation.apply(Rewritten(entries, compaction=event["compaction"], undo=is_undo))
         if is_undo:
@@ -299,7 +250,6 @@ class Session:
             self.reminders.rearm_above(event["tokensAfter"])
         for spent in event.get("spend", ()):
             self.bill.add(Usage(**spent))
-        self.given.tokens_removed += event.get("tokensSaved", 0)
         self._track_calls()
 
     def _track_calls(self) -> None:
@@ -343,10 +293,11 @@ class Session:
         self.sections.known = dict(self.sections.current)
         self.reminders.in_requests.record(event["marks"])
         serial = event["serial"]
+        if "rewrite" in event:
+            self._rewritten(event["rewrite"])
         if "bridge" in event:  # not through `_extend`, since it is no turn of the model's
             self.archive.originals.append(bridge := self._store(serial, event["bridge"], is_other=False))
             self.conversation.apply(bridge)
             serial += 1
         if event["note"] is not None:
-            self.given.edited_at = len(self.given.hashes)
             self._extend(self._store(serial, event["note"], is_other=True))

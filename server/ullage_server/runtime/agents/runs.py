@@ -266,6 +266,8 @@ class Runs:
         def may_be_a_run() -> bool:
             try:
                 return bool(workspace.sessions.get(run_id).run)
+            except NotFound:
+                return False
             except Unreadable:
                 return True
 

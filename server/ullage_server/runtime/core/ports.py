@@ -1,8 +1,8 @@
 """What the runtime needs from the outside world. Methods that are not async block, and are called on worker threads."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from ullage_protocol.agents import ToolCall, ToolOutput, ToolParams
 from ullage_protocol.base import JsonObject, Problem
@@ -109,6 +109,35 @@ class Store(Protocol):
     def ids(self) -> list[str]: ...
 
     def delete(self, session_id: str) -> None: ...
+
+
+class Row(NamedTuple):
+    """One record of a conversation that `context/prepare` follows."""
+
+    session_id: str
+    name: str
+    key: str | None  # by which a history finds it
+    loose_key: str | None
+    at: float
+    data: str
+
+
+class RowStore(Protocol):
+    """Raises an `UllageError` that names the cause when it cannot be used."""
+
+    is_shared: bool = False  # between machines
+
+    def salt(self, proposal: str) -> str:
+        """The first that was ever proposed."""
+
+    def find(self, keys: Collection[str]) -> list[Row]: ...
+    def get(self, session_id: str, name: str) -> list[Row]: ...
+    def named(self, name: str) -> list[Row]: ...
+    def put(self, rows: Sequence[Row]) -> None: ...
+    def delete(self, session_id: str) -> None: ...
+
+    def expire(self, before: float) -> None:
+        """Deletes the sessions that have been idle since then, and the older calls of the others."""
 
 
 class Transcripts(Protocol):
@@ -234,6 +263,7 @@ class Preferences:
     models: Mapping[str, Model] = field(default_factory=dict)
     presets: Mapping[str, Preset] = field(default_factory=dict)
     tool_roles: ToolRoles = field(default_factory=dict)
-    keep_days: float = 7  # for the sessions of `context/prepare`
+    keep_days: float = 7  # for the records of `context/prepare`
+    problem: str | None = None  # with the config file, if these stand in for what it says
     max_hot_sessions: int = 64
     max_hot_bytes: int = 256 * 1024 * 1024

@@ -1,6 +1,5 @@
 """Sessions in memory, kept in step with a store that other daemons also write."""
 
-import json
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
@@ -9,17 +8,18 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from ullage_protocol.errors import AlreadyExists, Cancelled, NotFound, UllageError, Unreadable, Unwritable
+from ullage_protocol.errors import Cancelled, UllageError, Unreadable, Unwritable
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.messages.loose_json import as_object
 from ullage_server.engine.session.archive import NeedsWholeHistory
 from ullage_server.engine.session.checkpoint import checkpoint_of, restored
 from ullage_server.engine.session.events import KINDS, Event, Record, fault_in
 from ullage_server.engine.session.indexing import IndexRow, rows_of
-from ullage_server.engine.session.reconcile import changes_the_request
 from ullage_server.engine.session.state import Session
-from ullage_server.runtime.core.ports import Preferences, Stale, Store, Stored, id_is_taken
+from ullage_server.runtime.core import followed
+from ullage_server.runtime.core.ports import Preferences, Stale, Store, Stored
 from ullage_server.runtime.core.stored_messages import StoredMessages
+from ullage_server.runtime.core.windows import Windows
 from ullage_server.runtime.core.work import mark_committed, report_and_check_cancel
 
 # A checkpoint is due once the records since the last one take this much, and a quarter as much as that checkpoint.
@@ -35,8 +35,6 @@ class _Hot:
     records_size: int = 0
     checkpoint_size: int = 0
     failed_at_size: int = 0  # of the records, when a checkpoint could not be written
-    is_stored: bool = True
-    has_been_called: bool = False  # while only held, by a call that added no message to it
 
 
 def now() -> str:
@@ -61,17 +59,14 @@ def record_for(session: Session, event: Event, revision: int) -> Record:
     return Record(session.version.sequence + 1, revision, now(), event)
 
 
-def _size_of(records: Iterable[Record]) -> int:
-    return sum(len(json.dumps(record.event)) for record in records)
-
-
 class SessionCache:
     """The sessions used most recently. It blocks, and its callers queue by session, so only the table needs a lock."""
 
     def __init__(
-        self, store: Store, preferences: Callable[[], Preferences], count: Callable[[Session], object]
+        self, store: Store, preferences: Callable[[], Preferences], count: Callable[[Session], object], windows: Windows
     ) -> None:
         self._store, self._preferences, self._count = store, preferences, count
+        self._windows = windows
         self._hot: OrderedDict[str, _Hot] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -80,6 +75,8 @@ class SessionCache:
 
     def get(self, session_id: str, *, afresh: bool = False) -> Session:
         """`afresh` checks all that is stored, not just what is new."""
+        if self._windows.follows(session_id):
+            return followed.session_of(self._windows, session_id, needs_messages=True)
         return self._refresh(session_id, afresh=afresh).session
 
     def read_apart(self, session_id: str) -> Session:
@@ -91,7 +88,7 @@ class SessionCache:
     def if_current(self, session_id: str) -> Session | None:
         """Never waits. None unless the session is hot, and nobody has written to it since."""
         hot = self._hot.get(session_id)
-        if hot is None or not hot.is_stored or not self._store.is_at_end(session_id, hot.cursor):
+        if hot is None or not self._store.is_at_end(session_id, hot.cursor):
             return None
         with self._lock, suppress(KeyError):
             self._hot.move_to_end(session_id)
@@ -110,45 +107,12 @@ class SessionCache:
         self._checkpoint_if_due(hot)
         self._keep(hot)
 
-    def hold(self, session: Session, records: Sequence[Record], *, has_been_called: bool) -> None:
-        """As `create`, but it is stored only once it matters, so that a one-off request leaves nothing behind."""
-        hot = _Hot(
-            session, list(records), records_size=_size_of(records), is_stored=False, has_been_called=has_been_called
-        )
-        with self._lock:
-            if self._hot.setdefault(session.id, hot) is not hot:
-                raise id_is_taken(session.id)
-        self._keep(hot)
-
-    def held(self) -> list[Session]:
-        with self._lock:
-            return [hot.session for hot in self._hot.values() if not hot.is_stored]
-
-    def ids(self) -> set[str]:
-        held = {session.id for session in self.held()}  # first, since one may be stored meanwhile
-        return held.union(self._store.ids())
-
     def records_of(self, session_id: str) -> Sequence[Record]:
-        held = self._if_only_held(session_id)
-        return list(held.records) if held else self._store.read(session_id).records
-
-    def _if_only_held(self, session_id: str) -> _Hot | None:
-        """Another daemon may since have stored the same session, with edits that this copy lacks. That one counts."""
-        hot = self._hot.get(session_id)
-        if hot is None or hot.is_stored:
-            return None
-        if self._preferences().keep_days:
-            with suppress(NotFound):
-                self._store.written_at(session_id)
-                self.forget(session_id)
-                return None
-        return hot
+        return self._store.read(session_id).records
 
     def save(self, session_id: str) -> str | None:
         """Gives the path of the backup, if the store has one."""
-        hot = self._refresh(session_id, afresh=True)
-        if not hot.is_stored:
-            return None
+        self._refresh(session_id, afresh=True)
         path = self._store.save(session_id)
         hot = self._refresh(session_id, afresh=True)
         if hot.records and (hot.checkpoint_size or hot.records_size > _LEAST_BYTES_BETWEEN_CHECKPOINTS / 4):
@@ -156,13 +120,14 @@ class SessionCache:
         return path
 
     def delete(self, session_id: str) -> None:
-        if not self._if_only_held(session_id):
-            self._store.delete(session_id)
+        self._store.delete(session_id)
         mark_committed()
         self.forget(session_id)
 
     def commit(self, session_id: str, plan: Callable[[Session], Event | None], *, revises: bool = True) -> Session:
         """Stores and applies the event, if any, that `plan` makes. It plans again if another daemon wrote meanwhile."""
+        if self._windows.follows(session_id):
+            return followed.commit(self._windows, session_id, plan)
         while True:
             hot = self._refresh(session_id)
             try:
@@ -175,31 +140,13 @@ class SessionCache:
             record = record_for(hot.session, event, hot.session.version.revision + (1 if revises else 0))
             report_and_check_cancel()
             try:
-                stored = self._store.append(session_id, hot.cursor, record) if hot.is_stored else self._add(hot, record)
+                stored = self._store.append(session_id, hot.cursor, record)
             except Stale:
                 continue
             mark_committed()
             return self._advance(hot, [record], stored).session
 
-    def _add(self, hot: _Hot, record: Record) -> Stored:
-        """To a session that is only held. It is stored at its second call, or at anything that a restart would lose."""
-        event = record.event
-        has_been_called = hot.has_been_called or hot.session.given.calls
-        is_first_call = event["type"] == "prepared" and not (has_been_called and event["hashes"])
-        is_routine = is_first_call or event["type"] in ("observed", "delivered")
-        if (is_routine and not changes_the_request(event)) or not self._preferences().keep_days:
-            return Stored([], None, _size_of([record]), from_start=False)
-        try:
-            stored = self._store.create(hot.session.id, [*hot.records, record])
-        except AlreadyExists:
-            self.forget(hot.session.id)
-            raise Stale from None
-        hot.is_stored, hot.records_size = True, 0  # `stored` counts them all
-        return stored
-
     def _refresh(self, session_id: str, *, afresh: bool = False) -> _Hot:
-        if held := self._if_only_held(session_id):
-            return self._keep(held)
         hot = self._hot.get(session_id)
         try:
             if hot and not afresh and (stored := self._store.read_after(session_id, hot.cursor)):
@@ -245,7 +192,7 @@ class SessionCache:
 
     def _checkpoint_if_due(self, hot: _Hot) -> None:
         due_at = max(_LEAST_BYTES_BETWEEN_CHECKPOINTS, hot.checkpoint_size / 4, 2 * hot.failed_at_size)
-        if hot.is_stored and hot.records_size > due_at:
+        if hot.records_size > due_at:
             self._checkpoint(hot)
 
     def _checkpoint(self, hot: _Hot) -> None:
@@ -263,7 +210,7 @@ class SessionCache:
             if index.covers() + 1 >= records[0].sequence:
                 index.add(hot.cursor, rows_after)
             self._count(session)
-            state = checkpoint_of(session, self._preferences().tool_roles)
+            state = checkpoint_of(session)
             size = self._store.write_checkpoint(session.id, hot.cursor, state)
         except Cancelled:
             raise

@@ -1,5 +1,6 @@
 """What the use cases share: the store, the files, the config, and whose turn it is."""
 
+import copy
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -15,11 +16,11 @@ from ullage_server.engine.counting.count_cache import CountCache
 from ullage_server.engine.formats.requests import Request, read_request
 from ullage_server.engine.session.delivery import with_upcoming
 from ullage_server.engine.session.events import Event
-from ullage_server.engine.session.identity import Chains
 from ullage_server.engine.session.state import Session
-from ullage_server.runtime.core.ports import Preferences, Store, Transcripts
+from ullage_server.runtime.core.ports import Preferences, RowStore, Store, Transcripts
 from ullage_server.runtime.core.queues import RequestQueues
 from ullage_server.runtime.core.session_cache import SessionCache
+from ullage_server.runtime.core.windows import Windows
 from ullage_server.runtime.core.work import in_thread, report_and_check_cancel
 
 T = TypeVar("T")
@@ -50,6 +51,8 @@ class Workspace:
         stores: Mapping[str, Store],
         transcripts: Transcripts,
         preferences: Callable[[], Preferences],
+        last_good_preferences: Callable[[], Preferences],
+        rows: RowStore | None,
         new_memory_store: Callable[[], Store],
     ) -> None:
         self.store = store
@@ -57,11 +60,17 @@ class Workspace:
         self.new_memory_store = new_memory_store
         self.transcripts = transcripts
         self.preferences = preferences
-        self.sessions = SessionCache(store, preferences, self.measure_session)
+        self._last_good_preferences = last_good_preferences
+        self.windows = Windows(rows, last_good_preferences)
+        self.sessions = SessionCache(store, preferences, self.measure_session, self.windows)
         self.queues = RequestQueues()
-        # For `context/prepare`.
-        self.chains, self.next_sweep = Chains(), 0.0
         self._measured: WeakKeyDictionary[Session, Measured] = WeakKeyDictionary()
+
+    def steady(self) -> "Workspace":
+        """The same, but it goes on when the config file breaks. An agent's call must not fail for that."""
+        steady = copy.copy(self)
+        steady.preferences = self._last_good_preferences
+        return steady
 
     async def run(self, work: Callable[[], T], *sessions: str | None, path: str | None = None) -> T:
         """Runs `work` on a thread, once the earlier requests about these sessions and this file are done."""

@@ -15,6 +15,7 @@ from ullage_server.engine.messages.conversation import SubAgent
 from ullage_server.engine.report import build_report
 from ullage_server.engine.transcripts.base import spend_with
 from ullage_server.runtime.core.workspace import Opened, Workspace
+from ullage_server.runtime.usecases.observing import reading_of
 
 
 def count_text(workspace: Workspace, text: str, chosen: JsonObject) -> int:
@@ -42,9 +43,13 @@ async def snapshot(workspace: Workspace, params: SourceParams) -> Snapshot:
         return known[1].snapshot
     if (session_id := params.session_id) is None:
         return await workspace.with_source(params, lambda opened: opened.reading.snapshot())
-    return await workspace.run(
-        lambda: workspace.snapshot_of(workspace.sessions.get(session_id), params.chosen()), session_id
-    )
+
+    def of_session() -> Snapshot:
+        if workspace.windows.follows(session_id):
+            return reading_of(workspace, session_id, params.chosen()).snapshot()
+        return workspace.snapshot_of(workspace.sessions.get(session_id), params.chosen())
+
+    return await workspace.run(of_session, session_id)
 
 
 async def report(workspace: Workspace, params: ReportParams) -> Report:

@@ -1,11 +1,9 @@
 """Lint, fit and compact, and what takes a compaction back."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import TypeVar
 
-from ullage_protocol.errors import Conflict, InvalidParams, ModelError
+from ullage_protocol.errors import Conflict, InvalidParams
 from ullage_protocol.fitting import (
     Compacted,
     CompactParams,
@@ -25,27 +23,27 @@ from ullage_protocol.sessions import Summary as SessionSummary
 from ullage_protocol.settings import SessionParams, Settings
 from ullage_server.engine.compaction import fit as fitting
 from ullage_server.engine.compaction import strategies
-from ullage_server.engine.compaction.attempt import Attempt, FitInput, Summary, SummaryWanted, digest_of_everything
+from ullage_server.engine.compaction.asking_again import has_a_stub
+from ullage_server.engine.compaction.attempt import Attempt, FitInput, Note, Summary, SummaryWanted
+from ullage_server.engine.compaction.whole_digest import digest_of_everything
 from ullage_server.engine.counting.capacity import AT_PROVIDER_NOTE, Reading
 from ullage_server.engine.counting.running_count import RunningCount
+from ullage_server.engine.editing.order import with_note
 from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.formats.requests import Request, first_index, request_of
 from ullage_server.engine.messages.calls import ToolRoles
-from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.session import delivery, rewrites, sections
 from ullage_server.engine.session import recall as recalling
 from ullage_server.engine.session.events import Event
-from ullage_server.engine.session.recall_tool import is_callable
 from ullage_server.engine.session.state import Session
 from ullage_server.runtime.core.work import report_and_check_cancel
 from ullage_server.runtime.core.workspace import Opened, Workspace
 from ullage_server.runtime.usecases.sessions import deliver
-from ullage_server.runtime.usecases.summaries import find_model, summarise
-
-T = TypeVar("T")
+from ullage_server.runtime.usecases.summaries import Summarising, find_model
 
 _LOW_WATER_PERCENT = 70
+_MOST_TO_LOOK_BACK = 4000  # messages, for the original of a result that says only "unchanged"
 # Linting more than this at once could hold up other requests.
 _MOST_TOKENS_TO_LINT_ON_THE_LOOP = 20_000
 
@@ -57,17 +55,15 @@ def input_for(reading: Reading, session: Session | None, pinned: list[int], role
     conversation = reading.conversation
     pins = frozenset(filter(None, (rewrites.entry_at(conversation, index) for index in pinned)))
     if session:
-        sizer = Sizer(reading.running_count, conversation, reading.model)
+        sizer, archive = Sizer(reading.running_count, conversation, reading.model), session.archive
         return FitInput(
             conversation,
             sizer,
             pins | session.pinned_entries(),
-            partial(session.memory, roles),
             sections.render(session.sections.current),
             session.archive.voided,
-            # The client of any other session sees the handles, and decides how the model can use them.
-            offers_recall=not session.given.hashes or is_callable(format_of(conversation), conversation.frame),
             tool_roles=roles,
+            originals=lambda: archive.originals_between(archive.next_serial - _MOST_TO_LOOK_BACK, archive.next_serial),
         )
     # Counted from its content alone, so that the result counts the same when it is sent back.
     if conversation.kind == "request" and len(conversation.history) == len(conversation.entries) + 1:
@@ -85,14 +81,14 @@ def _budget(given: int | None, reading: Reading, name: str) -> int:
     return limit
 
 
-def _notes(reading: Reading, params: ShrinkParams, budget: int) -> list[str]:
-    notes = [problem.message for problem in reading.conversation.problems]
-    given = params.budget if isinstance(params, FitParams) else budget
+def notes_on(reading: Reading, given: int | None, budget: int | None) -> list[Note]:
+    notes = [Note("sourceProblem", problem.message) for problem in reading.conversation.problems]
     if given is None and (window_note := reading.window()[1]):
-        notes.append(f"{window_note}.")
-    elif given is not None and budget < given:
-        notes.append(f"The budget is {budget:,}, because the model takes no more input beside this request's reply.")
-    return notes + ([f"{AT_PROVIDER_NOTE}."] if reading.lacks_history else [])
+        notes.append(Note("windowInferred", f"{window_note}."))
+    elif given is not None and budget is not None and budget < given:
+        text = f"The budget is {budget:,}, because the model takes no more input beside this request's reply."
+        notes.append(Note("budgetLowered", text))
+    return notes + ([Note("historyAtProvider", f"{AT_PROVIDER_NOTE}.")] if reading.lacks_history else [])
 
 
 async def lint(workspace: Workspace, params: LintParams) -> Linted:
@@ -108,12 +104,12 @@ async def fit(workspace: Workspace, params: FitParams) -> Fitted:
         find_model(workspace, params.summarizer)  # a wrong name shows now, not hours later
     if fitted := _if_known_to_fit(workspace, params):
         return fitted
-    return await Shrinking(workspace, params, fit_planner(params), needs_summary=False).run()
+    return await _Shrinking(Summarising(workspace, params.dry_run), params, _fit_planner(params)).run()
 
 
-def fit_planner(params: FitParams, low_water_percent: int = _LOW_WATER_PERCENT) -> Planner:
+def _fit_planner(params: FitParams) -> Planner:
     def planner(fit_input: FitInput, reading: Reading, session: Session | None) -> tuple[Attempt, int]:
-        low_water = reading.settings.get("lowWaterPercent", low_water_percent if session else 100) / 100
+        low_water = reading.settings.get("lowWaterPercent", _LOW_WATER_PERCENT if session else 100) / 100
         goal = fitting.Goal(
             _budget(params.budget, reading, "budget"), low_water=low_water, summarizer=params.summarizer
         )
@@ -142,61 +138,43 @@ async def compact(workspace: Workspace, params: CompactParams) -> Compacted:
             attempt.settle()
         return attempt, limit
 
-    result = await Shrinking(workspace, params, planner, needs_summary=True).run()
+    result = await _Shrinking(Summarising(workspace, params.dry_run, must_succeed=True), params, planner).run()
     return Compacted(**dict(result), fits=result.tokens_after <= result.budget)
 
 
 @dataclass
-class Shrinking:
+class _Shrinking:
     """One fit or compaction. The session's turn is given up while a model writes, and it is planned again after."""
 
-    workspace: Workspace
+    summarising: Summarising
     params: ShrinkParams
     planner: Planner
-    needs_summary: bool
-    summaries: list[Summary] = field(default_factory=list)
-    spent: list[Usage] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
     _opened: tuple[FitInput, Reading] | None = None
     _serials: list[int | None] = field(default_factory=list)  # of the session as the model was shown it
-    _window: int | None = None
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.summarising.workspace
 
     async def run(self) -> Fitted:
         params = self.params
-        work = self._outside if params.session_id is None else self.in_session
-        return await self.with_summaries(lambda: self.workspace.run(work, params.session_id, path=params.path))
-
-    async def with_summaries(self, attempt: Callable[[], Awaitable[T | SummaryWanted]]) -> T:
-        while isinstance(result := await attempt(), SummaryWanted):
-            self.summaries.append(await self._summary(result))
-        return result
+        work = self._outside if params.session_id is None else self._in_session
+        return await self.summarising.until_done(lambda: self.workspace.run(work, params.session_id, path=params.path))
 
     def _input_for(self, reading: Reading, session: Session | None) -> FitInput:
-        return input_for(reading, session, self.params.pinned, self.workspace.preferences().tool_roles)
-
-    async def _summary(self, need: SummaryWanted) -> Summary:
-        if self.params.dry_run:
-            self.notes.append("A dry run calls no model, so the summary is left out.")
-            return Summary(None, need.covers)
-        try:
-            text, spent = await summarise(self.workspace, need, self._window)
-        except ModelError as error:
-            if self.needs_summary:
-                raise ModelError(f"{error.message} Nothing was changed.") from None
-            self.notes.append(f"No summary was made. {error.message}")
-            return Summary(None)
-        self.spent += spent
-        return Summary(text, need.covers)
+        fit_input = input_for(reading, session, self.params.pinned, self.workspace.preferences().tool_roles)
+        fit_input.summaries, self.summarising.window = self.summarising.summaries, reading.window()[0]
+        return fit_input
 
     def _outside(self) -> Fitted | SummaryWanted:
         if self._opened is None:
             reading = self.workspace.open(self.params).reading
-            self._opened, self._window = (self._input_for(reading, None), reading), reading.window()[0]
+            self._opened = self._input_for(reading, None), reading
         fit_input, reading = self._opened
-        attempt, budget = self.planner(replace(fit_input, summaries=self.summaries), reading, None)
+        attempt, budget = self.planner(fit_input, reading, None)
         return attempt.wanted or self._result(attempt, reading, budget)
 
-    def in_session(self) -> Fitted | SummaryWanted:
+    def _in_session(self) -> Fitted | SummaryWanted:
         workspace, params, session_id = self.workspace, self.params, self.params.session_id or ""
         result: Fitted | SummaryWanted | None = None
 
@@ -204,26 +182,29 @@ class Shrinking:
             nonlocal result
             reading = workspace.measure_session(session, params.chosen())
             self._check_unchanged(session)
-            if isinstance(params, FitParams) and not self.summaries:
+            if isinstance(params, FitParams) and not self.summarising.summaries:
                 result = _if_it_plainly_fits(session, reading, params)
                 if result:
                     return None
-            fit_input = replace(self._input_for(reading, session), summaries=self.summaries)
+            fit_input = self._input_for(reading, session)
             attempt, budget = self.planner(fit_input, reading, session)
             if result := attempt.wanted:
-                self._serials, self._window = _serials(session), reading.window()[0]
+                self._serials = _serials(session)
                 return None
             upcoming = delivery.delivery(session, reading) if params.dry_run and not attempt.draft.edits else None
             result = self._result(attempt, reading, budget)
-            if added := delivery.messages_of(upcoming):
-                tokens = sum(fit_input.sizer.entry(attempt.draft.format.entry(each)).tokens for each in added)
-                _add_note(result, tokens, attempt.draft.request(*added))
+            if note := delivery.note_in(session, upcoming):
+                conversation = session.conversation
+                noted = with_note(format_of(conversation), conversation.entries, note, reading.model)
+                _add_note(
+                    result, delivery.tokens_of(note, reading).tokens, request_of(replace(conversation, entries=noted))
+                )
             if attempt.repairs and not attempt.draft.edits:
                 session.linted.mark_valid(session.conversation)
             if params.dry_run or not attempt.draft.edits:
                 return None
             event = rewrites.from_draft(session, attempt.draft, compaction=attempt.is_compaction)
-            event["spend"] = [usage.stored() for usage in self.spent]
+            event["spend"] = [usage.stored() for usage in self.summarising.spent]
             return event
 
         session = workspace.sessions.commit(session_id, make_event)
@@ -242,16 +223,19 @@ class Shrinking:
 
     def _check_unchanged(self, session: Session) -> None:
         if self._serials and _serials(session)[: len(self._serials)] != self._serials:
-            if self.needs_summary:
+            if self.summarising.must_succeed:
                 raise Conflict(
                     "Earlier messages changed while the summary was written. Nothing was changed; try again."
                 )
-            self.notes.append("No summary was used: earlier messages changed while it was written.")
-            self.summaries, self._serials = [Summary(None)] * len(self.summaries), []
+            summarising, note = self.summarising, "No summary was used: earlier messages changed while it was written."
+            summarising.notes.append(Note("noSummary", note))
+            summarising.summaries, self._serials = [Summary(None)] * len(summarising.summaries), []
 
     def _result(self, attempt: Attempt, reading: Reading, budget: int) -> Fitted:
         draft, sizer, edits = attempt.draft, attempt.fit_input.sizer, attempt.draft.edits
-        fitted = Fitted(
+        given = self.params.budget if isinstance(self.params, FitParams) else budget
+        notes = [*notes_on(reading, given, budget), *attempt.notes, *self.summarising.notes]
+        return Fitted(
             request=draft.request() if edits or not self.params.if_changed else None,
             changed=bool(edits),
             tokens_before=sizer.tokens,
@@ -262,10 +246,9 @@ class Shrinking:
             margin=draft.margin if edits else sizer.margin,
             revision=None,
             headers=draft.format.needed_headers(draft.frame),
-            notes=[*_notes(reading, self.params, budget), *attempt.notes, *self.notes],
+            notes=[note.text for note in notes],
+            note_codes=[note.code for note in notes],
         )
-        fitted.note_codes = ["noSummary" if n.startswith("No summary") else "sourceProblem" for n in fitted.notes]
-        return fitted
 
 
 def _if_known_to_fit(workspace: Workspace, params: FitParams) -> Fitted | None:
@@ -291,13 +274,16 @@ def _if_it_plainly_fits(session: Session, reading: Reading, params: FitParams) -
         return None
     if sizer.padded_tokens + delivery.room_for_notes(session, reading).without_compaction > budget:
         return None
+    if any(map(has_a_stub, added)):
+        return None
     if not session.archive.voided.isdisjoint(added) or not session.linted.are_valid(added, conversation, sizer):
         return None
     session.linted.mark_valid(conversation)
-    return unchanged(reading, params, budget)
+    return _unchanged(reading, params, budget)
 
 
-def unchanged(reading: Reading, params: FitParams, budget: int) -> Fitted:
+def _unchanged(reading: Reading, params: FitParams, budget: int) -> Fitted:
+    notes = notes_on(reading, params.budget, budget)
     conversation, sizer = reading.conversation, Sizer(reading.running_count, reading.conversation)
     return Fitted(
         request=None if params.if_changed else request_of(conversation),
@@ -310,7 +296,8 @@ def unchanged(reading: Reading, params: FitParams, budget: int) -> Fitted:
         margin=sizer.margin,
         revision=None,
         headers=format_of(conversation).needed_headers(conversation.frame),
-        notes=_notes(reading, params, budget),
+        notes=[note.text for note in notes],
+        note_codes=[note.code for note in notes],
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import NotFound, Tripwire
 from ullage_protocol.guards import Direction, Finding, GuardMode, GuardParams, GuardResult, MessageFinding
+from ullage_server.engine.formats.base import Format
 from ullage_server.engine.formats.keys import Flow
 from ullage_server.engine.guards.directions import flow_at, flow_into
 from ullage_server.engine.guards.redaction import PLACEHOLDER, redact
@@ -23,6 +24,8 @@ from ullage_server.runtime.core.workspace import Workspace
 T = TypeVar("T")
 
 _CRASHED, _TIMED_OUT = "guard-crashed", "guard-timed-out"
+# Such as the token of an MCP server that the provider is to call.
+_KEYS_FOR_THE_PROVIDER = ("authorization", "authorization_token", "authentication", "api_key", "apiKey", "headers")
 _LISTED_IN_AN_ERROR = 100
 _ENCODED = re.compile(r'"(data:[\w/+.-]+;base64,)?[\w+/=-]{200,}"')
 
@@ -134,6 +137,8 @@ def screen(
     name: str = "messages",
     direction: Direction = "input",
     first_index: int = 0,
+    *,
+    is_field: bool = False,
 ) -> tuple[T, list[MessageFinding]]:
     """`given` as it may be stored, and what was found. Raises Tripwire if it may not. `name` starts each path."""
     if (mode := append_mode(preferences, guarding)) == "off":
@@ -160,6 +165,9 @@ def screen(
             # As one text, because a key such as "password" says what its value is.
             text = compact(value)
             return value if (screened := screen_text(text, flow, path)) == text else json.loads(screened)
+        if isinstance(value, dict) and is_field:
+            spared = () if path[-1] == "properties" else _KEYS_FOR_THE_PROVIDER
+            return {key: walk(item, None if key in spared else flow, (*path, key)) for key, item in value.items()}
         if isinstance(value, dict):
             return {key: walk(item, flow_into(value, key, flow), (*path, key)) for key, item in value.items()}
         if not isinstance(value, list):
@@ -176,3 +184,16 @@ def screen(
             ],
         )
     return screened, found
+
+
+def screen_fields(
+    preferences: Preferences, guarding: JsonObject, message_format: Format, fields: JsonObject
+) -> tuple[JsonObject, list[MessageFinding]]:
+    """The rest of a request's body, such as its tools. A key that is meant for the provider passes."""
+    passed, found = dict(fields), list[MessageFinding]()
+    for name, value in fields.items():
+        # Where a lone message was given as a string, the fields hold a copy of it, which is never sent.
+        if name not in (message_format.messages_key, "model", *_KEYS_FOR_THE_PROVIDER):
+            passed[name], more = screen(preferences, guarding, value, name, is_field=True)
+            found += more
+    return passed, found

@@ -1,13 +1,14 @@
-"""`context/prepare` and what goes with it: a session's stable prefix, for an agent that keeps its own history."""
+"""`context/prepare`: a stable, small request for an agent that keeps its own history."""
 
+import copy
+import secrets
+import time
 from dataclasses import replace
 
-from ullage_protocol.errors import Conflict, InvalidParams, NotFound
-from ullage_protocol.fitting import FitParams, Fitted
+from ullage_protocol.base import JsonObject
+from ullage_protocol.errors import InvalidParams
 from ullage_protocol.guards import MessageFinding
 from ullage_protocol.preparing import (
-    Observed,
-    ObserveParams,
     Prepared,
     PrepareParams,
     RecallAnswerParams,
@@ -16,173 +17,303 @@ from ullage_protocol.preparing import (
     RecallToolParams,
 )
 from ullage_protocol.settings import MAX_TOKENS
-from ullage_server.engine.compaction.attempt import SummaryWanted
-from ullage_server.engine.formats import FORMATS, check_messages, format_of, read_usage
-from ullage_server.engine.formats.body_keys import BodyKeys
+from ullage_server.engine.compaction.attempt import Note, SummaryWanted
+from ullage_server.engine.counting.capacity import Reading
+from ullage_server.engine.counting.choice import choose_token_rules
+from ullage_server.engine.formats import FORMATS, check_messages, format_of
 from ullage_server.engine.formats.requests import read_url, split_request
-from ullage_server.engine.formats.responses import Answer, read_answer
-from ullage_server.engine.session import events, observing, recall_tool, reconcile
-from ullage_server.engine.session.identity import Chain
+from ullage_server.engine.messages import hosts
+from ullage_server.engine.messages.conversation import Entry, Frame
+from ullage_server.engine.session import recall_tool
+from ullage_server.engine.session.bookkeeping import Bill
 from ullage_server.engine.session.state import Session
-from ullage_server.runtime.core.work import in_thread
+from ullage_server.engine.window import lineage
+from ullage_server.engine.window.gauge import Gauge, GaugedCount, estimate_of
+from ullage_server.engine.window.history import digest_of
+from ullage_server.engine.window.preparing import Aim, Outcome, Preparing, ceiling_of
+from ullage_server.engine.window.records import Call, Cut, Guidance, Tip, Told
+from ullage_server.engine.window.sending import Sender
+from ullage_server.runtime.core.ports import Row
+from ullage_server.runtime.core.session_cache import record_for
+from ullage_server.runtime.core.windows import BILL, GUIDANCE, ID_PREFIX, TIP, Seen, name_of
+from ullage_server.runtime.core.work import in_thread, mark_committed, report_and_check_cancel
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases import expiry
-from ullage_server.runtime.usecases.branches import BranchSearch
-from ullage_server.runtime.usecases.fitting import Shrinking, fit_planner, unchanged
-from ullage_server.runtime.usecases.guards import append_mode, screen
-from ullage_server.runtime.usecases.summaries import find_model
+from ullage_server.runtime.usecases.fitting import notes_on
+from ullage_server.runtime.usecases.guards import append_mode, screen, screen_fields
+from ullage_server.runtime.usecases.sessions import preset_events
+from ullage_server.runtime.usecases.summaries import Summarising, find_model
 
-_MOST_ATTEMPTS = 100
 # Lower than a session's, so that a history that only just outgrows the budget still costs less. See docs/bill.md.
 _LOW_WATER_PERCENT = 60
+_GIVEN_ONCE = ("overBudget", "requestClipped", "instructionsCut", "storeFailed", "configBroken")
 
 
 async def prepare(workspace: Workspace, params: PrepareParams) -> Prepared:
+    workspace = workspace.steady()
     if params.summarizer is not None:
         find_model(workspace, params.summarizer)
     await expiry.remove_idle_sessions(workspace)
-    call = await in_thread(lambda: _Call(workspace, params))
-    for _ in range(_MOST_ATTEMPTS):
-        # One turn in the queue covers both the append and the fit, so no other branch can come between them.
-        result = await call.shrinking.with_summaries(lambda: workspace.run(call.work, call.search.session_id))
-        if result is not None:
-            return result
-    raise Conflict("Other calls kept changing this conversation's session. Try again.")
+    summarising = Summarising(workspace, is_dry_run=params.dry_run)
+    call = _Call(workspace, params, summarising)
+    return await summarising.until_done(lambda: in_thread(call.work))
 
 
 class _Call:
     """One call of `context/prepare`."""
 
-    def __init__(self, workspace: Workspace, params: PrepareParams) -> None:
-        self.workspace, self.params, preferences = workspace, params, workspace.preferences()
+    def __init__(self, workspace: Workspace, params: PrepareParams, summarising: Summarising) -> None:
+        self._workspace, self._windows, self._params = workspace, workspace.windows, params
+        self._preferences, self._summarising = workspace.preferences(), summarising
+        mode = append_mode(self._preferences, {"guardAppends": params.guard_appends})
+        self._guarding = {"guardAppends": mode, "guards": params.guards}
+        self._warnings: list[tuple[int, MessageFinding]] = []  # each with the position of its message
+
+    def work(self) -> Prepared | SummaryWanted:
+        self._read()
+        self._find_the_last_call()
+        params, history, windows = self._params, self._history, self._windows
+        sender = Sender(
+            history,
+            self._memo,
+            self._frame,
+            self._model,
+            choose_token_rules(self._settings, self._model, self._format.name),
+        )
+        sender.roles, sender.offers_recall = (
+            self._preferences.tool_roles,
+            recall_tool.is_callable(self._format, self._frame),
+        )
+        cut = windows.load(Cut, self._source, self._last.cut)
+        told = windows.load(Told, self._source, self._told_name) or Told()
+        guidance = self._guidance(told)
+        preparing = Preparing(
+            sender, self._last if cut else replace(self._last, cut=""), self._replies_then, cut, told, guidance
+        )
+        preparing.frame_changes = self._frame_changes
+        reading = self._reading(sender, self._last.gauge)
+        budget, preparing.limit = reading.budget(params.budget), reading.limit()
+        # With no window to go by, the provider's first overflow will set one.
+        low_water = self._settings.get("lowWaterPercent", _LOW_WATER_PERCENT) / 100
+        aim = Aim(
+            MAX_TOKENS if budget is None else budget,
+            ceiling_of(reading),
+            low_water,
+            params.summarizer,
+            self._summarising.summaries,
+            self._is_aside,
+        )
+        outcome = before = preparing.as_it_stands(repairs=not reading.lacks_history)
+        self._summarising.window = reading.window()[0]
+        if not reading.lacks_history and preparing.must_compact(before, aim):
+            compacted = preparing.compacted(aim, name_of)
+            if isinstance(compacted, SummaryWanted):
+                return compacted
+            outcome = compacted
+        notes = [*notes_on(reading, params.budget, budget), *outcome.notes, *self._summarising.notes]
+        if not params.dry_run:
+            report_and_check_cancel()
+            notes = self._store(outcome, guidance, reading, notes)
+            mark_committed()
+            windows.remember(
+                self._session_id,
+                Seen(history, self._options, self._memo, self._given, self._passed, outcome.frame, outcome.entries),
+            )
+        return self._result(sender, before, outcome, aim.budget, notes)
+
+    def _read(self) -> None:
+        params, preferences, salt = self._params, self._preferences, self._windows.rows.salt()
         named, model = read_url(params.url or "")
-        self.format, self.frame, messages = split_request(params.request, params.format or named, params.model or model)
-        self.frame, messages = self.format.with_preamble(self.frame, messages)
-        # The fields are stored unchecked. Where a lone message was given as a string, they hold a copy of it.
-        fields = {name: value for name, value in self.frame.fields.items() if name != self.format.messages_key}
-        self.keys = BodyKeys()
-        self.frame = replace(self.frame, fields=self.keys.take_from(fields))
-        self.settings = params.chosen() | ({"model": model} if model and not params.model else {})
-        self.settings.pop("format", None)
-        self.guarding = {key: value for key, value in params.to_wire().items() if key in ("guardAppends", "guards")}
-        # What was stored under one guard is not sent under another. A secret must not be guessed from its hash.
-        mode = append_mode(preferences, self.guarding)
-        secret = preferences.redaction_key().hex() if mode == "redact" else ""
-        salt = repr((params.conversation_id, mode, params.guards, secret, params.recall))
-        self.chain: Chain = workspace.chains.of(self.format, messages, salt)
+        self._format, frame, messages = split_request(params.request, params.format or named, params.model or model)
+        self._given, messages = self._format.with_preamble(frame, messages)
         if not messages:
             raise InvalidParams("The request has no messages to prepare.")
-        self.search = BranchSearch(workspace, self.chain, self.format.name, params.preset)
-        self.warnings: list[MessageFinding] = []
-        self.fit_params = FitParams(
-            session_id="any", budget=params.budget, summarizer=params.summarizer, if_changed=True
-        )
-        self.shrinking = Shrinking(
-            workspace, self.fit_params, fit_planner(self.fit_params, _LOW_WATER_PERCENT), needs_summary=False
-        )
-
-    def work(self) -> Prepared | SummaryWanted | None:
-        """None if it has to be tried again, in the turn of the session that the search then names."""
-        session = self.search.step()
-        try:
-            return self._prepare_in(session.id) if session else None
-        except NotFound:
-            if self.search.session_id in self.workspace.sessions.ids():
-                raise
-            return None  # it was deleted meanwhile, or was only in memory and had to make room
-
-    def _prepare_in(self, session_id: str) -> Prepared | SummaryWanted | None:
-        session = self.workspace.sessions.commit(session_id, self._reconciled)
-        if not reconcile.can_continue(session, self.chain):  # another daemon took it elsewhere
-            return None
-        own = session.given.frame, session.given.settings
-        fitted = self._fit(session)
-        if isinstance(fitted, SummaryWanted):
-            return fitted
-        session = self.workspace.sessions.get(session_id)
-        given = session.given
-        if (given.hashes[-1:], given.frame, given.settings) != (self.chain.hashes[-1:], *own):
-            return None  # another daemon has put its own caller's request there
-        self.chain.session_id = session.id
-        self.workspace.chains.remember(self.chain)
-        request = reconcile.request_to_send(session, self.chain, self.frame)
-        fitted.changed, fitted.request = request is not None, None
-        prepared = Prepared(
-            **dict(fitted),
-            session_id=session.id,
-            original_tokens=fitted.tokens_after + session.given.tokens_removed,
-            warnings=self.warnings,
-        )
-        if request:
-            prepared.request = self.keys.put_into(request)
-        elif not self.params.if_changed:
-            prepared.request = self.params.request
-        return prepared
-
-    def _reconciled(self, session: Session) -> events.Prepared | None:
-        given, preferences = session.given, self.workspace.preferences()
-        if not reconcile.can_continue(session, self.chain):
-            return None
-        keeps = given.shared_with(self.chain.hashes)
-        event: events.Prepared = {"type": "prepared", "keeps": keeps, "hashes": self.chain.hashes[keeps:]}
-        can_recall = self.params.recall and not self.format.has_history_at_provider(self.frame)
-        frame = recall_tool.with_tool(self.format, self.frame) if can_recall else self.frame
-        serves_recall = frame is not self.frame
-        if (frame.system, frame.preamble) != (given.frame.system, given.frame.preamble):
-            system, found = screen(preferences, self.guarding, frame.system, "system")
-            preamble, more = screen(preferences, self.guarding, list(frame.preamble))
-            frame, self.warnings = replace(frame, system=system, preamble=tuple(preamble)), [*found, *more]
-        if change := reconcile.frame_change(given.frame, frame):
-            event["frame"] = change
-        if self.settings != given.settings:
-            event["settings"] = self.settings
-        if added := [self.format.without_cache_marks(each) for each in self.chain.messages[keeps:]]:
-            check_messages(self.format, added)
-            served = recall_tool.with_answers(session, added, keeps) if serves_recall else added
-            event["messages"], found = screen(
-                preferences, self.guarding, served, first_index=keeps + len(frame.preamble)
-            )
-            self.warnings += found
-            event["first"] = session.archive.next_serial
-            if altered := [n for n, each in enumerate(event["messages"]) if each != added[n]]:
-                event["altered"] = altered
-            # Replies that this session did not ask for were signed over a request without its edits.
-            is_new_frame = not given.hashes and (frame != self.frame or bool(session.sections.current))
-            if is_new_frame or self.search.lost_edits or keeps < given.edited_at:
-                event["voidedFrom"] = 0
-            elif altered:
-                event["voidedFrom"] = altered[0] + 1
-        return event if event.keys() - {"type", "keeps", "hashes"} else None
-
-    def _fit(self, session: Session) -> Fitted | SummaryWanted:
-        params, reading = self.fit_params, self.workspace.measure_session(session)
-        budget = reading.budget(self.params.budget)
-        # With no window to go by, the provider's first overflow will set one.
-        params.session_id, params.budget = session.id, MAX_TOKENS if budget is None else self.params.budget
-        return (
-            unchanged(reading, params, budget or MAX_TOKENS) if reading.lacks_history else self.shrinking.in_session()
+        chosen = {key: value for key, value in params.chosen().items() if value is not None and key != "format"}
+        self._model = params.model or model or self._format.model_in(frame.fields) or preferences.settings.get("model")
+        self._chosen = chosen | ({"model": self._model} if self._model else {})
+        if "contextWindow" not in chosen and (window := self._format.window_in(frame, params.headers, self._model)):
+            self._chosen["contextWindow"] = window
+        self._settings: JsonObject = preferences.settings | self._chosen
+        if self._windows.store and self._windows.store.is_shared:  # each machine has its own key
+            self._preferences = replace(preferences, redaction_key=salt.encode)
+        seed = digest_of(salt, self._format.name, params.conversation_id)
+        # What was read under one guard is not sent under another.
+        guards = preferences.guards if self._guarding["guardAppends"] != "off" else None
+        options = self._guarding, guards, params.recall and bool(self._format.tools_in(frame.fields))
+        known = self._windows.closest(seed, options, self._format, messages)
+        self._options, self._memo = options, copy.copy(known.memo)
+        self._passed = known.passed_frame if known.given_frame == self._given else self._screened_frame()
+        can_recall = params.recall and not self._format.has_history_at_provider(frame)
+        self._frame = recall_tool.with_tool(self._format, self._passed) if can_recall else self._passed
+        self._serves_recall = self._frame is not self._passed
+        self._frame_changes = ["recall"] * self._serves_recall + ["redacted"] * (self._passed != self._given)
+        self._history = known.history.followed_by(messages, self._screened)
+        last = self._history.entries[-1]
+        self._is_aside = self._format.asks_for_a_summary(frame, last.message) or (
+            last.view.is_users_side and hosts.asks_for_a_summary(last.view.text)
         )
 
+    def _screened_frame(self) -> Frame:
+        frame = self._given
+        system, found = screen(self._preferences, self._guarding, frame.system, "system")
+        preamble, more = screen(self._preferences, self._guarding, list(frame.preamble))
+        fields, rest = screen_fields(self._preferences, self._guarding, self._format, frame.fields)
+        self._warnings += [(-1, each) for each in (*found, *more, *rest)]
+        return Frame(fields, system, "", tuple(preamble))
 
-async def observe(workspace: Workspace, params: ObserveParams) -> Observed:
-    def work() -> Observed:
-        if params.response:
-            answer = read_answer(params.response.status, params.response.body)
-        elif usage := read_usage(params.usage):
-            answer = Answer(usage)
+    def _screened(self, message: JsonObject, earlier: list[Entry]) -> tuple[JsonObject, bool]:
+        answered = recall_tool.with_answers(self._format, message, earlier) if self._serves_recall else message
+        index = len(earlier) + len(self._given.preamble)
+        (passed,), found = screen(self._preferences, self._guarding, [answered], first_index=index)
+        self._warnings += [(len(earlier), each) for each in found]
+        return passed, answered is not message
+
+    def _find_the_last_call(self) -> None:
+        """And the session: that call's, or a new one for a history that leaves it."""
+        windows, history = self._windows, self._history
+        found, row = windows.earlier_call(history) or (None, None)
+        self._last = windows.decoded(Call, row) or Call()
+        self._source, self._told_name = found.session_id if found else "", self._last.told
+        self._replies_then = found.replies if found else None
+        self._goes_on = bool(found and lineage.goes_on(found, history, is_answered=self._last.is_answered))
+        if found and (self._goes_on or self._is_aside):
+            self._session_id = found.session_id
         else:
-            raise InvalidParams("usage needs a prompt size, such as input_tokens, prompt_tokens or promptTokenCount.")
-        planned: events.Observed | None = None
+            # The same on every daemon, as long as no other conversation has opened alike.
+            self._session_id = ID_PREFIX + digest_of(history.points[0].key)
+            if found or windows.follows(self._session_id):
+                self._session_id = ID_PREFIX + secrets.token_hex(10)
+        if found and not self._goes_on and not found.is_exact and found.replies == history.replies:
+            self._told_name = self._last.told_before  # that call had messages which this history lacks
+        if self._is_aside and (retried := windows.load(Call, self._session_id, history.name_at(len(history.entries)))):
+            self._last, self._replies_then = retried, history.replies
 
-        def plan(session: Session) -> events.Observed | None:
-            nonlocal planned
-            planned = observing.observed(session, workspace.measure_session(session), answer)
-            return planned
+    def _guidance(self, told: Told) -> Guidance:
+        if self._goes_on:
+            return self._windows.load(Guidance, self._session_id, GUIDANCE) or told.guidance
+        if self._told_name:
+            return told.guidance
+        session = Session("preset")
+        for event in preset_events(self._workspace, session, self._params.preset):
+            session.apply(record_for(session, event, 1))
+        return Guidance(session.sections.current, session.reminders)
 
-        session = workspace.sessions.commit(params.session_id, plan)
-        return Observed(overflow=planned is not None and "cap" in planned, snapshot=workspace.snapshot_of(session, {}))
+    def _reading(self, sender: Sender, gauge: Gauge) -> Reading:
+        count = GaugedCount(sender.sizer.token_rules, self._format, gauge, self._model)
+        learnt = self._params.server_window or self._last.windows.get(self._model or "")
+        conversation = sender.conversation(self._frame, [])
+        return Reading(
+            conversation,
+            count,
+            self._settings,
+            self._model,
+            self._preferences.window_of,
+            learnt_window=learnt,
+            cap=self._last.cap,
+        )
 
-    return await workspace.run(work, params.session_id)
+    def _store(self, outcome: Outcome, guidance: Guidance, reading: Reading, notes: list[Note]) -> list[Note]:
+        """Gives the notes, with those on the store and the config, and without those that were given before."""
+        windows, history, session_id, last = self._windows, self._history, self._session_id, self._last
+        point, name = history.points[-1], history.name_at(len(history.entries))
+        told = name_of(outcome.told) if outcome.told != Told() else ""
+        is_retry = self._replies_then == history.replies
+        call = replace(outcome.call, told=told, told_before=last.told_before if is_retry else self._told_name)
+        call = replace(
+            call, windows=call.windows | ({self._model or "": reading.learnt_window} if reading.learnt_window else {})
+        )
+        is_new = session_id != self._source
+        rows = [
+            windows.row(session_id, own, record)
+            for own, record, was in ((call.cut, outcome.cut, last.cut), (told, outcome.told, last.told))
+            if own and (is_new or own != was)
+        ]
+        if is_new and guidance != Guidance():
+            rows.append(windows.row(session_id, GUIDANCE, guidance))
+        if spent := self._summarising.spent:
+            bill = windows.load(Bill, session_id, BILL) or Bill()
+            for usage in spent:
+                bill.add(usage)
+            rows.append(windows.row(session_id, BILL, bill))
+        if outcome.cut and self._replies_then is None and not self._is_aside:
+            rows += self._row_at_the_cut(outcome.cut, call)
+        old_row = None if is_new else windows.rows.get(session_id, TIP)
+        old = windows.decoded(Tip, old_row)
+        tip = Tip(
+            name,
+            self._format.name,
+            self._model,
+            self._chosen,
+            reading.asked_output,
+            len(outcome.entries),
+            history.replies,
+            old.revision + 1 if old else 1,
+            old.created_at if old else time.time(),
+        )
+        # The agent goes on from its summary or from its last call, and never from its request for that summary.
+        keys = (None, None) if self._is_aside else (point.key, point.loose_key or None)
+        rows.append(
+            windows.row(
+                session_id, TIP, tip, *((old_row.key, old_row.loose_key) if old_row and self._is_aside else keys)
+            )
+        )
+        # A one-off request leaves nothing behind. A large first call may decide the size of the second.
+        is_lasting = bool(history.replies or call.changes) or 2 * outcome.tokens > (
+            reading.budget(self._params.budget) or MAX_TOKENS
+        )
+        call = replace(call, is_lasting=is_lasting)
+        for _ in range(2):  # again if the store has only now failed, so that the record shows the warning as given
+            troubles = [*_note("storeFailed", windows.rows.failure), *_note("configBroken", self._preferences.problem)]
+            fresh = [note for note in (*notes, *troubles) if note.code not in last.warned]
+            call = replace(
+                call, warned=sorted({*last.warned, *(note.code for note in fresh if note.code in _GIVEN_ONCE)})
+            )
+            failure = windows.rows.failure
+            windows.rows.put([*rows, windows.row(session_id, name, call, *keys)], is_lasting=is_lasting)
+            if failure or not windows.rows.failure:
+                break
+        return fresh
+
+    def _row_at_the_cut(self, cut: Cut, call: Call) -> list[Row]:
+        """A history that was first seen late has no earlier calls, from which a branch could take its cut."""
+        later = (point for point in self._history.points[1:-1] if point.start >= cut.plan.end)
+        anchor = replace(call, changes="unknown", earlier_changes="unknown", told="", gauge=Gauge())
+        return [self._windows.row(self._session_id, "0-cut", anchor, point.key) for point in list(later)[:1]]
+
+    def _result(self, sender: Sender, before: Outcome, outcome: Outcome, budget: int, notes: list[Note]) -> Prepared:
+        history, gauge = self._history, outcome.call.gauge
+        is_changed = outcome.frame != self._given or outcome.entries != history.entries or bool(outcome.call.changes)
+        removed = (
+            estimate_of(sender.sizer, history.entries) - estimate_of(sender.sizer, outcome.entries) if is_changed else 0
+        )
+        unseen = history.end_of(self._replies_then) if self._replies_then is not None else 0
+        request = sender.request(outcome.frame, outcome.entries) if is_changed else None
+        return Prepared(
+            request=request or (None if self._params.if_changed else self._params.request),
+            changed=is_changed,
+            tokens_before=before.tokens,
+            tokens_after=outcome.tokens,
+            edits=outcome.edits,
+            cached_tokens_lost=0 if outcome is before else before.cached_tokens_lost(outcome, sender, unseen),
+            budget=budget,
+            margin=outcome.margin,
+            revision=None,
+            headers=self._format.needed_headers(outcome.frame),
+            notes=[note.text for note in notes],
+            note_codes=[note.code for note in notes],
+            session_id=self._session_id,
+            call_id=f"{history.name_at(len(history.entries))}.{gauge.estimate}",
+            original_tokens=outcome.tokens + round(removed * gauge.ratio),
+            warnings=[each for n, each in self._warnings if n >= unseen or n < 0],
+        )
+
+
+def _note(code: str, cause: str | None) -> list[Note]:
+    if cause is None:
+        return []
+    if code == "storeFailed":
+        return [Note("storeFailed", f"{cause} ullage goes on in memory, so a restart will miss the prompt cache once.")]
+    return [Note("configBroken", f"{cause} ullage goes on with the settings that it had.")]
 
 
 async def tool_for_recall(workspace: Workspace, params: RecallToolParams) -> RecallTool:
@@ -194,8 +325,9 @@ async def answer_recall(workspace: Workspace, params: RecallAnswerParams) -> Rec
         session = workspace.sessions.get(params.session_id)
         message_format = format_of(session.conversation)
         check_messages(message_format, params.messages)
-        calls = recall_tool.calls_in(message_format, params.messages)
-        results = [recall_tool.answer(session, call, session.archive) for call in calls]
+        results = [
+            recall_tool.answer(call, session.archive) for call in recall_tool.calls_in(message_format, params.messages)
+        ]
         return RecallAnswers(messages=message_format.result_messages(results) if results else [])
 
     return await workspace.run(work, params.session_id)

@@ -32,7 +32,8 @@ async def remove_section(workspace: Workspace, params: SectionLabelParams) -> Su
 
 async def render_sections(workspace: Workspace, params: SessionParams) -> Rendered:
     def work() -> Rendered:
-        return Rendered(text=sections.render(workspace.sessions.get(params.session_id).sections.current))
+        session = workspace.sessions.commit(params.session_id, lambda session: None)
+        return Rendered(text=sections.render(session.sections.current))
 
     return await workspace.run(work, params.session_id)
 

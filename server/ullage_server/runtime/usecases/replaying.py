@@ -14,10 +14,11 @@ from ullage_server.engine.formats import usage_report
 from ullage_server.engine.messages.loose_json import as_object
 from ullage_server.runtime.core.work import reporter
 from ullage_server.runtime.core.workspace import Workspace
-from ullage_server.runtime.usecases.preparing import observe, prepare
+from ullage_server.runtime.usecases.observing import observe
+from ullage_server.runtime.usecases.preparing import prepare
 
 _TRIES = 3
-_NO_COMPACTION = ("repair", "stripThinking", "carry", "note")
+_NO_COMPACTION = ("repair", "stripThinking", "carry", "note", "restore")
 
 
 async def replay(workspace: Workspace, params: ReplayParams) -> Replay:
@@ -42,10 +43,9 @@ class _Client:
 
     def __init__(self, workspace: Workspace, params: ReplayParams, script: Script) -> None:
         # Guards are off: one could refuse a call that was in fact made, and redacting stores a key.
-        preferences = replace(workspace.preferences(), keep_days=0, guard_appends="off")
-        # The store is a new one, since with `keep_days=0` the expiry would empty one that is in use.
-        new_store = workspace.new_memory_store
-        self._workspace = Workspace(new_store(), {}, workspace.transcripts, lambda: preferences, new_store)
+        preferences = replace(workspace.preferences(), guard_appends="off")
+        new_store, own = workspace.new_memory_store, lambda: preferences
+        self._workspace = Workspace(new_store(), {}, workspace.transcripts, own, own, None, new_store)
         self._params, self._script, self._sizes = params, script, FittedSizes()
 
     async def send(self, call: PastCall, request: JsonObject) -> Sent:

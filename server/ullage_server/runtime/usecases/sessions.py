@@ -38,8 +38,10 @@ from ullage_server.engine.session import commands
 from ullage_server.engine.session.delivery import delivery
 from ullage_server.engine.session.events import Delivered, Event, Record
 from ullage_server.engine.session.state import Session
+from ullage_server.runtime.core import followed
 from ullage_server.runtime.core.ports import Stale
 from ullage_server.runtime.core.session_cache import fold, now, record_for
+from ullage_server.runtime.core.windows import TIP
 from ullage_server.runtime.core.work import report_and_check_cancel
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases.guards import append_mode, screen
@@ -121,6 +123,10 @@ def _screened(workspace: Workspace, guarding: JsonObject, event: Event, *, follo
 
 
 def _forked(workspace: Workspace, params: CreateParams) -> tuple[list[Record], None]:
+    if workspace.windows.follows(source_id := params.fork_of or ""):
+        sent = workspace.sessions.get(source_id).conversation
+        request = CreateParams.model_validate({"request": request_of(sent), "format": sent.format_name})
+        return _imported(workspace, request)[0], None
     salvaged = workspace.store.salvage(params.fork_of or "") if params.salvage else None
     source = salvaged.records if salvaged else workspace.sessions.records_of(params.fork_of or "")
     records = [replace(record, sequence=sequence) for sequence, record in enumerate(source, 1)]
@@ -162,7 +168,7 @@ def deliver(workspace: Workspace, session_id: str, settings: JsonObject | None =
     try:
         return workspace.sessions.commit(session_id, plan, revises=False)
     except (LimitReached, Unwritable):
-        if not planned or planned["marks"] or planned["note"]:
+        if not planned or planned["marks"] or planned["note"] or "rewrite" in planned:
             raise
         # Only the fact that a request went out is unrecorded, which must not stop a full disk from being read.
         return workspace.sessions.get(session_id)
@@ -193,6 +199,8 @@ async def update(workspace: Workspace, params: UpdateParams) -> Summary:
 
 async def save(workspace: Workspace, params: SessionParams) -> Saved:
     def work() -> Saved:
+        if workspace.windows.follows(params.session_id):
+            return Saved(**dict(followed.summary_of(workspace.windows, params.session_id)), path=None)
         path = workspace.sessions.save(params.session_id)
         return Saved(**dict(workspace.sessions.get(params.session_id).summary()), path=path)
 
@@ -201,6 +209,8 @@ async def save(workspace: Workspace, params: SessionParams) -> Saved:
 
 async def load(workspace: Workspace, params: SessionParams) -> Summary:
     def work() -> Summary:
+        if workspace.windows.follows(params.session_id):
+            return followed.summary_of(workspace.windows, params.session_id)
         return workspace.sessions.get(params.session_id, afresh=True).summary()
 
     return await workspace.run(work, params.session_id)
@@ -208,6 +218,10 @@ async def load(workspace: Workspace, params: SessionParams) -> Summary:
 
 def delete(workspace: Workspace, session_id: str) -> Summary:
     """It blocks, and its caller has waited for the session's turn."""
+    if workspace.windows.follows(session_id):
+        summary = followed.summary_of(workspace.windows, session_id)
+        workspace.windows.delete(session_id)
+        return summary
     try:
         session = workspace.sessions.get(session_id)
     except Unreadable as damage:
@@ -232,9 +246,13 @@ def _delete_with_spawned(workspace: Workspace, session: Session) -> None:
 
 async def list_all(workspace: Workspace, params: Params) -> SessionList:
     def work() -> SessionList:
-        held, ids = workspace.sessions.held(), workspace.store.ids()
-        found = [session.summary() for session in held if session.id not in ids]
-        problems: list[Problem] = []
+        found, problems, ids = list[Summary](), list[Problem](), workspace.store.ids()
+        try:
+            for row in workspace.windows.rows.named(TIP):
+                with suppress(NotFound):
+                    found.append(followed.summary_of(workspace.windows, row.session_id))
+        except Unwritable as error:
+            problems.append(Problem(message=error.message))
         for done, session_id in enumerate(ids):
             report_and_check_cancel("Listing sessions", done, len(ids))
             try:

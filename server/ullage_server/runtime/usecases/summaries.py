@@ -1,6 +1,9 @@
 """Has a model summarise a record, in chunks that fit its window."""
 
 from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 import anyio
 from pydantic import ValidationError
@@ -9,7 +12,7 @@ from ullage_protocol.base import explain
 from ullage_protocol.errors import ModelError, NotFound, UllageError
 from ullage_protocol.fitting import Completion
 from ullage_protocol.methods import CLIENT_COMPLETE
-from ullage_server.engine.compaction.attempt import SummaryWanted
+from ullage_server.engine.compaction.attempt import Note, Summary, SummaryWanted
 from ullage_server.engine.counting.tokenizer import count_tokens
 from ullage_server.engine.formats import DEFAULT_FORMAT, read_usage
 from ullage_server.engine.messages.loose_json import well_formed
@@ -19,6 +22,8 @@ from ullage_server.runtime.core.ports import Model, Overflow
 from ullage_server.runtime.core.work import reporter
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases.guards import redact_secrets
+
+T = TypeVar("T")
 
 _SYSTEM = (
     "You summarise the record of an AI agent's work, so that the agent can carry on without it. Write a short account "
@@ -65,14 +70,48 @@ def find_model(workspace: Workspace, name: str, client_window: int | None = None
     return models[name]
 
 
-async def summarise(workspace: Workspace, need: SummaryWanted, client_window: int | None) -> tuple[str, list[Usage]]:
+@dataclass
+class Summarising:
+    """Gets the summaries that one fit asks for. The fit is planned again after each."""
+
+    workspace: Workspace
+    is_dry_run: bool = False
+    must_succeed: bool = False
+    window: int | None = None  # of the client's own model
+    summaries: list[Summary] = field(default_factory=list)
+    spent: list[Usage] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+    async def until_done(self, attempt: Callable[[], Awaitable[T | SummaryWanted]]) -> T:
+        while isinstance(result := await attempt(), SummaryWanted):
+            self.summaries.append(await self._summary(result))
+        return result
+
+    async def _summary(self, need: SummaryWanted) -> Summary:
+        if self.is_dry_run:
+            self.notes.append(Note("dryRun", "A dry run calls no model, so the summary is left out."))
+            return Summary(None, need.covers)
+        try:
+            text, spent = await _summarise(self.workspace, need, self.window)
+        except ModelError as error:
+            if self.must_succeed:
+                raise ModelError(f"{error.message} Nothing was changed.") from None
+            self.notes.append(Note("noSummary", f"No summary was made. {error.message}"))
+            return Summary(None)
+        self.spent += spent
+        return Summary(text, need.covers)
+
+
+async def _summarise(workspace: Workspace, need: SummaryWanted, client_window: int | None) -> tuple[str, list[Usage]]:
     """Each call gets the summary so far and the next chunk. Raises ModelError rather than return a poor summary."""
     model = find_model(workspace, need.summarizer, client_window)
     window = model.window or UNKNOWN_WINDOW
     max_tokens = model.max_tokens or min(_MAX_TOKENS, window // 4)
     system = _SYSTEM.format(words=max(40, min(need.tokens, max_tokens) // 2))
     # The summariser may be at another provider than the one that has seen these.
-    record = deque(await workspace.run(lambda: [well_formed(redact_secrets(workspace, text)) for text in need.record]))
+    record = deque(
+        await workspace.run(lambda: [well_formed(redact_secrets(workspace, text)) for text in need.record.values()])
+    )
     room = int(max(_LEAST_CHUNK, (window - max_tokens - _PROMPT_TOKENS) * _CHUNK_SHARE))
     spent: list[Usage] = []
     summary, whole = "", sum(map(len, record))

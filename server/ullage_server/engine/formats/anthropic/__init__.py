@@ -14,7 +14,7 @@ from ullage_server.engine.formats.content import read_result as read_result
 from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
 from ullage_server.engine.formats.limits import MediaLimits, limits_of_model
 from ullage_server.engine.formats.repairs import Repairs
-from ullage_server.engine.formats.turns import around_system
+from ullage_server.engine.formats.turns import may_be_strict, strictly_between
 from ullage_server.engine.messages.conversation import Frame
 from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text
 from ullage_server.engine.messages.loose_json import compact as compact
@@ -91,11 +91,14 @@ class Anthropic(Format):
     def has_history_at_provider(self, frame: Frame) -> bool:
         return lint.continues_a_thread(frame)
 
+    def asks_for_a_summary(self, frame: Frame, last: JsonObject) -> bool:
+        return frame.fields.get("compaction") is not None
+
     def media_limits(self, model: str) -> MediaLimits:
         return limits_of_model(model or "claude")
 
     def between(self, before: View | None, after: View | None, model: str) -> Role | None:
-        return around_system(before, after)
+        return strictly_between(before, after) if after is None or may_be_strict(model) else None
 
     def output_schema_in(self, fields: JsonObject) -> JsonObject:
         wanted = as_object(as_object(fields.get("output_config")).get("format") or fields.get("output_format"))
@@ -128,11 +131,8 @@ class Anthropic(Format):
     def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
         return self.with_block(message, index, input=arguments) if isinstance(arguments, dict) else None
 
-    def media_of_result(self, message: JsonObject, index: int) -> list[JsonObject]:
-        return super().media_of_result(as_object(message["content"][index]), 0)
-
     def is_signed(self, message: JsonObject) -> bool:
-        return isinstance(message.get("content"), list)
+        return any(block.get("signature") or block.get("data") for block in as_objects(message.get("content")))
 
     def repair(self, repairs: Repairs) -> None:
         lint.repair(repairs)

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from itertools import pairwise
+from itertools import dropwhile, groupby
 from typing import Any
 
 from ullage_protocol.base import JsonObject
@@ -31,7 +31,7 @@ COMPACTION_FIRST = Rule(
 SYSTEM_POSITION = Rule(
     "system-position",
     "A system message is first, or is followed by a user message.",
-    "Move the first into `system`. After any other, add a short reply.",
+    "Move the first into `system`. Move any other to just before the next reply.",
 )
 UNPAIRED_SERVER_TOOL = Rule(
     "unpaired-server-tool", "A call to a tool that the provider runs has no result, or a result no call.", "Remove it."
@@ -198,19 +198,21 @@ def _place_system_messages(repairs: Repairs) -> None:
         first = spoken.pop(0)
         repairs.flag(rule, first)
         if first.entry.view.of_kind("opaque"):
-            draft.insert(None, {"role": "user", "content": marks.BRIDGE_NOTE}, "repair", rule.id)
+            draft.insert(None, {"role": "user", "content": marks.OPENING_NOTE}, "repair", rule.id)
             spoken.insert(0, first)
             break
         draft.reframe(
             replace(draft.frame, system=extend_text(draft.frame.system, first.entry.view.text)), "repair", rule.id
         )
         draft.drop(first, "repair", rule.id)
-    is_opening = not repairs.knows_frame  # a bare list has nowhere else for its system prompt
-    for drafted, following in pairwise(spoken):
-        is_opening = is_opening and drafted.entry.view.role == "system"
-        if drafted.entry.view.role == "system" and following.entry.view.is_users_side and not is_opening:
+    # A bare list has nowhere else for its system prompt, so one that opens it stays.
+    later = list(dropwhile(lambda each: each.entry.view.role == "system", spoken))
+    for _, run in groupby(later, lambda each: each.entry.view.role == "assistant"):
+        turn = list(run)
+        last = max((n for n, each in enumerate(turn) if each.entry.view.is_users_side), default=0)
+        for drafted in reversed([each for each in turn[:last] if each.entry.view.role == "system"]):
             repairs.flag(rule, drafted)
-            draft.insert(drafted, {"role": "assistant", "content": marks.BRIDGE_REPLY}, "repair", rule.id)
+            draft.move(drafted, turn[last], rule.id)
 
 
 def _check_tool_references(repairs: Repairs) -> None:

@@ -44,7 +44,6 @@ class BedrockConverse(Format):
         seals=("signature",),
     )
     ties_system_messages = True
-    joins_user_messages = False
 
     def read(self, message: JsonObject) -> View:
         role = self.role_of(message)
@@ -139,7 +138,8 @@ class BedrockConverse(Format):
 
     def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject:
         result = as_object(message["content"][index]["toolResult"])
-        kept = self.media_of_result(message, index)[:media]
+        inner = as_objects(result.get("content"))
+        kept = [block for block, part in zip(inner, blocks.read_blocks(inner), strict=True) if part.media][:media]
         return self.with_block(message, index, toolResult={**result, "content": [self.text_block(text), *kept]})
 
     def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
@@ -154,10 +154,6 @@ class BedrockConverse(Format):
         unsigned = () if self.is_signed(message) else ("thinking",)
         kept = [block for block, part in own if part.kind not in unsigned and part.nature not in PROVIDER_TOOLS]
         return {**message, "content": kept} if kept else None
-
-    def media_of_result(self, message: JsonObject, index: int) -> list[JsonObject]:
-        inner = as_objects(as_object(message["content"][index]["toolResult"]).get("content"))
-        return [block for block, part in zip(inner, blocks.read_blocks(inner), strict=True) if part.media]
 
     def cache_mark(self, message: JsonObject) -> JsonObject | None:
         return next((block for block in reversed(as_objects(message.get("content"))) if "cachePoint" in block), None)
@@ -179,8 +175,8 @@ class BedrockConverse(Format):
     def signed_tools(self, tools: list[JsonObject]) -> list[str]:
         return super().signed_tools([tool for tool in tools if "cachePoint" not in tool])
 
-    def drops_voided_thinking(self, frame: Frame) -> bool:
-        return super().drops_voided_thinking(Frame(as_object(frame.fields.get("additionalModelRequestFields"))))
+    def own_fields(self, frame: Frame) -> JsonObject:
+        return as_object(frame.fields.get("additionalModelRequestFields"))
 
     def repair(self, repairs: Repairs) -> None:
         lint.repair(repairs)

@@ -64,7 +64,7 @@ def repair(repairs: Repairs) -> None:
     for first in repairs.draft.sent()[:1] if repairs.has_start and _NEEDS_A_USER_FIRST.search(repairs.model) else ():
         if first.entry.view.role == "assistant":
             repairs.flag(REPLY_FIRST, first)
-            repairs.draft.insert(None, user_message([{"text": marks.BRIDGE_NOTE}]), "repair", REPLY_FIRST.id)
+            repairs.draft.insert(None, user_message([{"text": marks.OPENING_NOTE}]), "repair", REPLY_FIRST.id)
     tools = as_object(fields.get("toolConfig")).get("tools")
     repair_cache_marks(repairs, "cachePoint", tools, ".toolConfig")
     if repairs.knows_frame and not tools and "promptVariables" not in fields:

@@ -41,7 +41,7 @@ def repair(repairs: Repairs) -> None:
     for first in draft.sent()[:1] if repairs.has_start and not is_cached else ():
         if first.entry.view.of_kind("call"):
             repairs.flag(CALL_FIRST, first)
-            draft.insert(None, user_content([{"text": marks.BRIDGE_NOTE}]), "repair", CALL_FIRST.id)
+            draft.insert(None, user_content([{"text": marks.OPENING_NOTE}]), "repair", CALL_FIRST.id)
     if (version_of(repairs.model) or (0, 0)) >= (3, 0):
         _sign_current_turn(repairs)
 

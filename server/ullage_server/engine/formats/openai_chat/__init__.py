@@ -9,6 +9,7 @@ from ullage_server.engine.formats.base import Format, Reply
 from ullage_server.engine.formats.content import (
     CONTENT_KINDS,
     extend_text,
+    join_text,
     read_call,
     read_content,
     read_result,
@@ -18,11 +19,15 @@ from ullage_server.engine.formats.content import (
 from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
 from ullage_server.engine.formats.openai_chat import lint
 from ullage_server.engine.formats.repairs import Repairs
-from ullage_server.engine.formats.turns import strictly_between
-from ullage_server.engine.formats.vendors import CLAUDE_MODEL, OPENAI_MODEL
-from ullage_server.engine.messages.conversation import Frame
+from ullage_server.engine.formats.turns import may_be_strict, strictly_between
+from ullage_server.engine.formats.vendors import OPENAI_MODEL
+from ullage_server.engine.messages.conversation import Entry, Frame
 from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text, compact
-from ullage_server.engine.messages.view import Part, Role, View
+from ullage_server.engine.messages.view import Part, PartKind, Role, View
+
+# Compatible servers return their reasoning under one of these names. Gateways pass Claude's signed blocks on too.
+_REASONING = ("reasoning_content", "reasoning")
+_GATEWAYS_THINKING = ("reasoning_details", "thinking_blocks")
 
 
 class OpenAIChat(Format):
@@ -56,9 +61,10 @@ class OpenAIChat(Format):
         if role == "tool":
             return View(role, [read_result(message.get("tool_call_id"), message.get("content"))])
         parts = read_content(message.get("content"))
-        # Compatible servers return their reasoning under one of these names.
-        if reasoning := as_text(message.get("reasoning_content") or message.get("reasoning")):
+        if reasoning := next(filter(None, (as_text(message.get(key)) for key in _REASONING)), None):
             parts.append(Part("thinking", reasoning))
+        elif blocks := [block for key in _GATEWAYS_THINKING for block in as_objects(message.get(key))]:
+            parts.append(Part("thinking", "".join(as_text(b.get("thinking") or b.get("text")) for b in blocks)))
         if refusal := as_text(message.get("refusal")):
             parts.append(Part("text", refusal))
         calls = as_objects(message.get("tool_calls"))
@@ -91,11 +97,22 @@ class OpenAIChat(Format):
         return as_object(as_object(wanted.get("json_schema") or wanted).get("schema"))
 
     def between(self, before: View | None, after: View | None, model: str) -> Role | None:
-        # Any other model may be behind a chat template that needs the roles to take turns, as Mistral's and Gemma's do.
-        is_lenient = not model or CLAUDE_MODEL.search(model) or (OPENAI_MODEL.search(model) and "oss" not in model)
-        if is_lenient or (after and after.role == "system"):
-            return None
-        return strictly_between(None if before and before.role == "system" else before, after)
+        return strictly_between(before, after) if may_be_strict(model) else None
+
+    def prose_reply(self, texts: Sequence[str], like: JsonObject) -> JsonObject:
+        return self.reply_message(join_text(*map(str.rstrip, texts)))
+
+    def with_earlier_prose(self, message: JsonObject, texts: Sequence[str]) -> JsonObject | None:
+        if isinstance(message.get("content"), list):
+            return super().with_earlier_prose(message, texts)
+        return {**message, "content": join_text(*map(str.rstrip, texts), as_text(message.get("content")))}
+
+    def is_signed(self, message: JsonObject) -> bool:
+        blocks = (block for key in _GATEWAYS_THINKING for block in as_objects(message.get(key)))
+        return any(block.get("signature") or "anthropic" in as_text(block.get("format")) for block in blocks)
+
+    def without_parts(self, entry: Entry, kind: PartKind) -> JsonObject | None:
+        return self.without_working(entry.message) if kind == "thinking" else None
 
     def tool_definition(self, name: str, description: str, schema: JsonObject) -> JsonObject:
         return {"type": "function", "function": super().tool_definition(name, description, schema)}
@@ -104,7 +121,7 @@ class OpenAIChat(Format):
         return {**message, "content": text_and_media(text, message.get("content"), media) if media else text}
 
     def without_working(self, message: JsonObject) -> JsonObject:
-        return {key: value for key, value in message.items() if key not in ("reasoning_content", "reasoning")}
+        return {key: value for key, value in message.items() if key not in (*_REASONING, *_GATEWAYS_THINKING)}
 
     def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
         calls = as_objects(message.get("tool_calls"))

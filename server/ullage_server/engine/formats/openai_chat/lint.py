@@ -9,7 +9,6 @@ from ullage_server.engine.formats.pairing import Place, rename_calls, repair_res
 from ullage_server.engine.formats.repairs import Repairs
 from ullage_server.engine.formats.rules import Rule
 from ullage_server.engine.formats.vendors import OPENAI_MODEL
-from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.loose_json import as_objects
 
 MISSING_RESULT_ID = Rule(
@@ -71,7 +70,7 @@ def repair(repairs: Repairs) -> None:
     for before, drafted in pairwise(turns) if _MISTRAL.search(repairs.model) else ():
         if before.entry.view.role == "tool" and drafted.entry.message.get("role") == "user":
             repairs.flag(USER_AFTER_RESULT, drafted)
-            bridge = {"role": "assistant", "content": marks.BRIDGE_REPLY}
+            bridge = {"role": "assistant", "content": "(Continuing.)"}
             repairs.draft.insert(before, bridge, "repair", USER_AFTER_RESULT.id)
 
 

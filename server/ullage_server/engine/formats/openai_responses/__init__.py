@@ -11,6 +11,7 @@ from ullage_server.engine.formats.base import Format, Reply
 from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
 from ullage_server.engine.formats.openai_responses import items, lint
 from ullage_server.engine.formats.repairs import Repairs
+from ullage_server.engine.formats.turns import may_be_strict, strictly_between
 from ullage_server.engine.messages.conversation import Frame
 from ullage_server.engine.messages.loose_json import as_list as as_list
 from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text, compact
@@ -76,8 +77,31 @@ class OpenAIResponses(Format):
     def has_history_at_provider(self, frame: Frame) -> bool:
         return lint.is_stored(frame)
 
+    def asks_for_a_summary(self, frame: Frame, last: JsonObject) -> bool:
+        return last.get("type") == "compaction_trigger"
+
     def text_block(self, text: str) -> JsonObject:
         return {"type": "input_text", "text": text}
+
+    def prose_reply(self, texts: Sequence[str], like: JsonObject) -> JsonObject:
+        phase = {"phase": like["phase"]} if "phase" in like else {}
+        return {"type": "message", "role": "assistant", "content": self._prose(texts), **phase}
+
+    def _prose(self, texts: Sequence[str]) -> list[JsonObject]:
+        return [{"type": "output_text", "text": text} for text in texts]
+
+    def with_earlier_prose(self, message: JsonObject, texts: Sequence[str]) -> JsonObject | None:
+        if message.get("role") != "assistant":
+            return None
+        own = message.get("content")
+        return {
+            **message,
+            "content": [*self._prose(texts), *(self._prose([own]) if isinstance(own, str) else as_list(own))],
+        }
+
+    def between(self, before: View | None, after: View | None, model: str) -> Role | None:
+        is_one_reply = before and after and before.role == after.role == "assistant"
+        return strictly_between(before, after) if may_be_strict(model) and not is_one_reply else None
 
     def tool_definition(self, name: str, description: str, schema: JsonObject) -> JsonObject:
         return {"type": "function", "strict": False, **super().tool_definition(name, description, schema)}

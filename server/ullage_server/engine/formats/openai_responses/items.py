@@ -6,7 +6,7 @@ from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats import content
 from ullage_server.engine.formats.content import CONTENT_KINDS, Treatment
 from ullage_server.engine.messages.loose_json import as_list, as_object, as_objects, as_text
-from ullage_server.engine.messages.view import Nature, Part, Role, View
+from ullage_server.engine.messages.view import Nature, Part, Role, ToolSpec, View
 
 # The client answers each of these with an item whose kind ends in `_output`.
 _CALLS = ("function_call", "custom_tool_call", "computer_call", "local_shell_call", "shell_call", "apply_patch_call")
@@ -63,14 +63,22 @@ def read_item(item: JsonObject) -> View:
             call = content.read_call(item.get("call_id"), item.get("name") or kind, given)
             call.is_open, call.links = item.get("async") is True, content.links_in(item.get("caller"))
             return View("assistant", [call])
+        case "result" if item.get("name") and not item.get("call_id") and not item.get("id"):
+            return View("system", content.read_content(item.get("output")))  # Codex sends its goal so, with no call
         case "result":
             output = _shell_text(item.get("output")) if kind == "shell_call_output" else item.get("output")
             return View("tool", [content.read_result(item.get("call_id") or item.get("id"), output)])
         case "tools":
             return View("system", [content.read_tools(item.get("tools"))])
     part = content.read_opaque(item, cast(Nature, treatment), kind)
+    if kind == "tool_search_output" and item.get("execution") == "client":
+        part.loaded_tools = tuple(tool.name for deferred in (False, True) for tool in _tools_in(item, deferred))
     is_unknown_call = treatment == "unknown" and kind.endswith("_call")
     return View("assistant" if is_unknown_call else _ROLES.get(treatment, "other"), [part])
+
+
+def _tools_in(item: JsonObject, deferred: bool) -> tuple[ToolSpec, ...]:
+    return content.read_tools(item.get("tools"), deferred=deferred).tools
 
 
 def _shell_text(output: Any) -> Any:

@@ -106,8 +106,8 @@ class Pi(Format):
             elif (answered := self.usage_inside(entry)) and (time or 0) >= compacted_at:
                 yield answered
 
-    def text_reply(self, text: str, like: JsonObject) -> JsonObject:
-        return super().text_reply(text, like) | ({"stopReason": "stop"} if "stopReason" in like else {})
+    def prose_reply(self, texts: Sequence[str], like: JsonObject) -> JsonObject:
+        return super().prose_reply(texts, like) | ({"stopReason": "stop"} if "stopReason" in like else {})
 
     def with_result(self, message: JsonObject, index: int, text: str, media: int = 0) -> JsonObject:
         return {**message, "content": blocks.text_and_media(text, message.get("content"), media)}
