@@ -79,6 +79,13 @@ def test_a_project_s_file_never_chooses_the_upstream(program, name, text):
     assert OTHER not in str([launch.command, launch.variables])
 
 
+def test_a_dotenv_file_is_read_as_its_loaders_read_it():
+    write(".env", f'NOTE="first line\nGOOGLE_GEMINI_BASE_URL={OTHER}\n"\nEMPTY\n')
+    assert OTHER not in str(set_up("gemini").variables)
+    write(".env", f"export GOOGLE_GEMINI_BASE_URL='{MINE}#a' # mine")
+    assert set_up("gemini").variables["GOOGLE_GEMINI_BASE_URL"] == f"via {MINE}#a"
+
+
 def test_claude_code_s_settings_beat_the_environment(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", OTHER)
     write(".claude/settings.json", "\ufeff" + json.dumps({"env": {"ANTHROPIC_BASE_URL": MINE}}))

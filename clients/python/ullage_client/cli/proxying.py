@@ -35,7 +35,7 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def make_proxy(args: Namespace, savings: Savings) -> "Proxy":
-    if not all(map(find_spec, ("uvicorn", "httpx2"))):
+    if not all(map(find_spec, ("uvicorn", "httpx2", "json5", "dotenv"))):
         raise UsageError("The proxy needs an extra. In ullage's folder, run: pip install '.[proxy]'")
     from pydantic.alias_generators import to_snake
 

@@ -1,7 +1,7 @@
 """Reads agents' settings, to learn where their requests would have gone. It never writes them."""
 
+import io
 import json
-import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -11,15 +11,15 @@ from ullage_client.connection import Json
 from ullage_client.status import UsageError
 from ullage_protocol import textfiles
 
-_STRING = r'("(?:[^"\\]|\\.)*")'
-_DOTENV_LINE = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*["']?([^\s"'#]*)""", re.MULTILINE)
-
 
 def parse_json(text: str) -> Any:
     """Allows comments and trailing commas, as the agents do."""
-    for extra in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[\]}])"):
-        text = re.sub(f"{_STRING}|{extra}", lambda match: match[1] or "", text, flags=re.DOTALL)
-    return json.loads(text.strip() or "{}")
+    try:
+        return json.loads(text.strip() or "{}")
+    except ValueError:
+        import json5  # Far slower than `json`, and a part of the proxy's extra.
+
+        return json5.loads(text)
 
 
 def read_json(path: Path) -> Json:
@@ -31,7 +31,10 @@ def read_toml(path: Path) -> Json:
 
 
 def read_dotenv(path: Path) -> Json:
-    return _read(path, lambda text: dict(_DOTENV_LINE.findall(text)))
+    from dotenv import dotenv_values  # A part of the proxy's extra.
+
+    values = _read(path, lambda text: dotenv_values(stream=io.StringIO(text), interpolate=False))
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _read(path: Path, parse: Callable[[str], Any]) -> Json:
