@@ -1,8 +1,9 @@
-// Writes protocol.d.ts from the OpenRPC file. It is built, not committed, so it cannot drift.
+// Writes protocol.d.ts and src/routes.ts from the protocol's files. They are built, not committed, so they cannot drift.
 import { readFileSync, writeFileSync } from "node:fs";
 import { compile } from "json-schema-to-typescript";
 
-const document = JSON.parse(readFileSync(new URL("../../protocol/openrpc.json", import.meta.url), "utf8"));
+const read = (name) => JSON.parse(readFileSync(new URL(`../../protocol/${name}`, import.meta.url), "utf8"));
+const document = read("openrpc.json");
 
 const object = (properties) => ({ type: "object", properties, required: Object.keys(properties) });
 const table = (methods) =>
@@ -28,3 +29,9 @@ const schema = JSON.parse(
 );
 const types = await compile(schema, "Protocol", { additionalProperties: false, bannerComment: "// Generated." });
 writeFileSync(new URL("protocol.d.ts", import.meta.url), types);
+
+const constants = Object.entries(read("routes.json")).map(
+  ([name, value]) => `export const ${name} = ${JSON.stringify(value, null, 2)};\n`,
+);
+const banner = "// Generated from protocol/ullage_protocol/routes.py, which explains each entry.\n";
+writeFileSync(new URL("src/routes.ts", import.meta.url), banner + constants.join(""));

@@ -1,4 +1,4 @@
-"""Writes protocol/openrpc.json and docs/methods.md from the method table: `python -m ullage_protocol.describe`."""
+"""Writes protocol/openrpc.json, protocol/routes.json and docs/methods.md: `python -m ullage_protocol.describe`."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from ullage_protocol import VERSION
+from ullage_protocol import VERSION, routes
 from ullage_protocol.base import JsonObject, Params, Result
 from ullage_protocol.errors import InvalidParams, UllageError
 from ullage_protocol.methods import CLIENT_METHODS, METHODS, Method
@@ -128,7 +128,12 @@ def reference_page() -> str:
 
 
 def generated_files() -> dict[str, str]:
-    return {"protocol/openrpc.json": json.dumps(openrpc(), indent=1) + "\n", "docs/methods.md": reference_page()}
+    constants = {name: value for name, value in vars(routes).items() if name.isupper() and name[0] != "_"}
+    return {
+        "protocol/openrpc.json": json.dumps(openrpc(), indent=1) + "\n",
+        "protocol/routes.json": json.dumps(constants, indent=1) + "\n",
+        "docs/methods.md": reference_page(),
+    }
 
 
 if __name__ == "__main__":

@@ -1,11 +1,10 @@
 import type { Prepared, PrepareParams } from "../protocol.js";
 import { Client } from "./client.js";
-import { configSetsGuard } from "./config.js";
+import { mayHaveConfig } from "./configFile.js";
 import { messageOf, UllageError } from "./errors.js";
 import {
   conversationOf,
   editableJson,
-  isOnlyChecked,
   type ModelCall,
   parseBody,
   readModelCall,
@@ -15,12 +14,10 @@ import {
 } from "./modelCall.js";
 import { Preparer } from "./preparer.js";
 import { Reply } from "./reply.js";
+import { ABOUT_THE_KEY, MAX_RETRIES, WARNING_CODES } from "./routes.js";
+import { emitWarning, once } from "./warnings.js";
 
-const OVERFLOW_RETRIES = 2;
-// These errors are never overflows, and may quote a part of the key.
-const ABOUT_THE_KEY = [401, 403];
-// How the server's note on a failed summarizer begins.
-const NO_SUMMARY = "No summary";
+const GUARDS_ARE_OFF = 'Naming guards does not turn them on. Set guardAppends to "redact" or "reject".';
 
 /** The parameters of `context/prepare`, and these. */
 export interface FetchOptions extends Omit<PrepareParams, "request" | "url" | "ifChanged" | "workDoneToken"> {
@@ -30,7 +27,7 @@ export interface FetchOptions extends Omit<PrepareParams, "request" | "url" | "i
   fetch?: typeof fetch;
   /** Runs once for each model call that was prepared and sent. After an overflow, it gets the last attempt. */
   onCall?: (prepared: Omit<Prepared, "request">) => void;
-  /** Default: `process.emitWarning`, unless the warning repeats the one before. */
+  /** Gets each distinct warning once. Default: `process.emitWarning`. */
   onWarning?: (message: string) => void;
 }
 
@@ -38,11 +35,11 @@ const sharedClient = new Client();
 
 /** A `fetch` for a model's SDK, which keeps each request within the budget. */
 export function ullageFetch(options: FetchOptions = {}): typeof fetch {
-  const { client = sharedClient, fetch: inner, onCall, onWarning = emitWarning, ...settings } = options;
+  const { client = sharedClient, fetch: inner, onCall, onWarning: listener = emitWarning, ...settings } = options;
   const preparer = Preparer.of(client);
-  if (settings.guards && !settings.guardAppends && !configSetsGuard()) {
-    throw new TypeError('Naming guards does not turn them on. Set guardAppends to "redact" or "reject".');
-  }
+  const onWarning = once(listener);
+  const needsGuardInConfig = settings.guards && !settings.guardAppends;
+  if (needsGuardInConfig && !mayHaveConfig()) throw new TypeError(GUARDS_ARE_OFF);
 
   async function prepare(call: ModelCall): Promise<Prepared> {
     const conversationId = settings.conversationId ?? conversationOf(call);
@@ -51,12 +48,14 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
     const request = editableJson(call);
     const params = { ...settings, request, url, conversationId, ifChanged: true };
     const prepared = await preparer.prepare(params, call.signal);
-    for (const note of prepared.notes) if (note.startsWith(NO_SUMMARY)) onWarning(`ullage compacted a request. ${note}`);
+    prepared.noteCodes?.forEach((code, index) => {
+      if (WARNING_CODES.includes(code)) onWarning(`ullage fitted a request. ${prepared.notes[index]}`);
+    });
     return prepared;
   }
 
   function hasGuard(): boolean {
-    return settings.guardAppends ? settings.guardAppends !== "off" : configSetsGuard();
+    return settings.guardAppends ? settings.guardAppends !== "off" : preparer.configSetsGuard;
   }
 
   /** For a request that cannot be edited. Gives nothing if it may be sent. */
@@ -73,10 +72,11 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
   }
 
   /** True after an overflow. */
-  async function observe(call: ModelCall, { sessionId }: Prepared, reply: Reply): Promise<boolean> {
+  async function observe(call: ModelCall, { sessionId, callId }: Prepared, reply: Reply): Promise<boolean> {
     const { status, body } = reply.seen;
     try {
-      return await preparer.observe({ sessionId, response: { status, body: withoutKeys(body, call) } });
+      const response = { status, body: withoutKeys(body, call) };
+      return await preparer.observe({ sessionId, callId: callId || undefined, response });
     } catch (error) {
       onWarning(`ullage could not read a response. ${messageOf(error)}`);
       return false;
@@ -93,7 +93,7 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
       if (!(await reply.hold()))
         return { prepared, response: reply.release(() => void observe(call, prepared, reply)) };
       const overflow = await observe(call, prepared, reply);
-      const smaller = overflow && retries < OVERFLOW_RETRIES ? await prepareAgain(call, sent) : undefined;
+      const smaller = overflow && retries < MAX_RETRIES ? await prepareAgain(call, sent) : undefined;
       if (!smaller) return { prepared, response: reply.release() };
       prepared = smaller;
     }
@@ -116,12 +116,15 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
     const call = await readModelCall(input, init);
     if (!call) return upstream(input, init);
     const send = ({ headers, body }: ModelCall) => upstream(input, { ...init, headers, body });
-    if (isOnlyChecked(call)) {
+    if (call.kind === "count") {
+      if (!settings.guardAppends) await preparer.askAboutGuard(call.signal).catch(() => {});
       const reason = hasGuard() && (await whyRefused(call));
       return reason ? refusal(reason) : send(call);
     }
     let first: Prepared;
     try {
+      if (!settings.guardAppends) await preparer.askAboutGuard(call.signal);
+      if (needsGuardInConfig && !hasGuard()) return refusal(GUARDS_ARE_OFF);
       first = await prepare(call);
     } catch (error) {
       call.signal?.throwIfAborted();
@@ -142,11 +145,4 @@ export function ullageFetch(options: FetchOptions = {}): typeof fetch {
     }
     return response;
   };
-}
-
-let lastWarning: string | undefined;
-
-function emitWarning(message: string): void {
-  if (message !== lastWarning) process.emitWarning(message, "UllageWarning");
-  lastWarning = message;
 }

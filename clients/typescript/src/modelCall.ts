@@ -1,18 +1,13 @@
-// All that this client knows about providers: their paths and headers.
+// What a request's URL, headers and body say, by the protocol's table.
+import { unescape } from "node:querystring";
 import type { Prepared } from "../protocol.js";
+import * as table from "./routes.js";
 
-const MODEL_PATH = /(\/(messages|chat\/completions|responses|converse|converse-stream)|:(streamG|g)enerateContent)\/?$/;
-// Claude's own JSON through Bedrock and Vertex. Named so that it does not bypass a guard in silence.
-const UNREAD_MODEL_PATH = /(\/model\/.+\/invoke(-with-response-stream)?|:(streamR|r)awPredict)\/?$/;
-// These carry the whole conversation too. They are never edited, but a guard checks them.
-const COUNT_PATH = /(\/(count[_-]tokens|responses\/input_tokens|responses\/compact)|:countTokens)\/?$/;
-const CONVERSATION_HEADERS = ["x-claude-code-session-id", "x-claude-code-agent-id", "thread-id", "x-session-id"];
-const LIST_HEADER = "anthropic-beta";
-const KEY_HEADER = /(authorization|key|token)$/;
-const SHORTEST_KEY = 8;
+type Kind = keyof typeof table.PATHS;
 
 /** A POST to a model, with its body read so that it can be sent more than once. */
 export interface ModelCall {
+  kind: Kind;
   url: URL;
   headers: Headers;
   body: string | Uint8Array;
@@ -24,29 +19,32 @@ export async function readModelCall(...[input, init = {}]: Parameters<typeof fet
   const request = typeof input === "object" && "url" in input ? input : undefined;
   if ((init.method ?? request?.method)?.toUpperCase() !== "POST") return undefined;
   const url = new URL(request?.url ?? String(input));
-  if (![MODEL_PATH, UNREAD_MODEL_PATH, COUNT_PATH].some((path) => path.test(pathOf(url)))) return undefined;
+  const kind = kindOf(url);
+  if (!kind) return undefined;
   const headers = new Headers(init.headers ?? request?.headers);
   const signal = init.signal ?? request?.signal;
-  if (typeof init.body === "string") return { url, headers, signal, body: init.body };
+  if (typeof init.body === "string") return { kind, url, headers, signal, body: init.body };
   const content = new Response(init.body ?? request?.body);
   // As fetch would. A form's type holds the boundary between its parts.
   const impliedType = content.headers.get("content-type");
   if (impliedType && !headers.has("content-type")) headers.set("content-type", impliedType);
-  return { url, headers, signal, body: new Uint8Array(await content.arrayBuffer()) };
+  return { kind, url, headers, signal, body: new Uint8Array(await content.arrayBuffer()) };
 }
 
-export function isOnlyChecked({ url }: ModelCall): boolean {
-  return COUNT_PATH.test(pathOf(url));
+function kindOf(url: URL): Kind | undefined {
+  const path = unescape(url.pathname);
+  return (Object.keys(table.PATHS) as Kind[]).find((kind) => new RegExp(table.PATHS[kind]).test(path));
 }
 
-function pathOf(url: URL): string {
-  return url.pathname.replace(/%3A/gi, ":");
+function queryOf(url: URL): [string, string][] {
+  return [...url.searchParams].map(([name, value]) => [name.toLowerCase(), value]);
 }
 
 /** Throws, with a reason that quotes none of it, if the body cannot be edited. */
-export function editableJson({ url, headers, body }: ModelCall): Record<string, unknown> {
-  if (!MODEL_PATH.test(pathOf(url))) throw new Error("ullage does not read this API.");
-  if (headers.get("authorization")?.startsWith("AWS4-") || url.searchParams.has("X-Amz-Signature")) {
+export function editableJson({ kind, url, headers, body }: ModelCall): Record<string, unknown> {
+  if (kind === "unread") throw new Error("ullage does not read this API.");
+  const isSignedInQuery = queryOf(url).some(([name]) => name === table.SIGNED_QUERY);
+  if (isSignedInQuery || headers.get("authorization")?.startsWith(table.SIGNED_AUTHORIZATION)) {
     throw new Error("Its body is signed.");
   }
   if ((headers.get("content-encoding") ?? "identity") !== "identity") throw new Error("Its body is compressed.");
@@ -64,21 +62,25 @@ export function parseBody(body: ModelCall["body"]): Record<string, unknown> {
 }
 
 export function conversationOf({ headers }: ModelCall): string | undefined {
-  return CONVERSATION_HEADERS.flatMap((name) => headers.get(name) || []).join("/") || undefined;
+  return table.CONVERSATION_HEADERS.flatMap((name) => headers.get(name) || []).join("/") || undefined;
 }
 
-/** Some gateways quote the request's key in an error. */
+/** Some gateways quote the request's key, or its whole URL, in an error. */
 export function withoutKeys(text: string, { url, headers }: ModelCall): string {
-  const values = [...headers, ...url.searchParams].filter(([name]) => KEY_HEADER.test(name)).map(([, value]) => value);
-  const keys = values.flatMap((value) => value.split(" ")).filter((word) => word.length >= SHORTEST_KEY);
-  return keys.reduce((rest, key) => rest.replaceAll(key, ""), text);
+  const named = [...headers, ...queryOf(url)].filter(([name]) => new RegExp(table.KEY_NAME).test(name));
+  const values = [...named.map(([, value]) => value), unescape(url.password)];
+  const keys = values.flatMap((value) => value.split(/\s/)).filter((word) => word.length >= table.SHORTEST_KEY);
+  // The longest first, because one key may begin with another.
+  keys.sort((one, other) => other.length - one.length);
+  return keys.reduce((rest, key) => rest.replaceAll(key, "").replaceAll(encodeURIComponent(key), ""), text);
 }
 
 /** The call as the server wants it sent. If the request needs no edit, it keeps its bytes. */
 export function withEdits(call: ModelCall, prepared: Prepared): ModelCall {
   const headers = new Headers(call.headers);
   for (const [name, value] of Object.entries(prepared.headers)) {
-    headers.set(name, name.toLowerCase() === LIST_HEADER ? mergeLists(headers.get(name) ?? "", value) : value);
+    const isList = table.LIST_HEADERS.includes(name.toLowerCase());
+    headers.set(name, isList ? mergeLists(headers.get(name) ?? "", value) : value);
   }
   if (!prepared.request) return { ...call, headers };
   headers.delete("content-length");

@@ -1,5 +1,6 @@
 import type { GuardParams, GuardResult, Methods, ObserveParams, Prepared, PrepareParams } from "../protocol.js";
 import type { Client } from "./client.js";
+import { mayHaveConfig } from "./configFile.js";
 import { Disconnected } from "./errors.js";
 
 // A server that takes longer counts as down.
@@ -10,6 +11,7 @@ const preparers = new WeakMap<Client, Preparer>();
 export class Preparer {
   readonly #client: Client;
   #observing = Promise.resolve();
+  #configSetsGuard?: boolean;
 
   private constructor(client: Client) {
     this.#client = client;
@@ -20,6 +22,16 @@ export class Preparer {
     const preparer = preparers.get(client) ?? new Preparer(client);
     preparers.set(client, preparer);
     return preparer;
+  }
+
+  /** Asked before each call, because the answer matters most once the server can no longer give it. */
+  async askAboutGuard(signal?: AbortSignal): Promise<void> {
+    this.#configSetsGuard = (await this.#call("daemon/status", {}, SECONDS.prepare, signal)).guardsAppends;
+  }
+
+  /** In doubt, true: a refused request can be sent again, but a secret cannot be called back. */
+  get configSetsGuard(): boolean {
+    return this.#configSetsGuard ?? mayHaveConfig();
   }
 
   async prepare(params: PrepareParams, signal?: AbortSignal): Promise<Prepared> {

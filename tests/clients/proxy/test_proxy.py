@@ -161,8 +161,8 @@ def test_many_agents_share_it_and_it_outlives_the_daemon(start_proxy, upstream):
     assert "20 model calls" in proxy.stop()
 
 
-@pytest.mark.parametrize(("options", "sent"), [([], 1), (["--guard-appends", "redact"], 0)])
-def test_when_the_daemon_fails_it_forwards_unless_a_guard_is_set(start_proxy, upstream, home, options, sent):
+@pytest.mark.parametrize(("options", "sent"), [(["--guard-appends", "off"], 1), ([], 0)])
+def test_when_the_daemon_fails_it_forwards_unless_a_guard_may_be_set(start_proxy, upstream, home, options, sent):
     (home / "config.toml").write_text("not toml")
     proxy = start_proxy(*options)
     status, body, _ = fetch(proxy, body=json.dumps(HELLO))

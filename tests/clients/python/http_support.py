@@ -9,6 +9,11 @@ from tests.stand_ins.streaming_provider import StreamingProvider
 from ullage_client import Client
 from ullage_client.warm_daemon import ask_if_running
 
+# Both HTTP clients are tested with these. Every key has "hush" in it.
+KEYS_IN_QUERY = "key=hush-one&API_KEY=hush-one-hush&access_token=hush%2Ftwo"
+KEYS_IN_HEADERS = {"x-api-key": "hush-three", "x-authorization": "Bearer hush-four", "x-app-secret": "hush-five"}
+QUOTING_KEYS = {"error": {"message": f"Bad: ?{KEYS_IN_QUERY} hush/two {' '.join(KEYS_IN_HEADERS.values())}"}}
+
 
 @pytest.fixture(scope="module")
 def shared_home(tmp_path_factory):

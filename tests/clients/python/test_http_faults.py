@@ -17,8 +17,8 @@ import openai
 import pytest
 
 from tests.clients.python import sdk_loops
-from tests.clients.python.http_support import assert_fitted, run
-from tests.clients.python.sdk_loops import KEY, async_claude, bedrock_request, claude, claude_request, plain_bedrock
+from tests.clients.python.http_support import KEYS_IN_HEADERS, KEYS_IN_QUERY, QUOTING_KEYS, assert_fitted, run
+from tests.clients.python.sdk_loops import async_claude, bedrock_request, claude, claude_request, plain_bedrock
 from tests.clients.python.support import unix_only
 from tests.stand_ins.replies import aws_event, failed_response, typed_event
 from tests.stand_ins.streaming_provider import DONE, Fail, Say, overflow
@@ -26,6 +26,7 @@ from tests.support import TIMEOUT
 from ullage_client import Client, warm_daemon
 from ullage_client.connection import Connection
 from ullage_client.http import Transport, hook_botocore, http_client
+from ullage_client.http.daemon_link import DaemonLink
 from ullage_protocol import locations
 from ullage_protocol.errors import InvalidParams, Tripwire
 
@@ -48,6 +49,16 @@ def sent_to_daemon(monkeypatch):
 @pytest.fixture
 def daemon_cannot_start(monkeypatch):
     monkeypatch.setattr(warm_daemon, "SERVER_COMMAND", ("false",))
+
+
+@pytest.fixture
+def added_by_daemon(monkeypatch):
+    """Maps a method to a function, which gives fields to add to the daemon's result."""
+    added, ask = {}, DaemonLink.ask
+    monkeypatch.setattr(
+        DaemonLink, "ask", lambda self, method, params: ask(self, method, params) | added.get(method, dict)()
+    )
+    return added
 
 
 def observed(sent_to_daemon):
@@ -88,13 +99,14 @@ def test_a_fitted_body_is_utf8_even_with_half_of_a_surrogate_pair(daemon):
     ],
     ids=["not JSON", "a list", "compressed", "signed", "another API"],
 )
-def test_what_cannot_be_read_passes_untouched_unless_a_guard_is_set(model, sent_to_daemon, path, headers, body):
+def test_what_cannot_be_read_passes_untouched_unless_a_guard_is_set(daemon, model, sent_to_daemon, path, headers, body):
     with http_client(budget=100) as client:
         client.post(model.url + path, headers=headers, content=body)
     with http_client(guard_appends="redact") as client:
         refused = client.post(model.url + path, headers=headers, content=body)
     assert (refused.status_code, refused.json()["error"]["code"]) == (400, "ullage_refused")
-    assert ([call.body for call in model.calls], sent_to_daemon) == ([body], [])
+    assert [call.body for call in model.calls] == [body]
+    assert {method for method, _ in sent_to_daemon} == {"daemon/status"}
 
 
 def test_other_paths_do_not_involve_the_daemon(model, sent_to_daemon):
@@ -123,11 +135,12 @@ def test_agents_headers_keep_conversations_apart(daemon, model, sent_to_daemon):
 
 @pytest.mark.parametrize("status", [400, 401])
 def test_keys_never_reach_the_daemon_even_if_an_error_quotes_them(daemon, model, sent_to_daemon, status):
-    model.script = {1: Fail(status, {"error": {"message": f"Bad keys: {KEY}-1 {KEY}-2"}})}
-    url = f"{model.url.replace('//', f'//me:{KEY}@')}/v1/messages?key={KEY}-1"
+    model.script = {1: Fail(status, QUOTING_KEYS)}
+    url = f"{model.url.replace('//', '//me:hush-in-user-info@')}/v1/messages?{KEYS_IN_QUERY}"
     with http_client() as client:
-        assert KEY in client.post(url, json=claude_request(), headers={"x-api-key": f"{KEY}-2"}).text
-    assert sent_to_daemon and KEY not in json.dumps(sent_to_daemon)
+        assert "hush" in client.post(url, json=claude_request(), headers=KEYS_IN_HEADERS).text
+    assert len(observed(sent_to_daemon)) == (status == 400)
+    assert "hush" not in json.dumps(sent_to_daemon)
 
 
 @pytest.mark.parametrize("loop", [sdk_loops.responses_loop, sdk_loops.async_responses_loop])
@@ -247,14 +260,33 @@ def test_without_a_daemon_requests_go_unchanged_with_one_warning(daemon_cannot_s
 
 @pytest.mark.parametrize(
     ("config", "options"),
-    [("", {"guard_appends": "redact"}), ("guard_appends = 'reject'", {}), ("guard_appends = reject", {})],
-    ids=["option", "config", "broken config"],
+    [("", {"guard_appends": "redact"}), ("guard_appends = 'reject'", {}), ("keep_days = 1", {})],
+    ids=["option", "config", "any config"],
 )
 def test_without_a_daemon_a_guard_refuses(daemon_cannot_start, home, model, config, options):
     (home / "config.toml").write_text(config)
     with pytest.raises(anthropic.BadRequestError, match=r"A guard is set.*The daemon did not start"):
         sdk_loops.anthropic_loop(model, False, **options)
     assert model.calls == []
+
+
+@pytest.mark.parametrize(("config", "status"), [("guard_appends = 'reject'", 400), ("guard_appends = 'off'", 200)])
+def test_the_daemons_last_word_on_guards_outlives_it(home, model, monkeypatch, config, status):
+    (home / "config.toml").write_text(config)
+    with http_client() as client:
+        assert client.post(f"{model.url}/v1/messages", json=claude_request()).status_code == 200
+        monkeypatch.setattr(warm_daemon, "SERVER_COMMAND", ("false",))
+        os.kill(warm_daemon.ask_if_running("daemon/status")["pid"], signal.SIGKILL)
+        assert client.post(f"{model.url}/v1/messages", json=claude_request()).status_code == status
+
+
+def test_each_distinct_warning_is_logged_once(daemon, model, added_by_daemon, caplog):
+    added_by_daemon["context/prepare"] = lambda: {
+        "notes": [f"It is {len(model.calls) * 700:,} over.", "The window is a guess.", "The disk is full."],
+        "noteCodes": ["overBudget", "windowInferred", "storeFailed"],
+    }
+    assert sdk_loops.anthropic_loop(model, False) == DONE
+    assert caplog.messages == ["ullage fitted a request. It is 0 over.", "ullage fitted a request. The disk is full."]
 
 
 @pytest.mark.parametrize(
@@ -361,7 +393,8 @@ def test_a_caller_that_leaves_botocores_stream_cancels_upstream(daemon, model, s
     assert "messageStart" in observed(sent_to_daemon)[0]["body"]
 
 
-def test_a_response_that_is_closed_after_the_next_call_is_not_taken_for_that_calls(daemon, model, sent_to_daemon):
+def test_a_response_that_is_closed_after_the_next_call_names_its_own(daemon, model, sent_to_daemon, added_by_daemon):
+    added_by_daemon["context/prepare"] = lambda: {"callId": f"call-{len(model.calls)}"}
     request = claude_request()
     with claude(model) as client:
         sdk_loops.add_claude_step(request, client.messages.create(**request))
@@ -369,7 +402,9 @@ def test_a_response_that_is_closed_after_the_next_call_is_not_taken_for_that_cal
             request["messages"] += [{"role": "assistant", "content": "Well"}, {"role": "user", "content": "Go on."}]
             client.messages.create(**request)
     assert len(model.answered) == 3
-    assert ["message_start" in report["body"] for report in observed(sent_to_daemon)] == [False, False]
+    reports = [params for method, params in sent_to_daemon if method == "context/observe"]
+    assert [report["callId"] for report in reports] == ["call-0", "call-2", "call-1"]
+    assert "message_start" in reports[-1]["response"]["body"]
 
 
 def test_botocore_signs_the_fitted_body(daemon, model):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.clients.python.http_support import KEYS_IN_HEADERS, KEYS_IN_QUERY, QUOTING_KEYS
 from tests.stand_ins.replies import failed_response
 from tests.stand_ins.streaming_provider import Fail, StreamingProvider, overflow
 from tests.support import assistant, user
@@ -16,7 +17,7 @@ WATCHED = """
     let added = {};
     class Watched extends Client {
       async call(method, params, options) {
-        asked.push({ method, ...params });
+        if (method !== "daemon/status") asked.push({ method, ...params });
         return { ...(await super.call(method, params, options)), ...added };
       }
     }
@@ -86,19 +87,19 @@ def test_what_cannot_be_edited_passes_untouched_unless_a_guard_is_set(script, mo
 @pytest.mark.parametrize(
     ("config", "options", "status"),
     [
-        (b"# guard_appends = 'reject'\nguard_appends = \"off\"  # for now\r\n", {}, 200),
+        (None, {}, 200),
         (b"guard_appends = 'redact'", {"guardAppends": "off"}, 200),
-        (b"guardAppends = 'redact'\n[broken", {}, 400),
-        ("guard_appends = 'reject'".encode("utf-16"), {}, 400),
+        (b"keep_days = 1", {}, 400),
     ],
 )
-def test_without_a_server_the_usual_config_file_tells_whether_to_refuse(
+def test_without_a_server_any_config_file_may_set_a_guard(
     script, node, model, home, monkeypatch, config, options, status
 ):
     monkeypatch.delenv("ULLAGE_HOME")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home))
     (home / "ullage").mkdir()
-    (home / "ullage/config.toml").write_bytes(config)
+    if config:
+        (home / "ullage/config.toml").write_bytes(config)
     shown = script(
         """
         const send = ullageFetch({ ...options, client: new Client({ command: ["no-such-ullage"] }) });
@@ -110,6 +111,40 @@ def test_without_a_server_the_usual_config_file_tells_whether_to_refuse(
     )
     assert shown == [status] * 2
     assert node.stderr.count("UllageWarning: ullage sent a request unchanged.") == (1 if status == 200 else 0)
+
+
+@pytest.mark.parametrize(("config", "status"), [("guard_appends = 'reject'", 400), ("guard_appends = 'off'", 200)])
+def test_the_servers_last_word_on_guards_outlives_it(script, model, home, config, status):
+    (home / "config.toml").write_text(config)
+    source = """
+        const client = new Client();
+        for (const _ of [1, 2]) {
+          show((await ullageFetch({ client })(url, { method: "POST", body })).status);
+          await client.close();
+        }
+    """
+    assert script(source, url=f"{model.url}/v1/messages", body=json.dumps(REQUEST)) == [200, status]
+
+
+def test_a_report_names_its_call_and_quotes_no_key_and_each_warning_comes_once(script, model):
+    model.script[1] = Fail(400, QUOTING_KEYS)
+    *warnings, asked = script(
+        WATCHED
+        + """
+        const noteCodes = ["overBudget", "windowInferred", "storeFailed"];
+        for (const n of [1, 2]) {
+          added = { callId: `call-${n}`, noteCodes, notes: [`It is ${n} over.`, "A guess.", "The disk is full."] };
+          await (await ullageFetch({ client, onWarning: show })(url, { method: "POST", headers, body })).text();
+        }
+        show(asked);
+        """,
+        url=f"{model.url}/v1/messages?{KEYS_IN_QUERY}",
+        headers=KEYS_IN_HEADERS,
+        body=json.dumps(REQUEST),
+    )
+    assert warnings == ["ullage fitted a request. It is 1 over.", "ullage fitted a request. The disk is full."]
+    assert [each["callId"] for each in asked if each["method"] == "context/observe"] == ["call-1", "call-2"]
+    assert "Bad: " in json.dumps(asked) and "hush" not in json.dumps(asked)
 
 
 def test_a_call_to_count_tokens_passes_a_guard_only_if_it_is_clean(script, model, home):
@@ -126,9 +161,13 @@ def test_a_call_to_count_tokens_passes_a_guard_only_if_it_is_clean(script, model
     assert (statuses, [call.body.decode() for call in model.calls]) == ([200, 400, 400], bodies[:1])
 
 
-def test_guards_that_would_do_nothing_are_a_mistake(script):
+def test_guards_that_would_do_nothing_are_a_mistake(script, model, home):
     (message,) = script('try { ullageFetch({ guards: ["secrets"] }); } catch (error) { show(error.message); }')
     assert "Set guardAppends" in message
+    (home / "config.toml").write_text("guard_appends = 'off'")
+    source = 'show(await (await ullageFetch({ guards: ["secrets"] })(url, { method: "POST", body })).text());'
+    (answer,) = script(source, url=f"{model.url}/v1/messages", body=json.dumps(REQUEST))
+    assert ("Set guardAppends" in answer, model.calls) == (True, [])
 
 
 def test_the_caller_gets_the_overflow_when_nothing_more_can_be_done(script, model):
@@ -173,7 +212,7 @@ def test_a_summarizer_that_fails_is_reported(script, model):
         url=f"{model.url}/v1/messages",
         body=json.dumps(LONG),
     )
-    assert warning.startswith("ullage compacted a request. No summary was made.")
+    assert warning.startswith("ullage fitted a request. No summary was made.")
 
 
 def test_a_stream_is_observed_once_however_it_ends(script, model):

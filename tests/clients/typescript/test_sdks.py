@@ -132,7 +132,7 @@ def test_without_a_daemon_requests_go_unchanged_unless_a_guard_is_set(agents, ru
     run(unguarded + guarded)
     warning = "ullage sent a request unchanged. The server exited with status 1: Out of order."
     for agent in unguarded:
-        assert (agent.text, agent.warnings) == (DONE, [warning] * 2), str(agent)
+        assert (agent.text, agent.warnings) == (DONE, [warning]), str(agent)
     for agent in guarded:
         assert (agent.status, agent.fetches, agent.provider.calls) == (400, 1, []), str(agent)
         reason = "A guard is set, and the request could not be checked and fitted. The server exited"

@@ -8,8 +8,9 @@ import httpx2
 from anyio import to_thread
 
 from ullage_client.http.async_relay import AsyncRelay
+from ullage_client.http.fitter import Fitter
 from ullage_client.http.httpx_messages import LIMITS, TIMEOUT, refusal, request_to_send, with_stream
-from ullage_client.http.model_call import Fitter, ModelCall
+from ullage_client.http.model_call import ModelCall
 from ullage_client.http.options import Options
 from ullage_protocol.errors import UllageError
 
@@ -33,9 +34,9 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
         )
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        if not self._fitter.takes(request.method, str(request.url)):
+        if not await to_thread.run_sync(self._fitter.takes, request.method, str(request.url), abandon_on_cancel=True):
             return await self._send(request)
-        call = ModelCall(self._fitter, str(request.url), request.headers, await request.aread())
+        call = ModelCall(self._fitter, request.method, str(request.url), request.headers, await request.aread())
         try:
             await to_thread.run_sync(call.prepare, abandon_on_cancel=True)
         except UllageError as error:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, TypeVar, Unpack
 
-from ullage_client.http.model_call import Fitter, ModelCall
+from ullage_client.http.fitter import Fitter
+from ullage_client.http.model_call import ModelCall
 from ullage_client.http.options import Options
 from ullage_client.http.recording import Recording
 from ullage_client.http.relay import Relay
@@ -20,7 +21,7 @@ def hook_botocore(client: C, **options: Unpack[Options]) -> C:
 
     def prepare(params: dict[str, Any], context: dict[str, Any], **_: object) -> None:
         if fitter.takes(params["method"], params["url"]):
-            call = ModelCall(fitter, params["url"], params["headers"], params["body"])
+            call = ModelCall(fitter, params["method"], params["url"], params["headers"], params["body"])
             call.prepare()
             if call.is_fitted:
                 context[_OURS] = call

@@ -7,8 +7,9 @@ from typing import Unpack
 
 import httpx2
 
+from ullage_client.http.fitter import Fitter
 from ullage_client.http.httpx_messages import LIMITS, TIMEOUT, refusal, request_to_send, with_stream
-from ullage_client.http.model_call import Fitter, ModelCall
+from ullage_client.http.model_call import ModelCall
 from ullage_client.http.options import Options
 from ullage_client.http.relay import Relay
 from ullage_protocol.errors import UllageError
@@ -35,7 +36,7 @@ class Transport(httpx2.BaseTransport):
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         if not self._fitter.takes(request.method, str(request.url)):
             return self._send(request)
-        call = ModelCall(self._fitter, str(request.url), request.headers, request.read())
+        call = ModelCall(self._fitter, request.method, str(request.url), request.headers, request.read())
         try:
             call.prepare()
         except UllageError as error:
