@@ -33,10 +33,13 @@ class PrepareParams(Settings, Params):
     guards: list[str] | None = Field(default=None, description="The guards that check new messages. Default: all.")
     preset: str | None = Field(default=None, description="Sections and reminders for each new conversation.")
     if_changed: bool = Field(default=False, description="Leave `request` out when it is the one that was given.")
-    dry_run: bool = Field(default=False, description="Give what would be sent. Stores nothing, and calls no model.")
-    server_window: Tokens | None = Field(default=None, description="The window that the model's server has stated.")
-    headers: dict[str, str] = Field(
-        default_factory=dict, description="Those of the request that can change the window: `anthropic-beta`."
+    dry_run: bool = Field(default=False, description="Give what would be sent, and change no state. To count tokens.")
+    server_window: Tokens | None = Field(
+        default=None, description="The window that the model's server reports. `contextWindow` overrides it."
+    )
+    headers: dict[str, str] | None = Field(
+        default=None, description="The request's headers that can change the window, in lower case: `anthropic-beta`."
+    )
     )
 
 

@@ -12,6 +12,7 @@ import json
 import re
 import select
 import threading
+import time
 from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -31,6 +32,8 @@ PATHS = {
     "gemini": r"/models/(?P<model>[^/]+):(generateContent|(?P<stream>streamGenerateContent))$",
     "bedrock-converse": r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$",
 }
+
+ABOUT_THE_MODEL = r"GET .*(/v[01]/models|/props\?model=.*|/api/ps)|POST .*/api/generate"
 
 
 class Say(NamedTuple):
@@ -92,7 +95,10 @@ class StreamingProvider(ThreadingHTTPServer):
     - `tool` and `arguments(step)` make each call. A request that does not name the tool is answered with DONE at once.
     - `thinks`: every reply has signed thinking. Without it, only the replies to requests that turn thinking on.
     - `script` maps a step to what the model does there instead: a `Say`, a `Fail`, a list of a stream's events, or a
-      function of the `Call` that gives one of these or None. Each entry is used once.
+      function of the `Call` that gives one of these or None. Each entry is used once. A number among the events is a
+      pause, in seconds.
+    - `about` maps a path with which a client asks for the window to its answer: JSON, a `Fail`, or a function of the
+      `Call`. The default is a 404. Those requests are in `probes`, and not in `calls`.
     - `flowing`: clear it, and a stream stops before its last event until it is set again. `caller_left` is set if the
       caller hangs up meanwhile.
     - `calls` has every request, `answered` those that got a reply, `overflows` those over the window, and `rejected`
@@ -106,7 +112,7 @@ class StreamingProvider(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.steps, self.window, self.thinks, self.tool = steps, window, thinks, tool
         self.arguments = arguments or (lambda step: {"path": f"src/file_{step}.py"})
-        self.script, self.bill = {}, CacheBill()
+        self.script, self.bill, self.about, self.probes = {}, CacheBill(), {}, []
         self.calls, self.answered, self.overflows, self.rejected = [], [], [], []
         self.flowing, self.caller_left, self._lock = threading.Event(), threading.Event(), threading.Lock()
         self.flowing.set()
@@ -119,6 +125,10 @@ class StreamingProvider(ThreadingHTTPServer):
 
     def answer(self, call):
         """A status, and either a JSON value or a list of a stream's events."""
+        if re.fullmatch(ABOUT_THE_MODEL, f"{call.method} {call.path}"):
+            self.probes.append(call)
+            about = self.about.get(call.path, Fail(404, {}))
+            return about if isinstance(about, Fail) else (200, about(call) if callable(about) else about)
         self.calls.append(call)
         path = unquote(call.path.partition("?")[0])
         matches = [(api, match) for api, pattern in PATHS.items() if (match := re.search(pattern, path))]
@@ -219,7 +229,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
         for event in events[:-1]:
-            self.send_chunk(event)
+            (self.send_chunk if isinstance(event, bytes) else time.sleep)(event)
         while not self.server.flowing.wait(0.01):
             # A caller sends nothing while it reads a reply, so a readable socket has been closed.
             if select.select([self.connection], [], [], 0)[0]:

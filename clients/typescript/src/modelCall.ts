@@ -5,35 +5,46 @@ import * as table from "./routes.js";
 
 type Kind = keyof typeof table.PATHS;
 
-/** A POST to a model, with its body read so that it can be sent more than once. */
-export interface ModelCall {
-  kind: Kind;
+/** `name` is the end of the path, which holds no id or key. */
+export interface Route {
+  kind: Kind | "other";
+  name: string;
   url: URL;
-  headers: Headers;
-  body: string | Uint8Array;
   signal: AbortSignal | undefined;
 }
 
-/** Also reads a call to count tokens. Gives nothing for any other request, and leaves its body unread. */
-export async function readModelCall(...[input, init = {}]: Parameters<typeof fetch>): Promise<ModelCall | undefined> {
-  const request = typeof input === "object" && "url" in input ? input : undefined;
-  if ((init.method ?? request?.method)?.toUpperCase() !== "POST") return undefined;
-  const url = new URL(request?.url ?? String(input));
-  const kind = kindOf(url);
-  if (!kind) return undefined;
+/** A request with its body read, so that it can be sent more than once. */
+export interface ModelCall extends Route {
+  headers: Headers;
+  body: string | Uint8Array;
+}
+
+/** Gives nothing for a request that cannot carry a prompt. */
+export function routeOf(...[input, init = {}]: Parameters<typeof fetch>): Route | undefined {
+  const request = requestIn(input);
+  const method = (init.method ?? request?.method ?? "GET").toUpperCase();
+  if (!table.CHECKED_METHODS.includes(method)) return undefined;
+  const [url, signal] = [new URL(request?.url ?? String(input)), init.signal ?? request?.signal];
+  for (const kind of method === "POST" ? (Object.keys(table.PATHS) as Kind[]) : []) {
+    const name = new RegExp(table.PATHS[kind]).exec(unescape(url.pathname))?.[1];
+    if (name) return { kind, name, url, signal };
+  }
+  return { kind: "other", name: "", url, signal };
+}
+
+export async function readCall(route: Route, ...[input, init = {}]: Parameters<typeof fetch>): Promise<ModelCall> {
+  const request = requestIn(input);
   const headers = new Headers(init.headers ?? request?.headers);
-  const signal = init.signal ?? request?.signal;
-  if (typeof init.body === "string") return { kind, url, headers, signal, body: init.body };
+  if (typeof init.body === "string") return { ...route, headers, body: init.body };
   const content = new Response(init.body ?? request?.body);
   // As fetch would. A form's type holds the boundary between its parts.
   const impliedType = content.headers.get("content-type");
   if (impliedType && !headers.has("content-type")) headers.set("content-type", impliedType);
-  return { kind, url, headers, signal, body: new Uint8Array(await content.arrayBuffer()) };
+  return { ...route, headers, body: new Uint8Array(await content.arrayBuffer()) };
 }
 
-function kindOf(url: URL): Kind | undefined {
-  const path = unescape(url.pathname);
-  return (Object.keys(table.PATHS) as Kind[]).find((kind) => new RegExp(table.PATHS[kind]).test(path));
+function requestIn(input: Parameters<typeof fetch>[0]): Request | undefined {
+  return typeof input === "object" && "url" in input ? input : undefined;
 }
 
 function queryOf(url: URL): [string, string][] {
@@ -41,19 +52,42 @@ function queryOf(url: URL): [string, string][] {
 }
 
 /** Throws, with a reason that quotes none of it, if the body cannot be edited. */
-export function editableJson({ kind, url, headers, body }: ModelCall): Record<string, unknown> {
-  if (kind === "unread") throw new Error("ullage does not read this API.");
+export function editableJson(call: ModelCall): Record<string, unknown> {
+  const { kind, name, url, headers } = call;
+  if (kind === "unread") throw new Error(`ullage does not read calls to ${name}.`);
   const isSignedInQuery = queryOf(url).some(([name]) => name === table.SIGNED_QUERY);
   if (isSignedInQuery || headers.get("authorization")?.startsWith(table.SIGNED_AUTHORIZATION)) {
     throw new Error("Its body is signed.");
   }
-  if ((headers.get("content-encoding") ?? "identity") !== "identity") throw new Error("Its body is compressed.");
-  return parseBody(body);
+  return readObject(call);
 }
 
-export function parseBody(body: ModelCall["body"]): Record<string, unknown> {
+/** A JSON object, or each part of a form, such as the file of a batch. A guard could miss a secret in all else. */
+export async function textsToCheck(call: ModelCall): Promise<string[]> {
+  const { body, headers } = call;
+  if (!body.length) return [];
+  if (!/^multipart\/form-data/i.test(headers.get("content-type") ?? "")) return [JSON.stringify(readObject(call))];
+  requirePlain(headers);
+  const form = await new Response(body, { headers }).formData().catch(() => undefined);
+  if (!form) throw new Error("Its body is not a valid form.");
+  const parts = [...form.values()].map(async (part) => (typeof part === "string" ? part : textOf(await part.bytes())));
+  const texts = await Promise.all(parts).catch(() => undefined);
+  if (!texts || texts.some((text) => text.includes("\0"))) throw new Error("Its body has a file that is not text.");
+  return texts;
+}
+
+function requirePlain(headers: Headers): void {
+  if ((headers.get("content-encoding") ?? "identity") !== "identity") throw new Error("Its body is compressed.");
+}
+
+function textOf(content: ModelCall["body"]): string {
+  return typeof content === "string" ? content : new TextDecoder("utf-8", { fatal: true }).decode(content);
+}
+
+function readObject({ body, headers }: ModelCall): Record<string, unknown> {
+  requirePlain(headers);
   try {
-    const json = JSON.parse(typeof body === "string" ? body : new TextDecoder("utf-8", { fatal: true }).decode(body));
+    const json = JSON.parse(textOf(body));
     if (json && typeof json === "object" && !Array.isArray(json)) return json;
   } catch {
     // The parser's message would quote the body.
@@ -63,6 +97,11 @@ export function parseBody(body: ModelCall["body"]): Record<string, unknown> {
 
 export function conversationOf({ headers }: ModelCall): string | undefined {
   return table.CONVERSATION_HEADERS.flatMap((name) => headers.get(name) || []).join("/") || undefined;
+}
+
+export function windowHeadersOf({ headers }: ModelCall): Record<string, string> | undefined {
+  const found = [...headers].filter(([name]) => table.WINDOW_HEADERS.includes(name));
+  return found.length ? Object.fromEntries(found) : undefined;
 }
 
 /** Some gateways quote the request's key, or its whole URL, in an error. */

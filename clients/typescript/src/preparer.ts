@@ -1,4 +1,12 @@
-import type { GuardParams, GuardResult, Methods, ObserveParams, Prepared, PrepareParams } from "../protocol.js";
+import type {
+  GuardParams,
+  GuardResult,
+  Methods,
+  Observed,
+  ObserveParams,
+  Prepared,
+  PrepareParams,
+} from "../protocol.js";
 import type { Client } from "./client.js";
 import { mayHaveConfig } from "./configFile.js";
 import { Disconnected } from "./errors.js";
@@ -6,6 +14,8 @@ import { Disconnected } from "./errors.js";
 // A server that takes longer counts as down.
 const SECONDS = { observe: 30, prepare: 60, prepareWithSummarizer: 600 };
 const preparers = new WeakMap<Client, Preparer>();
+
+export class Overdue extends Error {}
 
 /** The calls that a fetch makes to the server, in an order that lets each count use the last reply's usage. */
 export class Preparer {
@@ -44,11 +54,10 @@ export class Preparer {
     return this.#call("guard/check", params, SECONDS.prepare, signal);
   }
 
-  /** True if the provider found the prompt too large. */
-  async observe(params: ObserveParams): Promise<boolean> {
+  observe(params: ObserveParams): Promise<Observed & { retry?: boolean; note?: string | null }> {
     const observed = this.#call("context/observe", params, SECONDS.observe);
     this.#observing = Promise.allSettled([this.#observing, observed]).then(() => {});
-    return (await observed).overflow;
+    return observed;
   }
 
   async #call<Name extends keyof Methods>(
@@ -59,7 +68,7 @@ export class Preparer {
   ): Promise<Methods[Name]["result"]> {
     const overdue = new AbortController();
     const timer = setTimeout(
-      () => overdue.abort(new Error(`The server gave no answer in ${seconds} s.`)),
+      () => overdue.abort(new Overdue(`The server gave no answer in ${seconds} s.`)),
       seconds * 1000,
     );
     const signal = callerSignal ? AbortSignal.any([callerSignal, overdue.signal]) : overdue.signal;

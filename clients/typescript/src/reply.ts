@@ -1,6 +1,5 @@
-const HOLD_MS = 300;
-// A stream that fails at once has no more than this: created, in progress, the error, and failed.
-const OPENING_EVENTS = 4;
+import { Opening } from "./opening.js";
+
 // The usage is in a stream's first and last events. Several may repeat the tools, and the last the whole reply.
 const HEAD_BYTES = 1024 * 1024;
 const TAIL_BYTES = 2 * 1024 * 1024;
@@ -11,8 +10,6 @@ export class Reply {
   readonly #reader: ReadableStreamDefaultReader<Uint8Array>;
   readonly #copy = new HeadAndTail();
   readonly #held: Uint8Array[] = [];
-  /** A read that was still waiting when the hold ended. */
-  #lateRead?: Promise<Uint8Array | undefined>;
 
   constructor(response: Response, body: ReadableStream<Uint8Array>) {
     this.#response = response;
@@ -24,27 +21,25 @@ export class Reply {
     return { status: this.#response.status, body: this.#copy.text() };
   }
 
-  /** Reads all of an error, or the opening of a success, while a retry can still be hidden. True if that was all. */
+  /** Reads all of an error, or a success up to its first content. True if the server should see it first. */
   async hold(): Promise<boolean> {
-    const { ok } = this.#response;
-    let timer: NodeJS.Timeout | undefined;
-    const late = new Promise<"late">((resolve) => (timer = ok ? setTimeout(resolve, HOLD_MS, "late") : undefined));
+    const opening = new Opening();
     try {
-      while (!ok || this.#isOpening()) {
-        const read = this.#read();
-        // A failed read is left for the caller to meet in the body, as it would without ullage.
-        const chunk = await Promise.race([read, late]).catch(() => "late" as const);
-        if (chunk === undefined) return true;
-        if (chunk === "late") {
-          this.#lateRead = read;
-          break;
-        }
+      while (!this.#response.ok || !opening.isOver) {
+        const chunk = await this.#read();
+        if (!chunk) return true;
         this.#held.push(chunk);
+        if (!opening.isOver) opening.add(chunk);
       }
-      return false;
-    } finally {
-      clearTimeout(timer);
+    } catch {
+      // The next read fails alike, so the caller meets the failure in the body, as it would without ullage.
     }
+    return opening.hasError;
+  }
+
+  /** Hangs up on a response that the caller will not get. */
+  discard(): void {
+    this.#reader.cancel().catch(() => {});
   }
 
   /** The response for the caller. `onEnd` runs once, when its body ends, fails or is cancelled. */
@@ -58,7 +53,7 @@ export class Reply {
     this.#reader.closed.catch(end);
     const source = {
       pull: async (controller: ReadableStreamDefaultController<Uint8Array>) => {
-        const chunk = this.#held.shift() ?? (await this.#nextRead());
+        const chunk = this.#held.shift() ?? (await this.#read());
         if (chunk) return controller.enqueue(chunk);
         end();
         controller.close();
@@ -71,16 +66,6 @@ export class Reply {
     const { status, statusText, headers, url, redirected } = this.#response;
     const response = new Response(new ReadableStream(source, { highWaterMark: 0 }), { status, statusText, headers });
     return Object.defineProperties(response, { url: { value: url }, redirected: { value: redirected } });
-  }
-
-  #isOpening(): boolean {
-    return this.#copy.isInHead && (this.#copy.text().match(/^data:/gm)?.length ?? 0) <= OPENING_EVENTS;
-  }
-
-  #nextRead(): Promise<Uint8Array | undefined> {
-    const read = this.#lateRead ?? this.#read();
-    this.#lateRead = undefined;
-    return read;
   }
 
   async #read(): Promise<Uint8Array | undefined> {
@@ -98,12 +83,8 @@ class HeadAndTail {
   #tailBytes = 0;
   #hasGap = false;
 
-  get isInHead(): boolean {
-    return this.#headBytes < HEAD_BYTES;
-  }
-
   add(chunk: Uint8Array): void {
-    if (this.isInHead) {
+    if (this.#headBytes < HEAD_BYTES) {
       this.#head.push(chunk);
       this.#headBytes += chunk.length;
       return;

@@ -13,7 +13,8 @@ import openai
 import pytest
 
 from tests.clients.python.support import complaint, printed_and_imported
-from tests.stand_ins.streaming_provider import DONE, Fail
+from tests.stand_ins.replies import sse, typed_event
+from tests.stand_ins.streaming_provider import DONE, Fail, overflow
 from tests.support import TIMEOUT, assistant, user
 from ullage_client.proxy.admission import MAX_BODY_BYTES
 from ullage_client.warm_daemon import ask_if_running
@@ -171,15 +172,44 @@ def test_when_the_daemon_fails_it_forwards_unless_a_guard_may_be_set(start_proxy
     assert "config.toml" in (proxy.stop() if sent else body.decode())
 
 
-def test_a_call_to_count_tokens_passes_a_guard_only_if_it_is_clean(start_proxy, upstream, home):
+def test_a_call_to_count_tokens_is_guarded_like_the_call_itself(start_proxy, upstream, home):
     (home / "config.toml").write_text("[guards.tickets]\npatterns = { ticket = 'ACME-\\d+' }")
     proxy = start_proxy("--guard-appends", "redact", "--guard", "tickets")
-    clean, marked = json.dumps(HELLO).encode(), json.dumps({**HELLO, "messages": [user("See ACME-12.")]}).encode()
-    answers = [
-        fetch(proxy, path="/v1/messages/count_tokens", body=body) for body in (clean, marked, gzip.compress(marked))
-    ]
-    assert ([status for status, _, _ in answers], [call.body for call in upstream.calls]) == ([200, 400, 400], [clean])
-    assert b"A guard tripped: tickets" in answers[1][1]
+    marked = json.dumps({**HELLO, "messages": [user("See ACME-12.")]}).encode()
+    answers = [fetch(proxy, path="/v1/messages/count_tokens", body=body) for body in (marked, gzip.compress(marked))]
+    (call,) = upstream.calls
+    assert ([status for status, _, _ in answers], b"See [REDACTED" in call.body) == ([200, 400], True)
+    assert "No model call was fitted" in proxy.stop()
+
+
+def test_calls_that_pass_unfitted_are_named_at_the_end(start_proxy):
+    proxy = start_proxy()
+    for path in ("/v1/messages", "/v1/completions", "/v1/completions", f"/model/{KEY}/invoke", "/v1/embeddings"):
+        assert fetch(proxy, path=path, body=json.dumps(HELLO))[0] == 200
+    printed = proxy.stop()
+    assert printed.endswith("ullage: 3 model calls passed through unfitted: 2 to /completions, 1 to /invoke.\n")
+    assert "1 model call sent" in printed and KEY not in printed
+
+
+@pytest.mark.parametrize("second_attempt", [None, Fail(529, {"type": "error", "error": {"message": "Overloaded"}})])
+def test_an_agent_hears_from_the_proxy_while_an_overflow_may_still_come(start_proxy, upstream, second_attempt):
+    def late(call):
+        upstream.script[1] = second_attempt
+        return [typed_event("message_start", message={}), sse(overflow(call.api, call.tokens, 5000).body, "error")]
+
+    upstream.script[1] = late
+    upstream.flowing.clear()
+    messages = [user("Go."), *[assistant("well " * 300), user("And?")] * 40]
+    with closing(begin(start_proxy(), body=json.dumps({**HELLO, "messages": messages, "stream": True}))) as connection:
+        response = connection.getresponse()
+        assert (response.status, response.readline()) == (200, b": waiting\n")
+        upstream.flowing.set()
+        rest = response.read()
+    assert b"too long" not in rest
+    if second_attempt:
+        assert rest == b"event: error\ndata: %b\n\n" % json.dumps(second_attempt.body).encode()
+    else:
+        assert (rest.count(b"event: message_start"), b"message_stop" in rest) == (1, True)
 
 
 def test_it_refuses_web_pages_websockets_and_other_targets(start_proxy, upstream):

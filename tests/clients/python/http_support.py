@@ -32,6 +32,8 @@ def daemon(home, shared_home, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     with Client(daemon=True) as client:
         yield client
+    # A new client, because the test may have killed the daemon.
+    with Client(daemon=True) as client:
         (shared_home / "config.toml").unlink(missing_ok=True)
         for session in client.session_list().sessions:
             client.session_delete(session_id=session.session_id)

@@ -85,7 +85,7 @@ def test_a_fitted_body_is_utf8_even_with_half_of_a_surrogate_pair(daemon):
     inner = httpx2.MockTransport(lambda request: sent.append(request.content) or httpx2.Response(200, json={}))
     with httpx2.Client(transport=Transport(inner, recall=True)) as client:
         client.post("http://127.0.0.1/v1/messages", content=json.dumps(request))
-    assert "日本語" in sent[0].decode() and b"recall" in sent[0]
+    assert "日本語" in sent[-1].decode() and b"recall" in sent[-1]
 
 
 @pytest.mark.parametrize(
@@ -94,8 +94,8 @@ def test_a_fitted_body_is_utf8_even_with_half_of_a_surrogate_pair(daemon):
         ("/v1/messages", {}, b"not JSON"),
         ("/v1/messages", {}, b"[]"),
         ("/v1/messages", {"content-encoding": "gzip"}, gzip.compress(b"{}", mtime=0)),
-        ("/model/m/converse", SIGNED, b'{"messages": []}'),
-        ("/model/m/invoke", {}, b'{"messages": []}'),
+        ("/model/m/converse", SIGNED, b"[]"),
+        ("/model/m/invoke", {}, b"[]"),
     ],
     ids=["not JSON", "a list", "compressed", "signed", "another API"],
 )
@@ -109,11 +109,11 @@ def test_what_cannot_be_read_passes_untouched_unless_a_guard_is_set(daemon, mode
     assert {method for method, _ in sent_to_daemon} == {"daemon/status"}
 
 
-def test_other_paths_do_not_involve_the_daemon(model, sent_to_daemon):
-    with http_client(guard_appends="reject") as client:
+def test_without_a_guard_other_paths_pass_unread(daemon, model, sent_to_daemon):
+    with http_client() as client:
         assert client.get(f"{model.url}/v1/messages").json()["method"] == "GET"
         assert client.post(f"{model.url}/v1/embeddings", content=b"anything").json()["path"] == "/v1/embeddings"
-    assert sent_to_daemon == []
+    assert sent_to_daemon == [("daemon/status", {})]
 
 
 def test_the_environments_proxy_is_used(daemon, model, monkeypatch):
@@ -323,7 +323,7 @@ def test_a_guard_redacts_a_secret_on_every_call(daemon, model, monkeypatch):
     assert not any(SECRET.encode() in call.body for call in model.calls)
 
 
-# With a short reply, the stream stalls while its opening is being held back.
+# With a short reply, the stream stalls soon after its first content.
 each_stall = pytest.mark.parametrize("thinks", [True, False], ids=["late", "early"])
 
 
@@ -347,6 +347,33 @@ def test_a_caller_that_leaves_cancels_upstream(daemon, model, sent_to_daemon, th
     assert seen and report["body"].startswith(seen)
 
 
+async def test_a_task_that_is_cancelled_before_any_content_cancels_upstream(daemon, model):
+    has_begun = threading.Event()
+    model.script = {1: lambda call: has_begun.set() or [typed_event("ping")] * 2}
+    model.flowing.clear()
+    async with async_claude(model) as client:
+        waiting = asyncio.create_task(client.messages.create(**claude_request(), stream=True))
+        await asyncio.to_thread(has_begun.wait, TIMEOUT)
+        await asyncio.sleep(0.1)
+        waiting.cancel()
+        assert await asyncio.to_thread(model.caller_left.wait, TIMEOUT)
+
+
+def test_ollamas_lines_pass_as_they_come_and_its_error_is_read(daemon, sent_to_daemon):
+    def lines():
+        yield b'{"message":{"role":"assistant","content":"Hi"},"done":false}\n'
+        raise AssertionError("It was held back.")
+
+    bodies = [lines(), iter([b'{"error":"the input length exceeds the context length"}\n'])]
+    inner = httpx2.MockTransport(lambda request: httpx2.Response(200, content=bodies.pop(0)))
+    request = {"model": "local", "messages": [{"role": "user", "content": "Hi"}]}
+    with httpx2.Client(transport=Transport(inner, context_window=4096)) as client:
+        with client.stream("POST", "http://127.0.0.1/api/chat", json=request) as response:
+            assert b"Hi" in next(response.iter_raw())
+        with client.stream("POST", "http://127.0.0.1/api/chat", json=request):
+            assert "exceeds" in observed(sent_to_daemon)[-1]["body"]
+
+
 async def test_a_cancelled_task_cancels_upstream(daemon, model, sent_to_daemon):
     model.flowing.clear()
     has_begun = asyncio.Event()
@@ -366,7 +393,7 @@ async def test_a_cancelled_task_cancels_upstream(daemon, model, sent_to_daemon):
 
 
 @pytest.mark.parametrize("leaves", [True, False], ids=["leaves", "stays"])
-async def test_a_stream_that_stalls_in_its_opening_is_let_through(daemon, model, leaves):
+async def test_a_stream_that_stalls_after_its_first_content_is_let_through(daemon, model, leaves):
     _, request = stalled_request(model, thinks=False)
     async with sdk_loops.async_gpt(model) as client:
         stream = await client.chat.completions.create(**request)
@@ -380,7 +407,9 @@ async def test_a_stream_that_stalls_in_its_opening_is_let_through(daemon, model,
 
 
 @pytest.mark.parametrize(
-    "events", [None, [aws_event("messageStart", {"role": "assistant"})] * 2], ids=["late", "early"]
+    "events",
+    [None, [aws_event("messageStart", {"role": "assistant"}), *[aws_event("contentBlockStop", {})] * 2]],
+    ids=["late", "early"],
 )
 def test_a_caller_that_leaves_botocores_stream_cancels_upstream(daemon, model, sent_to_daemon, events):
     model.script = {1: events}

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from tests.clients.editor_support import install_program
+from tests.clients.python.http_support import daemon, model, shared_home  # noqa: F401
 from tests.support import ROOT, TIMEOUT, program, require
 
 PACKAGE = ROOT / "clients/typescript"

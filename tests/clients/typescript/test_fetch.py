@@ -6,7 +6,7 @@ import pytest
 
 from tests.clients.python.http_support import KEYS_IN_HEADERS, KEYS_IN_QUERY, QUOTING_KEYS
 from tests.stand_ins.replies import failed_response
-from tests.stand_ins.streaming_provider import Fail, StreamingProvider, overflow
+from tests.stand_ins.streaming_provider import Fail, overflow
 from tests.support import assistant, user
 
 REQUEST = {"model": "claude-sonnet-4-6", "max_tokens": 100, "messages": [user("Hi 🍋")]}
@@ -23,12 +23,6 @@ WATCHED = """
     }
     const client = new Watched();
 """
-
-
-@pytest.fixture
-def model():
-    with StreamingProvider() as model:
-        yield model
 
 
 def test_an_unchanged_request_keeps_its_bytes_and_no_key_reaches_the_server(script, model):
@@ -63,13 +57,13 @@ def test_an_unchanged_request_keeps_its_bytes_and_no_key_reaches_the_server(scri
 
 
 def test_what_cannot_be_edited_passes_untouched_unless_a_guard_is_set(script, model, home):
-    body = json.dumps(LONG)
-    others = [["/v1/messages", {}], ["/v1/messages/count_tokens", {"method": "POST", "body": body}]]
+    body = json.dumps(REQUEST)
+    others = [["/v1/messages", {}], ["/v1/embeddings", {"method": "POST", "body": body}]]
     unchecked = [
         ["/v1/messages", {"method": "POST", "body": "Private words"}],
         ["/v1/messages", {"method": "POST", "body": body, "headers": {"content-encoding": "br"}}],
-        ["/v1/messages", {"method": "POST", "body": body, "headers": {"authorization": "AWS4-HMAC-SHA256 x"}}],
-        ["/model/m/invoke", {"method": "POST", "body": body}],
+        ["/v1/messages", {"method": "POST", "body": "[]", "headers": {"authorization": "AWS4-HMAC-SHA256 x"}}],
+        ["/model/m/invoke", {"method": "POST", "body": "[]"}],
     ]
     source = """
         for (const [path, init] of requests) {
@@ -147,20 +141,6 @@ def test_a_report_names_its_call_and_quotes_no_key_and_each_warning_comes_once(s
     assert "Bad: " in json.dumps(asked) and "hush" not in json.dumps(asked)
 
 
-def test_a_call_to_count_tokens_passes_a_guard_only_if_it_is_clean(script, model, home):
-    (home / "config.toml").write_text("[guards.tickets]\npatterns = { ticket = 'ACME-\\d+' }")
-    bodies = [json.dumps(REQUEST), json.dumps({**REQUEST, "messages": [user("See ACME-12.")]}), "not JSON"]
-    statuses = script(
-        """
-        const send = ullageFetch({ guardAppends: "redact", guards: ["tickets"] });
-        for (const body of bodies) show((await send(url, { method: "POST", body })).status);
-        """,
-        url=f"{model.url}/v1/messages/count_tokens",
-        bodies=bodies,
-    )
-    assert (statuses, [call.body.decode() for call in model.calls]) == ([200, 400, 400], bodies[:1])
-
-
 def test_guards_that_would_do_nothing_are_a_mistake(script, model, home):
     (message,) = script('try { ullageFetch({ guards: ["secrets"] }); } catch (error) { show(error.message); }')
     assert "Set guardAppends" in message
@@ -221,7 +201,7 @@ def test_a_stream_is_observed_once_however_it_ends(script, model):
         WATCHED
         + """
         const init = { method: "POST", body };
-        const sendWith = (fetch) => ullageFetch({ client, fetch })(url, init);
+        const sendWith = (fetch) => ullageFetch({ client, fetch, contextWindow: 9000 })(url, init);
         const answering = (source) => async () => new Response(new ReadableStream(source));
 
         await (await sendWith(fetch)).body.cancel();
@@ -231,7 +211,8 @@ def test_a_stream_is_observed_once_however_it_ends(script, model):
         abort.abort();
 
         let upstream;
-        const slow = await sendWith(answering({ start: (controller) => (upstream = controller) }));
+        const start = (out) => (upstream = out).enqueue(Buffer.from("data: 1\\n\\n"));
+        const slow = await sendWith(answering({ start }));
         upstream.enqueue(Buffer.from("data: late\\n\\n"));
         upstream.close();
         show(await slow.text());
@@ -250,9 +231,9 @@ def test_a_stream_is_observed_once_however_it_ends(script, model):
         url=f"{model.url}/v1/messages",
         body=json.dumps({**REQUEST, "stream": True}),
     )
-    assert (stalled, large, broken, aborted) == ("data: late\n\n", 20_000_009, "Reset.", "AbortError")
+    assert (stalled, large, broken, aborted) == ("data: 1\n\ndata: late\n\n", 20_000_009, "Reset.", "AbortError")
     starts = [start for start, _, _ in observed]
-    assert starts == ["event: message_start"] * 2 + ["data: late\n\n", "first" + "x" * 15, ""]
+    assert starts == ["event: message_start"] * 2 + ["data: 1\n\ndata: late\n", "first" + "x" * 15, ""]
     assert observed[3][1] == "last" and observed[3][2] < 4_000_000
     assert len(model.calls) == 2
 

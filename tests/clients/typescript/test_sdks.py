@@ -135,7 +135,7 @@ def test_without_a_daemon_requests_go_unchanged_unless_a_guard_is_set(agents, ru
         assert (agent.text, agent.warnings) == (DONE, [warning]), str(agent)
     for agent in guarded:
         assert (agent.status, agent.fetches, agent.provider.calls) == (400, 1, []), str(agent)
-        reason = "A guard is set, and the request could not be checked and fitted. The server exited"
+        reason = "A guard is set, and the request could not be checked. The server exited"
         assert f"ullage did not send this request. {reason}" in agent.error
 
 

@@ -35,7 +35,7 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def make_proxy(args: Namespace, savings: Savings) -> "Proxy":
-    if not all(map(find_spec, ("uvicorn", "httpx2", "json5", "dotenv"))):
+    if not all(map(find_spec, ("uvicorn", "httpx2", "json5", "dotenv", "socksio"))):
         raise UsageError("The proxy needs an extra. In ullage's folder, run: pip install '.[proxy]'")
     from pydantic.alias_generators import to_snake
 
@@ -46,10 +46,10 @@ def make_proxy(args: Namespace, savings: Savings) -> "Proxy":
         os.environ["ULLAGE_NO_DAEMON"] = "1"
     chosen = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
     chosen |= {to_snake(name): value for name, value in options.settings(args).items()}
-    proxy = Proxy(on_call=savings.add, **chosen)
+    params = prepare_params(cast(Options, chosen))
     if chosen.keys() & _NAMED_IN_CONFIG:
-        _check_names(args, prepare_params(cast(Options, chosen)))
-    return proxy
+        _check_names(args, params)
+    return Proxy(on_call=savings.add, on_unfitted=savings.add_unfitted, **chosen)
 
 
 def _check_names(args: Namespace, params: Json) -> None:

@@ -34,6 +34,7 @@ def run(args: Namespace) -> int:
     proxy = proxying.make_proxy(args, savings)
     launch = Launch([program, *words[1:]], cache(proxy.route), args.upstream, offers_recall=bool(args.recall))
     agents.set_up(launch)
+    proxy.network_variables = launch.network
 
     # On a terminal, a warning would land in the middle of the agent's screen, so it waits for the end.
     held: Counter[str] = Counter()

@@ -1,4 +1,4 @@
-"""One line that puts an existing agent under ullage. This package knows URLs and headers, but no provider's JSON."""
+"""One line that puts an existing agent under ullage. What it knows of providers is in the protocol's table."""
 
 from ullage_client.http.async_transport import AsyncTransport, async_http_client
 from ullage_client.http.botocore_hook import hook_botocore

@@ -1,7 +1,6 @@
 """Fits a botocore client's calls to Bedrock. botocore signs a body before it is sent, so this works by its events."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, TypeVar, Unpack
 
 from ullage_client.http.fitter import Fitter
@@ -21,7 +20,10 @@ def hook_botocore(client: C, **options: Unpack[Options]) -> C:
 
     def prepare(params: dict[str, Any], context: dict[str, Any], **_: object) -> None:
         if fitter.takes(params["method"], params["url"]):
-            call = ModelCall(fitter, params["method"], params["url"], params["headers"], params["body"])
+            # `invoke_model` also takes a text or a file.
+            body = params["body"] = params["body"].read() if hasattr(params["body"], "read") else params["body"]
+            content = body.encode() if isinstance(body, str) else body
+            call = ModelCall(fitter, params["method"], params["url"], params["headers"], content)
             call.prepare()
             if call.is_fitted:
                 context[_OURS] = call
@@ -49,7 +51,7 @@ class _Stream:
         self._relay: Relay | None = None
 
     def relay_for(self, call: ModelCall) -> Relay:
-        self._relay = Relay(call, self._raw.status, self._raw.stream(), self._raw.close, self._interrupt)
+        self._relay = Relay(call, self._raw.status, self._raw.stream(), self._raw.close)
         return self._relay
 
     def stream(self) -> Iterator[bytes]:
@@ -57,11 +59,6 @@ class _Stream:
 
     def close(self) -> None:
         (self._relay or self._raw).close()
-
-    def _interrupt(self) -> None:
-        # urllib3 has had it since 2.3, and refuses it once the response has ended.
-        with suppress(AttributeError, ValueError, RuntimeError):
-            self._raw.shutdown()
 
 
 def _rewrite(request: dict[str, Any], call: ModelCall) -> None:

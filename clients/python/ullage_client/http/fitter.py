@@ -10,8 +10,10 @@ import platformdirs
 from ullage_client.http import routes
 from ullage_client.http.daemon_link import DaemonLink
 from ullage_client.http.options import Options, prepare_params
+from ullage_client.http.windows import SendProbe, Windows
 from ullage_protocol.errors import InvalidParams, UllageError
 from ullage_protocol.locations import ullage_home
+from ullage_protocol.routes import CHECKED_METHODS
 
 _log = logging.getLogger("ullage_client")
 _PATIENCE_SECONDS, _PATIENCE_WITH_SUMMARIZER_SECONDS = 60, 600
@@ -19,9 +21,10 @@ _MAX_REMEMBERED_WARNINGS = 1000
 
 
 class Fitter:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, send_probe: SendProbe | None = None) -> None:
         self.params = prepare_params(options)
-        self.on_call = options.get("on_call")
+        self.on_call, self.on_unfitted = options.get("on_call"), options.get("on_unfitted")
+        self.windows = Windows(send_probe) if send_probe and "contextWindow" not in self.params else None
         self.daemon = DaemonLink(_PATIENCE_WITH_SUMMARIZER_SECONDS if options.get("summarizer") else _PATIENCE_SECONDS)
         self._config_sets_guard: bool | None = None
         self._warned: set[str] = set()
@@ -32,8 +35,7 @@ class Fitter:
 
     def takes(self, method: str, url: str) -> bool:
         """False for a request that passes untouched. It may block."""
-        kind = routes.route_of(method, url).kind
-        return self._has_guard_now() if kind == "count" else kind != "other"
+        return routes.route_of(method, url).kind != "other" or (method in CHECKED_METHODS and self._has_guard_now())
 
     def ask_about_guard(self) -> None:
         """Asked before each call, because the answer matters most once the daemon can no longer give it."""

@@ -3,11 +3,13 @@
 import httpx2
 
 from ullage_client.http.model_call import ModelCall
+from ullage_client.http.windows import Probe
 from ullage_protocol.errors import UllageError
 
-# As in the official SDKs' own clients.
-TIMEOUT = httpx2.Timeout(600, connect=5)
-LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
+
+def probe_request(probe: Probe) -> httpx2.Request:
+    extensions = {"timeout": httpx2.Timeout(probe.seconds).as_dict()}
+    return httpx2.Request(probe.method, probe.url, headers=probe.headers, json=probe.body, extensions=extensions)
 
 
 def request_to_send(original: httpx2.Request, call: ModelCall) -> httpx2.Request:

@@ -13,7 +13,8 @@ from ullage_protocol.settings import CounterName, FormatName
 
 
 class Options(TypedDict, total=False):
-    """Parameters of `context/prepare`, and `on_call`, which gets its result for each model call, without `request`."""
+    """Parameters of `context/prepare`, and two listeners. `on_call` gets its result for each model call, without
+    `request`. `on_unfitted` gets the end of the path of each model call that is sent as it came."""
 
     budget: int | None
     conversation_id: str | None
@@ -23,6 +24,7 @@ class Options(TypedDict, total=False):
     guard_appends: GuardMode | None
     guards: list[str] | None
     on_call: Callable[[JsonObject], object] | None
+    on_unfitted: Callable[[str], object] | None
     format: FormatName | None
     model: str | None
     context_window: int | None
@@ -35,7 +37,7 @@ class Options(TypedDict, total=False):
 
 def prepare_params(options: Options) -> JsonObject:
     """Checked at once. Later, a misspelt option would only be a warning, and nothing would be fitted."""
-    given = {name: value for name, value in options.items() if value is not None and name != "on_call"}
+    given = {name: value for name, value in options.items() if value is not None and not name.startswith("on_")}
     try:
         return PrepareParams.model_validate({**given, "request": {}, "if_changed": True}).to_wire()
     except ValidationError as error:

@@ -1,6 +1,7 @@
 """What fitting saved over many model calls."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 from ullage_client.connection import Json
 from ullage_client.render.figures import counted, share, tokens
@@ -12,6 +13,7 @@ class Savings:
     original_tokens: int = 0
     sent_tokens: int = 0
     cache_breaks: int = 0
+    unfitted: Counter[str] = field(default_factory=Counter)
 
     def add(self, prepared: Json) -> None:
         self.calls += 1
@@ -20,7 +22,17 @@ class Savings:
         if prepared["cachedTokensLost"]:
             self.cache_breaks += 1
 
+    def add_unfitted(self, path: str) -> None:
+        self.unfitted[path] += 1
+
     def lines(self) -> list[str]:
+        if not self.unfitted:
+            return self._fitted_lines()
+        paths = ", ".join(f"{times:,} to {path}" for path, times in self.unfitted.most_common())
+        passed = f"{counted(self.unfitted.total(), 'model call')} passed through unfitted: {paths}."
+        return [*(self._fitted_lines() if self.calls else ()), passed]
+
+    def _fitted_lines(self) -> list[str]:
         """Speaks of tokens and not of money: most of those that were left out would have been cheap cache reads."""
         if not self.calls:
             return ["No model call was fitted. If the program made any, they did not go through ullage, or failed."]

@@ -7,11 +7,14 @@ import socket
 import threading
 from typing import Any, Self
 
+import httpx2
 import uvicorn
 
 from ullage_client.http import AsyncTransport
 from ullage_client.proxy import upstream
-from ullage_client.proxy.relay import Message, Receive, Relay, Send
+from ullage_client.proxy.answer import Send
+from ullage_client.proxy.network import Network
+from ullage_client.proxy.relay import Message, Receive, Relay
 from ullage_client.status import UsageError, explain
 
 _log = logging.getLogger("ullage_client")
@@ -19,10 +22,15 @@ _HOST = "127.0.0.1"
 
 
 class Proxy:
-    """Has one port for each provider. Call `route` for each, and then serve them in a `with` block."""
+    """Has one port for each provider. Call `route` for each, and then serve them in a `with` block.
+
+    Before that block, put the agent's own settings for the network in `network_variables`.
+    """
 
     def __init__(self, **options: Any) -> None:
-        self._transport = AsyncTransport(**options)
+        self._options = options
+        self.network_variables: dict[str, str] = {}
+        self._bases: dict[int, httpx2.URL] = {}
         self._sockets: list[socket.socket] = []
         self._relays: dict[int, Relay] = {}
         config = uvicorn.Config(
@@ -52,10 +60,14 @@ class Proxy:
         listener = _listen(port)
         port = listener.getsockname()[1]
         self._sockets.append(listener)
-        self._relays[port] = Relay(base, self._transport)
+        self._bases[port] = base
         return f"http://{_HOST}:{port}"
 
     def __enter__(self) -> Self:
+        network = Network(self.network_variables)
+        self._transport = AsyncTransport(network.client, **self._options)
+        for port, base in self._bases.items():
+            self._relays[port] = Relay(base, network.describe_route(base), self._transport)
         self._thread.start()
         return self
 

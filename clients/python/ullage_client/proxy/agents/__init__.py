@@ -8,7 +8,8 @@ import re
 from pathlib import Path
 
 from ullage_client.proxy.agents import claude_code, codex, gemini_cli, opencode, other
-from ullage_client.proxy.agents.launch import Launch
+from ullage_client.proxy.agents.launch import Launch, with_loopback
+from ullage_client.proxy.variables import PROXY
 
 AGENTS = {"claude": claude_code, "codex": codex, "gemini": gemini_cli, "opencode": opencode}
 
@@ -19,10 +20,7 @@ def set_up(launch: Launch) -> None:
 
 
 def _keep_loopback_direct(launch: Launch) -> None:
-    """A company's HTTP proxy cannot reach this machine's loopback."""
-    if not any(re.fullmatch("(https?|all)_proxy", name.lower()) for name in os.environ):
-        return
-    for name, other_spelling in (("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy")):
-        hosts = os.environ.get(name) or os.environ.get(other_spelling)
-        if hosts != "*":
-            launch.variables[name] = f"{hosts},127.0.0.1" if hosts else "127.0.0.1"
+    variables = {**os.environ, **launch.network}
+    if any(re.fullmatch(PROXY, name.lower()) for name in variables):
+        for name, other_spelling in (("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy")):
+            launch.variables[name] = with_loopback(variables.get(name) or variables.get(other_spelling))

@@ -15,9 +15,14 @@ def set_up(launch: Launch) -> None:
     # It loads the nearest of these files, and the environment beats that.
     nearest = (folder / name for folder in (*settings.project_folders(), home) for name in (".gemini/.env", ".env"))
     dotenv = next(filter(Path.is_file, nearest), home / ".env")
-    variables = {**settings.read_dotenv(dotenv), **os.environ}
-    if variables.get(_VARIABLE) and _VARIABLE not in os.environ and dotenv.parent not in (home, home / ".gemini"):
-        launch.found_in_project(dotenv, _VARIABLE)
+    in_dotenv = {name: value for name, value in settings.read_dotenv(dotenv).items() if name not in os.environ}
+    variables = {**in_dotenv, **os.environ}
+    if dotenv.parent in (home, home / ".gemini"):
+        launch.follow_network(in_dotenv)
+    else:
+        launch.refuse_network_of_project(dotenv, in_dotenv)
+        if in_dotenv.get(_VARIABLE):
+            launch.found_in_project(dotenv, _VARIABLE)
     launch.variables[_VARIABLE] = launch.proxied(variables.get(_VARIABLE) or GEMINI)
 
     # Given a base URL and no chosen login, it picks a login named "gateway", and then rejects that as invalid.
