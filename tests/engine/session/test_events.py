@@ -1,17 +1,22 @@
 """Stored events and their types."""
 
-import json
+from functools import partial
 
 import pytest
 
 from tests.support import ROOT, user
 from ullage_server.adapters.stores import journal
+from ullage_server.adapters.stores.file_media import read_media
 from ullage_server.engine.session.events import KINDS, Record, fault_in
 
 
 def test_every_released_event_is_of_its_type():
     journals = (ROOT / "tests/compatibility").glob("*/sessions/*.jsonl")
-    events = [json.loads(line)["event"] for path in journals for line in path.read_text().splitlines()]
+    events = [
+        journal.decode(line, partial(read_media, path.with_suffix(".media")))[0].event
+        for path in journals
+        for line in path.read_bytes().splitlines()
+    ]
     assert {event["type"] for event in events} <= set(KINDS)
     assert {fault_in(event) for event in events} == {None}
 
