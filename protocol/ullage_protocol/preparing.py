@@ -40,7 +40,6 @@ class PrepareParams(Settings, Params):
     headers: dict[str, str] | None = Field(
         default=None, description="The request's headers that can change the window, in lower case: `anthropic-beta`."
     )
-    )
 
 
 class Prepared(Fitted):

@@ -131,7 +131,7 @@ class _Call:
         chosen = {key: value for key, value in params.chosen().items() if value is not None and key != "format"}
         self._model = params.model or model or self._format.model_in(frame.fields) or preferences.settings.get("model")
         self._chosen = chosen | ({"model": self._model} if self._model else {})
-        if "contextWindow" not in chosen and (window := self._format.window_in(frame, params.headers, self._model)):
+        if "contextWindow" not in chosen and (window := self._format.window_in(frame, params.headers or {}, self._model)):
             self._chosen["contextWindow"] = window
         self._settings: JsonObject = preferences.settings | self._chosen
         if self._windows.store and self._windows.store.is_shared:  # each machine has its own key
