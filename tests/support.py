@@ -125,3 +125,8 @@ def user(content):
 
 def assistant(content):
     return {"role": "assistant", "content": content}
+
+
+def ullage(*arguments):
+    """The output of a command that succeeds."""
+    return subprocess.run([*SERVE[:-1], *arguments], check=True, capture_output=True, text=True).stdout

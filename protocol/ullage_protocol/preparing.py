@@ -1,6 +1,6 @@
 """Fitting for an agent that keeps its own history, and sends all of it on every call."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -13,8 +13,13 @@ from ullage_protocol.settings import FormatName, SessionParams, Settings, Tokens
 
 class PrepareParams(Settings, Params):
     request: JsonObject = Field(description="The provider's whole request body, with the full history.")
-    budget: Tokens | None = Field(
-        default=None, description="Default: the window less the reserve. With no known window, an overflow sets one."
+    budget: Tokens | Literal["window"] | None = Field(
+        default=None,
+        description="The largest request. `window` is the window less the reserve. "
+        "Default: that limit, and a compaction before it whenever one pays.",
+    )
+    at: Annotated[float, Field(ge=0, le=1e11)] | None = Field(
+        default=None, description="The call's time, in seconds since the epoch. Default: now."
     )
     conversation_id: str | None = Field(
         default=None, description="Keeps conversations apart that open alike. They are still told by their messages."

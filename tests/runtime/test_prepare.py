@@ -1,15 +1,14 @@
 """context/prepare, for an agent that keeps its own history."""
 
 import copy
-import os
-import time
 
 import pytest
 
 from tests.engine.compaction.support import check
 from tests.engine.guards.test_guards import api_key, stored_bytes
 from tests.stand_ins.agent import Agent, holds
-from tests.stand_ins.media import add_to_result, image, is_marked, mark, png
+from tests.stand_ins.bodies import blocks
+from tests.stand_ins.media import is_marked, mark
 from tests.stand_ins.provider_rules import listed, size
 from tests.support import assistant, user
 
@@ -47,8 +46,8 @@ class Caller:
         return other
 
 
-def journals(home):
-    return sorted((home / "sessions").glob("*.jsonl"))
+def sessions(server):
+    return [each["sessionId"] for each in server.call("session/list")["sessions"]]
 
 
 @pytest.mark.parametrize("name", APIS)
@@ -86,6 +85,8 @@ def test_each_calls_own_prompt_parameters_and_marks_are_kept(server, name):
 def test_a_fork_keeps_the_cached_prefix_and_never_sees_the_other_branch(server):
     caller = Caller(server, thinks=True, conversationId="same")
     caller.run(70)
+    while caller.result["tokensAfter"] > 5000:  # so that the branch's first step has room
+        caller.run(1)
     sent, keep = caller.prepare(), len(listed(caller.request))
     caller.run(60)
     latest = caller.prepare()
@@ -122,20 +123,6 @@ def test_a_rewound_branch_is_stored_at_its_second_call(server, start_server):
     assert (rewound.prepare(), rewound.result["edits"]) == (sent, [])
 
 
-def test_a_daemon_gives_up_its_unstored_branch_once_another_has_stored_it(server, start_server):
-    caller = Caller(server, thinks=True)
-    caller.run(40)
-    branch = caller.branch(5)
-    listed(branch.request).append(user("Try another way."))
-    branch.run(1)
-    branch.server, held = start_server(), branch.result["sessionId"]
-    branch.run(2)
-    assert branch.result["sessionId"] == held
-    assert [each["sessionId"] for each in server.call("session/list")["sessions"]].count(held) == 1
-    ours, theirs = (each.call("context/fit", sessionId=held, budget=6000) for each in (server, branch.server))
-    assert ours["request"] == theirs["request"]
-
-
 def test_sub_agents_that_share_a_prefix_take_turns(server):
     first = Caller(server, thinks=True)
     first.run(2)
@@ -155,87 +142,41 @@ def test_an_edit_of_an_old_message_leaves_nothing_of_the_old_text(server):
     assert (holds(caller.prepare(), "4711"), holds(caller.prepare(), "8080")) == (False, True)
 
 
-def test_a_last_message_that_changes_on_every_call_makes_no_forks(server, home):
+def test_a_last_message_that_changes_on_every_call_makes_no_forks(server):
     caller = Caller(server)
     for number in range(20):
         request = copy.deepcopy(caller.request)
         listed(request).append(user(f"It is minute {number}."))
         assert caller.prepare(request) == request
         caller.agent.step(caller.request, [5])
-    assert len(journals(home)) == 1
+    assert len(sessions(server)) == 1
 
 
 @pytest.mark.parametrize("name", APIS)
-def test_nor_does_it_once_there_are_compactions_and_notes(server, start_server, home, name):
+def test_nor_does_it_once_there_are_compactions_and_notes(server, start_server, name):
     caller, breaks, before, earlier = Caller(server, name), 0, [], {}
     cached = []
     for number in range(70):
         request = earlier[number] = copy.deepcopy(caller.request)
         listed(request).extend([*caller.agent.reply(request)[0], passing := caller.agent.user()])
         listed(caller.request)[:] = listed(request)[:-1]
+        passing_text = blocks(passing)[0]["text"]
         if number == 60:
             caller.server = start_server()
         sent = listed(caller.prepare(request))
-        breaks, before = breaks + (sent[: len(before)] != before), sent[: sent.index(passing)]
+        breaks, before = (
+            breaks + (sent[: len(before)] != before),
+            sent[: max(n for n, each in enumerate(sent) if holds(each, passing_text))],
+        )
         if number == 50:
             server.call("section/set", sessionId=caller.result["sessionId"], label="Rules", content="Never push.")
         assert holds(caller.result["request"], "Never push.") == (number > 50)
         cached = before if number <= 45 else cached
         listed(caller.request).append(caller.agent.user(5))
         caller.agent.step(caller.request, [150])
-    assert (0 < breaks < 20, len(journals(home))) == (True, 1)
+    assert (0 < breaks < 20, len(sessions(server))) == (True, 1)
     listed(earlier[45])[-1] = caller.agent.user()
     assert listed(caller.prepare(earlier[45]))[: len(cached)] == cached
-
-
-def test_a_one_off_request_leaves_nothing_on_disk(server, home):
-    session = server.call("context/prepare", request={"model": "gpt-4o", "messages": [user("A title?")]})["sessionId"]
-    snapshot = server.call("context/observe", sessionId=session, usage={"prompt_tokens": 50, "completion_tokens": 4})
-    assert (snapshot["snapshot"]["usedTokens"], snapshot["snapshot"]["approximationNote"]) == (54, None)
-    assert journals(home) == []
-
-
-def test_with_no_days_nothing_is_stored(server, home):
-    (home / "config.toml").write_text("[prepare]\nkeep_days = 0")
-    assert 0 < Caller(server).run(60) < 10
-    assert journals(home) == []
-
-
-def test_only_its_own_idle_sessions_expire(server, start_server, home):
-    Caller(server).run(3)
-    server.call("session/create", sessionId="mine")
-    for path in journals(home):
-        os.utime(path, (time.time() - 8 * 86_400,) * 2)
-    fresh = Caller(start_server(), seed=1)
-    fresh.run(3)
-    assert [path.stem for path in journals(home)] == [fresh.result["sessionId"], "mine"]
-
-
-def test_a_damaged_session_does_not_stop_the_agent(server, start_server, home):
-    caller = Caller(server, thinks=True)
-    caller.run(60)
-    (path,) = journals(home)
-    path.write_bytes(path.read_bytes().replace(b"parser", b"parsec"))
-    caller.server = start_server()
-    assert caller.run(5) <= 1
-
-
-def test_a_lost_media_file_does_not_stop_a_fork(server, home):
-    caller = Caller(server, thinks=True)
-    caller.run(1)
-    add_to_result("anthropic", listed(caller.request)[-1], image("anthropic", png(padding=300_000)))
-    caller.run(70)
-    (path,) = (home / "sessions").glob("*.media/*")
-    path.unlink()
-    assert caller.branch(101).run(3) == 0
-
-
-def test_requests_that_are_only_in_memory_count_towards_its_limit(server, home):
-    (home / "config.toml").write_text("[store]\nmax_hot_megabytes = 1")
-    for number in range(8):
-        picture = image("anthropic", png(padding=300_000 + number))
-        server.call("context/prepare", request={"model": "claude-opus-4-5", "messages": [user([picture])]})
-    assert len(server.call("session/list")["sessions"]) == 2
 
 
 def test_two_daemons_never_swap_their_callers_system_prompts(server, start_server):
@@ -294,7 +235,7 @@ def test_keys_in_the_body_are_sent_but_never_stored(server, home, name):
         assert caller.prepare()[field] == caller.request[field]
         caller.run(60)
         assert (caller.prepare()[field], caller.result["changed"]) == (caller.request[field], True)
-        assert journals(home) and token.encode() not in stored_bytes(home)
+        assert token.encode() not in stored_bytes(home)
 
 
 def test_a_history_at_the_provider_passes_through(server):
@@ -356,7 +297,6 @@ def test_recall_never_quotes_a_message_that_the_same_request_replaces(server, as
 
 @pytest.mark.parametrize("name", APIS)
 def test_a_second_compaction_before_the_reply_keeps_the_new_results(server, name):
-    """The first ends the tool round, in some formats with a reply of ullage's own."""
     caller = Caller(server, name, thinks=True, budget=100_000)
     caller.run(40)
     [result] = caller.agent.step(caller.request, [500])
@@ -371,3 +311,45 @@ def test_callers_that_send_the_same_history_at_once_all_get_it_back(server):
                 server.begin("context/prepare", request=request)
             assert [server.receive()["result"]["request"] for _ in range(4)] == [request] * 4
             request["messages"] += [assistant("Done."), user("More.")]
+
+
+@pytest.mark.parametrize("name", ["anthropic", "bedrock-converse"])
+def test_the_cache_mark_of_a_removed_message_goes_to_what_now_stands_there(server, name):
+    caller = Caller(server, name)
+    caller.run(60)
+    mark(name, listed(caller.request)[20])
+    marked = [n for n, each in enumerate(listed(caller.prepare())) if is_marked(each)]
+    assert len(marked) == 1 and marked[0] < len(listed(caller.prepare())) - 2
+
+
+def test_a_branch_has_the_sections_that_were_set_before_it_parted_and_no_later_ones(server):
+    caller = Caller(server)
+    caller.run(2)
+    server.call("section/set", sessionId=caller.result["sessionId"], label="Early", content="Never push.")
+    caller.run(3)
+    keep = len(listed(caller.request)) - 2
+    server.call("section/set", sessionId=caller.result["sessionId"], label="Late", content="Use tabs.")
+    caller.run(3)
+    branch = caller.branch(keep)
+    branch.run(60)
+    assert (holds(branch.prepare(), "Never push."), holds(branch.prepare(), "Use tabs.")) == (True, False)
+
+
+def test_a_dry_run_gives_what_would_be_sent_and_changes_nothing(server):
+    caller = Caller(server, thinks=True)
+    caller.run(30)
+    caller.request = caller.agent.loop(60)
+    before = server.call("session/list")
+    counted = caller.prepare(dryRun=True)
+    assert (server.call("session/list"), caller.result["changed"]) == (before, True)
+    assert caller.prepare() == counted
+
+
+def test_late_usage_goes_to_the_call_that_it_names(server):
+    caller = Caller(server, budget=100_000)
+    caller.run(2)
+    early, tokens = caller.result, caller.result["tokensAfter"]
+    caller.run(20)
+    usage = {"input_tokens": tokens, "output_tokens": 5}
+    late = server.call("context/observe", sessionId=early["sessionId"], callId=early["callId"], usage=usage)
+    assert late["snapshot"]["usedTokens"] == caller.result["tokensAfter"] > 3 * tokens

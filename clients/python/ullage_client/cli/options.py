@@ -26,6 +26,10 @@ def token_figure(text: str) -> int:
     raise ArgumentTypeError(f"{text!r} {fault}; write a whole number such as 200000, 200,000, 200k or 1.5M")
 
 
+def budget(text: str) -> int | str:
+    return text if text == "window" else token_figure(text)
+
+
 def _width(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"{text!r} is not a positive whole number")

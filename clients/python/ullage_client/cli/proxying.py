@@ -6,7 +6,6 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, cast
-from uuid import uuid4
 
 from ullage_client.cli import options, terminal
 from ullage_client.cli.server import Server
@@ -24,7 +23,12 @@ _NAMED_IN_CONFIG = {"summarizer", "preset", "guards"}
 
 def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--budget", metavar="N", type=options.token_figure, help="default: the window less the reserve")
+    add(
+        "--budget",
+        metavar="N",
+        type=options.budget,
+        help="the largest request, or `window` (default: compact when it pays)",
+    )
     add("--recall", action="store_const", const=True, help="let the model fetch what was removed")
     add("--summarizer", metavar="NAME", help="a model in the config, to summarise what is dropped")
     add("--preset", metavar="NAME", help="sections and reminders from the config")
@@ -54,11 +58,10 @@ def make_proxy(args: Namespace, savings: Savings) -> "Proxy":
 
 def _check_names(args: Namespace, params: Json) -> None:
     """Prepares a request that is never sent. A wrong name would otherwise leave a whole run unfitted."""
-    trial = {"request": {"messages": [{"role": "user", "content": "Hello"}]}, "conversationId": uuid4().hex}
+    trial = {"request": {"messages": [{"role": "user", "content": "Hello"}]}, "format": "openai-chat", "dryRun": True}
     with Server(args) as server:
         try:
-            prepared = server.call("context/prepare", params | trial | {"format": "openai-chat"})
-            server.call("session/delete", {"sessionId": prepared["sessionId"]})
+            server.call("context/prepare", params | trial)
         except NotFound:
             raise
         except UllageError:

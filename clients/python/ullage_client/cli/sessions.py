@@ -18,6 +18,8 @@ def configure(parser: ArgumentParser) -> None:
         "id", metavar="ID", nargs="?", help="the session to show, delete or copy (default for copy: all)"
     )
     parser.add_argument("--to", choices=("files", "postgres"), help="the store to copy to, from the other")
+    parser.add_argument("--auto", action="store_true", help="delete all that is kept of agents under ullage")
+    parser.add_argument("--all", action="store_true", help="delete that, and every other session too")
     options.add_json(parser)
     options.add_no_daemon(parser)
 
@@ -25,6 +27,8 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     if (args.to is None) == (args.action == "copy"):
         raise UsageError("`sessions copy` needs --to, and nothing else takes it.")
+    if args.auto or args.all:
+        return _delete_many(args)
     if args.action != "copy" and (args.id is None) != (args.action == "list"):
         raise UsageError(f"`sessions {args.action}` {'needs a' if args.id is None else 'takes no'} session ID.")
     params = {} if args.id is None else {"sessionId": args.id}
@@ -47,4 +51,21 @@ def run(args: Namespace) -> int:
             print(render_session(result, server.call("context/snapshot", params), width=width, colour=colour))
         else:
             print(f"Deleted session {result['sessionId']}.")
+    return SUCCESS
+
+
+def _delete_many(args: Namespace) -> int:
+    if args.action != "delete" or args.id is not None:
+        raise UsageError("--auto and --all go with `sessions delete`, in place of a session ID.")
+    with Server(args) as server:
+        listed = server.call("session/list", {})
+        # A session that cannot be read is listed only as a problem.
+        ids = {each.get("sessionId") or "" for each in (*listed["sessions"], *listed["problems"])} - {""}
+        deleted = sorted(each for each in ids if args.all or each.startswith("auto-"))
+        for session_id in deleted:
+            server.call("session/delete", {"sessionId": session_id})
+    if args.json:
+        terminal.print_json({"deleted": deleted})
+    else:
+        print(f"Deleted {len(deleted)} session(s).")
     return SUCCESS

@@ -1,7 +1,7 @@
 """The options that all the thin clients take."""
 
 from collections.abc import Callable
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from pydantic import ValidationError
 
@@ -16,7 +16,7 @@ class Options(TypedDict, total=False):
     """Parameters of `context/prepare`, and two listeners. `on_call` gets its result for each model call, without
     `request`. `on_unfitted` gets the end of the path of each model call that is sent as it came."""
 
-    budget: int | None
+    budget: int | Literal["window"] | None
     conversation_id: str | None
     recall: bool
     summarizer: str | None

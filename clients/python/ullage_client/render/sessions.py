@@ -23,6 +23,7 @@ def render_sessions(summaries: Sequence[Mapping[str, Any]], *, width: int, colou
         Column(column("ID", "sessionId")),
         Column(column("MESSAGES", "messageCount"), right=True, optional=True),
         Column(list(map(_to_the_second, column("UPDATED", "updatedAt"))), optional=True),
+        Column(["TEXT ON DISK", *(", ".join(each["storedText"]) or "none" for each in summaries)], optional=True),
         Column(column("FORMAT", "format"), optional=True),
     ]
     header, *rows = table(columns, width, indent=0)
@@ -34,6 +35,7 @@ def render_session(summary: Mapping[str, Any], snapshot: Mapping[str, Any], *, w
         "Session": summary["sessionId"],
         "Format": summary["format"],
         "Messages": str(summary["messageCount"]),
+        "Text on disk": ", ".join(summary["storedText"]) or "none",
         "Revision": str(summary["revision"]),
         "Created": _to_the_second(summary["createdAt"]),
         "Updated": _to_the_second(summary["updatedAt"]),

@@ -40,6 +40,22 @@ PriceList = Callable[[str, int, float | None], Rates | None]
 USUAL_RATIOS = Rates(plain=1, read=0.1, write=1.25, write_1h=2, output=5)
 
 
+class CacheTerms(NamedTuple):
+    """What one request pays for a token that the cache has, and for one that it lacks."""
+
+    read: float
+    write: float
+    seconds: int | None  # how long the provider keeps the prompt, if it says so
+
+
+def cache_terms(rates: Rates | None, seconds: int | None) -> CacheTerms:
+    """0 seconds stands for a request that asks for no cache, where the provider has none unasked."""
+    rates = rates if rates and rates.read else USUAL_RATIOS
+    if seconds == 0:
+        return CacheTerms(rates.plain, rates.plain, None)
+    return CacheTerms(rates.read, rates.write_1h if seconds == 3600 else rates.write, seconds)
+
+
 def rounded(dollars: float) -> float:
     return round(dollars, 6)
 

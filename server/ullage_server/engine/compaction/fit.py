@@ -75,6 +75,12 @@ def floor_of(attempt: Attempt, survey: Survey) -> float:
     return Essentials(survey).floor(Selection(survey, attempt.draft, 0))
 
 
+def words_of(attempt: Attempt, survey: Survey) -> float:
+    """The padded tokens of all that the user has said between the first turn and the current one."""
+    selection = Selection(survey, attempt.draft, 0)
+    return sum(selection.tokens(piece.place) for turn in survey.turns[1:-1] for piece in turn.words)
+
+
 def compact(attempt: Attempt, survey: Survey, room: Room, summarizer: str | None) -> str | None:
     """Chooses a plan and carries it out, unless it needs a summary first. Gives the summary, as far as it had room."""
     summary = attempt.next_summary() if summarizer else Summary(None)

@@ -23,7 +23,7 @@ _LEAST_CLIP = 100  # tokens
 class Room:
     limit: float
     low_water: float = 1  # the share of the limit to aim at
-    keep: float | None = None  # in place of that: the tokens to keep above what is in force
+    keep: float | None = None  # and the most tokens to keep above what is in force
     set_aside: float = 0  # for a summary
     most_fetchable: float = float("inf")
     may_clip_requests: bool = False
@@ -35,11 +35,11 @@ class Chooser:
 
     def __init__(self, survey: Survey, draft: Draft, room: Room) -> None:
         self._survey, self._draft, self._room = survey, draft, room
-        self.selection, self.essentials = Selection(survey, draft, _PASTE * room.limit), Essentials(survey)
-        self._large, self.lost = _LARGE * room.limit, list[Piece]()
+        scale = room.limit if room.keep is None else min(room.limit, 2 * room.keep)
+        self.selection, self.essentials = Selection(survey, draft, _PASTE * scale), Essentials(survey)
+        self._large, self.lost = _LARGE * scale, list[Piece]()
         self._digest: dict[str, int] | None = None  # how many items each of its lists may show
         self._digest_tokens: dict[str, float] = {}
-        self.in_force = 0.0  # the tokens of the request with only what must stay and what is in force
 
     def plan(self) -> Plan:
         survey, selection, room = self._survey, self.selection, self._room
@@ -48,12 +48,9 @@ class Chooser:
         if everything and selection.take(everything, room.limit - selection.stripped_tokens()):
             return replace(selection.plan(), bare=self.essentials.bare)  # nothing that was sent before has changed
         self._keep_what_is_in_force(max(room.low_water, 1 - WORKING_ROOM) * room.limit)
-        self.in_force = floor = selection.used
-        if room.keep is None:
-            target = max(room.low_water * room.limit, floor + _LEAST_KEPT * (room.limit - floor))
-        else:
-            target = min(floor + room.keep, room.limit)
-        target -= room.set_aside
+        floor = selection.used
+        target = max(room.low_water * room.limit, floor + _LEAST_KEPT * (room.limit - floor))
+        target = min(target, floor + (room.keep or target)) - room.set_aside
         for stage in _BESIDE_A_SUMMARY if room.only_users_words else STAGES:
             stage.keep(self, min(target, selection.used + stage.share * (target - floor)))
         planned = [(step, done) for step in survey.steps for done in step.done if done.ended.activity.action == "plan"]

@@ -25,6 +25,18 @@ def version_of(model: str) -> tuple[int, int] | None:
     return (int(found[1]), int(found[2] or 0)) if found else None
 
 
+def cache_seconds(model: str, asked: str | None) -> int | None:
+    """How long its provider keeps a prompt, if it says so. `asked` is the request's own choice, such as `1h`."""
+    if lifetime := re.fullmatch(r"(\d{1,3})([mh])", asked or ""):
+        return int(lifetime[1]) * (60 if lifetime[2] == "m" else 3600)
+    if CLAUDE_MODEL.search(name := model.lower()):
+        return 300
+    if not (OPENAI_MODEL.search(name) and is_a_vendors(name)):
+        return None
+    version = re.search(r"gpt-(\d)(?:\.(\d+))?", name)
+    return 1800 if version and (int(version[1]), int(version[2] or 0)) >= (5, 6) else 600
+
+
 def binds_thinking(model: str) -> bool | None:
     """Whether the model refuses its thinking once anything before it has changed. None if the name is no clue."""
     if NEEDS_ITS_REASONING.search(model):

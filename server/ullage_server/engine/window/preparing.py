@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from ullage_protocol.fitting import Edit
+from ullage_server.engine.billing.prices import CacheTerms
 from ullage_server.engine.compaction import fit
 from ullage_server.engine.compaction.attempt import Attempt, Note, Summary, SummaryWanted
 from ullage_server.engine.compaction.stages import Room
@@ -19,6 +20,7 @@ from ullage_server.engine.session.reminders import Moment, Schedule
 from ullage_server.engine.window.gauge import Gauge, estimate_of
 from ullage_server.engine.window.history import digest_of
 from ullage_server.engine.window.records import Call, Cut, Guidance, Told
+from ullage_server.engine.window.schedule import KEPT_TOKENS, Rent, is_a_gain
 from ullage_server.engine.window.sending import Sender
 
 _ATTEMPTS = 5
@@ -35,6 +37,8 @@ class Aim:
     summarizer: str | None = None
     summaries: Sequence[Summary] = ()
     wants_all_that_was_said: bool = False  # the agent is asking for its own summary
+    terms: CacheTerms | None = None  # given these, it also compacts within the budget, when that pays
+    now: float = 0
 
 
 @dataclass
@@ -165,7 +169,38 @@ class Preparing:
         unmeasured = estimate_of(sizer, entries[tail:]) if gauge.is_cut_since else gauge.estimate - gauge.estimate_then
         return gauge, gauge.margin(rules, unmeasured)
 
-    def must_compact(self, outcome: Outcome, aim: Aim) -> bool:
+    def within(self, aim: Aim, before: Outcome, name_of: Callable[[Cut], str]) -> Outcome | SummaryWanted:
+        """`before`, or a new compaction if the budget needs one or if it pays."""
+        frame = round(self._sender.frame_tokens(before.frame) * before.call.gauge.ratio)
+        rent = replace(self._last.rent, kept=max(self._last.rent.kept, frame + KEPT_TOKENS))
+        if self._replies_then is not None and self._replies_then < self._history.replies:
+            rent = rent.after(before.tokens)
+        is_needed, history = self._must_compact(before, aim), self._history
+        is_between_turns = history.last_words() >= history.points[-1].start
+        is_due = (
+            aim.terms is not None
+            and not aim.wants_all_that_was_said
+            and not (before.cut and before.cut.length == len(history.entries))
+            and rent.is_due(aim.terms, aim.now, tokens=before.tokens, frame=frame, is_between_turns=is_between_turns)
+        )
+        outcome: Outcome | SummaryWanted = before
+        if is_due and not is_needed and not is_a_gain(before.tokens, least := self._least_kept(before)):
+            rent = Rent(0, least)  # most of it is what cannot be had again
+        elif is_needed or is_due:
+            if isinstance(outcome := self._compacted(aim, name_of), SummaryWanted):
+                return outcome
+            rent = Rent(0, outcome.tokens)
+        assert isinstance(outcome, Outcome)
+        outcome.call = replace(outcome.call, rent=replace(rent, at=aim.now) if aim.terms else Rent())
+        return outcome
+
+    def _least_kept(self, before: Outcome) -> int:
+        attempt = self._sender.attempt(before.frame, len(self._history.entries), self._guidance.pins)
+        survey = attempt.survey()
+        padded = fit.floor_of(attempt, survey) + KEPT_TOKENS + fit.words_of(attempt, survey)
+        return before.call.gauge.after_a_cut().tokens_for(padded / (1 + self._sender.sizer.token_rules.margin))
+
+    def _must_compact(self, outcome: Outcome, aim: Aim) -> bool:
         cut = outcome.cut
         if aim.wants_all_that_was_said and not (
             cut and cut.length == len(self._history.entries) and cut.limit > cut.budget
@@ -176,7 +211,7 @@ class Preparing:
         is_tried = cut is not None and cut.length == len(self._history.entries) and cut.budget == aim.budget
         return outcome.padded_tokens > limit and not (is_tried and outcome.call.gauge == self._last.gauge)
 
-    def compacted(self, aim: Aim, name_of: Callable[[Cut], str]) -> Outcome | SummaryWanted:
+    def _compacted(self, aim: Aim, name_of: Callable[[Cut], str]) -> Outcome | SummaryWanted:
         """The smallest request that has room to work in, if the budget cannot be met."""
         sender, history, guidance = self._sender, self._history, self._guidance
         frame = replace(sender.frame, sections=sections.render(guidance.sections))
@@ -193,6 +228,9 @@ class Preparing:
             room = Room(max(0, padding * gauge.estimate_for(limit - reminders - slack)), may_clip_requests=True)
             low_water = gauge.estimate_for(aim.low_water * limit) * padding / max(1, room.limit)
             room = replace(room, low_water=max(0, min(1, low_water)))
+            if aim.terms and not aim.wants_all_that_was_said:
+                keep = KEPT_TOKENS / gauge.ratio * (1 + rules.margin) + fit.words_of(attempt, survey)
+                room = replace(room, keep=keep)
             if aim.wants_all_that_was_said:
                 room = replace(room, low_water=1, most_fetchable=_OLD_RESULTS_FOR_A_SUMMARY * aim.budget)
             summary = fit.compact(attempt, survey, room, aim.summarizer)

@@ -9,6 +9,7 @@ from ullage_server.engine.session.events import Mark
 from ullage_server.engine.session.reminders import ReminderState
 from ullage_server.engine.session.sections import Section
 from ullage_server.engine.window.gauge import Gauge
+from ullage_server.engine.window.schedule import Rent
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Call:
     stripped: int = 0  # the messages before this have lost their signed thinking, on a model that checks it
     refused: int = 0  # and before this on any model, since the provider has refused it
     gauge: Gauge = field(default_factory=Gauge)
+    rent: Rent = field(default_factory=Rent)
     is_answered: bool = False
     is_lasting: bool = True  # false for what may be a one-off request, which is kept only in memory
     windows: dict[str, int] = field(default_factory=dict)  # by model, as the provider's refusals have shown

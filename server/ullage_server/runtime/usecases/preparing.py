@@ -17,6 +17,7 @@ from ullage_protocol.preparing import (
     RecallToolParams,
 )
 from ullage_protocol.settings import MAX_TOKENS
+from ullage_server.engine.billing.prices import cache_terms
 from ullage_server.engine.compaction.attempt import Note, SummaryWanted
 from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.choice import choose_token_rules
@@ -65,6 +66,7 @@ class _Call:
     def __init__(self, workspace: Workspace, params: PrepareParams, summarising: Summarising) -> None:
         self._workspace, self._windows, self._params = workspace, workspace.windows, params
         self._preferences, self._summarising = workspace.preferences(), summarising
+        self._budget = None if params.budget == "window" else params.budget
         mode = append_mode(self._preferences, {"guardAppends": params.guard_appends})
         self._guarding = {"guardAppends": mode, "guards": params.guards}
         self._warnings: list[tuple[int, MessageFinding]] = []  # each with the position of its message
@@ -92,7 +94,7 @@ class _Call:
         )
         preparing.frame_changes = self._frame_changes
         reading = self._reading(sender, self._last.gauge)
-        budget, preparing.limit = reading.budget(params.budget), reading.limit()
+        budget, preparing.limit = reading.budget(self._budget), reading.limit()
         # With no window to go by, the provider's first overflow will set one.
         low_water = self._settings.get("lowWaterPercent", _LOW_WATER_PERCENT) / 100
         aim = Aim(
@@ -102,15 +104,17 @@ class _Call:
             params.summarizer,
             self._summarising.summaries,
             self._is_aside,
+            now=time.time() if params.at is None else params.at,
         )
-        outcome = before = preparing.as_it_stands(repairs=not reading.lacks_history)
+        before = preparing.as_it_stands(repairs=not reading.lacks_history)
         self._summarising.window = reading.window()[0]
-        if not reading.lacks_history and preparing.must_compact(before, aim):
-            compacted = preparing.compacted(aim, name_of)
-            if isinstance(compacted, SummaryWanted):
-                return compacted
-            outcome = compacted
-        notes = [*notes_on(reading, params.budget, budget), *outcome.notes, *self._summarising.notes]
+        if params.budget is None:
+            rates = self._preferences.rates_of(self._model or "", before.tokens, aim.now)
+            aim = replace(aim, terms=cache_terms(rates, sender.cache_seconds()))
+        outcome = before if reading.lacks_history else preparing.within(aim, before, name_of)
+        if isinstance(outcome, SummaryWanted):
+            return outcome
+        notes = [*notes_on(reading, self._budget, budget), *outcome.notes, *self._summarising.notes]
         if not params.dry_run:
             report_and_check_cancel()
             notes = self._store(outcome, guidance, reading, notes)
@@ -131,7 +135,9 @@ class _Call:
         chosen = {key: value for key, value in params.chosen().items() if value is not None and key != "format"}
         self._model = params.model or model or self._format.model_in(frame.fields) or preferences.settings.get("model")
         self._chosen = chosen | ({"model": self._model} if self._model else {})
-        if "contextWindow" not in chosen and (window := self._format.window_in(frame, params.headers or {}, self._model)):
+        if "contextWindow" not in chosen and (
+            window := self._format.window_in(frame, params.headers or {}, self._model)
+        ):
             self._chosen["contextWindow"] = window
         self._settings: JsonObject = preferences.settings | self._chosen
         if self._windows.store and self._windows.store.is_shared:  # each machine has its own key
@@ -259,7 +265,7 @@ class _Call:
         )
         # A one-off request leaves nothing behind. A large first call may decide the size of the second.
         is_lasting = bool(history.replies or call.changes) or 2 * outcome.tokens > (
-            reading.budget(self._params.budget) or MAX_TOKENS
+            reading.budget(self._budget) or MAX_TOKENS
         )
         call = replace(call, is_lasting=is_lasting)
         for _ in range(2):  # again if the store has only now failed, so that the record shows the warning as given
