@@ -85,7 +85,7 @@ def test_each_calls_own_prompt_parameters_and_marks_are_kept(server, name):
 def test_a_fork_keeps_the_cached_prefix_and_never_sees_the_other_branch(server):
     caller = Caller(server, thinks=True, conversationId="same")
     caller.run(70)
-    while caller.result["tokensAfter"] > 5000:  # so that the branch's first step has room
+    while caller.result["tokensAfter"] > 4200:  # so that the branch's first step has room
         caller.run(1)
     sent, keep = caller.prepare(), len(listed(caller.request))
     caller.run(60)

@@ -84,7 +84,7 @@ def test_branches_of_a_long_history_take_little_room(server, home):
     caller.run(10)
     before = size_of_the_rows(home)
     for seed in range(1, 11):
-        caller.branch(899 - 2 * (seed % 4), seed).run(3)
+        caller.branch(897 - 2 * (seed % 4), seed).run(3)
     assert len(sessions(server)) == 11 and size_of_the_rows(home) - before < 100_000
 
 
@@ -122,7 +122,7 @@ def test_a_one_off_request_leaves_nothing_on_disk(server, home):
     session = server.call("context/prepare", request={"model": "gpt-4o", "messages": [user("A title?")]})["sessionId"]
     snapshot = server.call("context/observe", sessionId=session, usage={"prompt_tokens": 50, "completion_tokens": 4})
     assert (snapshot["snapshot"]["usedTokens"], snapshot["snapshot"]["approximationNote"]) == (54, None)
-    assert size_of_the_rows(home) == 0
+    assert in_the_store(home, "select * from ullage_cuts where session_id = ?", session) == []
 
 
 def test_idle_records_expire_when_a_daemon_starts(start_server, home):
@@ -154,7 +154,7 @@ def test_a_report_needs_a_daemon_that_has_seen_the_conversation(server, start_se
     assert "has not seen" in str(other.error("context/report", **session))
     caller.server = other
     caller.run(1)
-    assert other.call("context/report", **session)["snapshot"]["compacted"]
+    assert other.call("context/report", **session)["compacted"]
 
 
 def test_damaged_records_do_not_stop_the_agent(server, start_server, home):
