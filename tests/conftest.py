@@ -2,34 +2,49 @@ import ctypes
 import fcntl
 import os
 import shutil
+import signal
 import socket
 import struct
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from tests.corpus import corpus_files
+from tests.fork_server import ForkServer
 from tests.postgres import Postgres
 from tests.stand_ins.provider import Provider
-from tests.support import Server, require
+from tests.support import SERVE, TIMEOUT, Server, require
+from ullage_client.warm_daemon import SUPPORTED, ask_if_running
 
 # Everything else is dropped, so no API key, base URL or agent folder reaches a test.
 KEPT_VARIABLES = {"PATH", "LANG", "LC_ALL", "TMPDIR", "SYSTEMROOT", "CI", "ULLAGE_CORPUS", "PYTEST_CURRENT_TEST"}
 STARTING_ENVIRONMENT = dict(os.environ)
+LEAST_TESTS_TO_FORK = 8
+
+
+def pytest_configure():
+    # A shell's background job starts with SIGINT ignored, and would pass that on to the programs that tests interrupt.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
-def rule_cache(tmp_path_factory):
-    """Shared by all tests and workers, because compiling the secret rules takes ten seconds."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in STARTING_ENVIRONMENT else base) / "rule-cache"
-    folder.mkdir(mode=0o700, exist_ok=True)
+def rule_cache(pytestconfig, tmp_path_factory):
+    """Shared by all tests, workers and runs, because compiling the secret rules takes ten seconds."""
+    cache = getattr(pytestconfig, "cache", None)
+    folder = cache.mkdir("secret-rules") if cache else tmp_path_factory.mktemp("secret-rules")
+    folder.chmod(0o700)
     return folder
 
 
 class SharedServer:
-    """One process for many tests, because each start takes two seconds. Its home is emptied between them."""
+    """One process for many tests, because each start takes two seconds. Its home is emptied between them.
+
+    It is never forked. So it imports only what a user's would, and its hash seed differs from that of `start_server`.
+    """
 
     def __init__(self, user_home):
         self.user_home, self.server = user_home, None
@@ -68,18 +83,43 @@ def home(request, tmp_path_factory, monkeypatch, rule_cache, shared):
     return user_home / "u"
 
 
+@pytest.fixture(scope="session")
+def popen(request, tmp_path_factory, rule_cache):
+    """`subprocess.Popen`, or one that forks servers if the run starts enough of them to repay the loading."""
+    users = sum("popen" in item.fixturenames for item in request.session.items)
+    if sys.platform != "linux" or users < LEAST_TESTS_TO_FORK or "ULLAGE_NO_FORK" in STARTING_ENVIRONMENT:
+        yield subprocess.Popen
+        return
+    user_home = str(tmp_path_factory.mktemp("h"))
+    kept = {name: value for name, value in STARTING_ENVIRONMENT.items() if name in KEPT_VARIABLES}
+    forks = ForkServer(kept | {"HOME": user_home, "ULLAGE_HOME": user_home, "KF_RULE_CACHE_DIR": str(rule_cache)})
+    yield forks.popen
+    forks.stop()
+
+
 @pytest.fixture
-def start_server():
-    """Starts `ullage serve` processes, and ends them after the test."""
+def start_server(popen):
+    """Starts `ullage serve` processes, and ends them after the test. `popen=subprocess.Popen` rules out a fork."""
     servers = []
 
     def start(**options):
-        servers.append(Server(**options))
+        servers.append(Server(**{"popen": popen} | options))
         return servers[-1]
 
     yield start
     for server in servers:
         server.kill()
+
+
+@pytest.fixture
+def warm_daemon(home, start_server):
+    """Already listening, so that the test's commands need not start one."""
+    daemon, deadline = start_server(command=[*SERVE, "--listen"]), time.monotonic() + TIMEOUT
+    while SUPPORTED and not ask_if_running("daemon/status"):
+        assert daemon.process.poll() is None and time.monotonic() < deadline, daemon.stderr()
+        time.sleep(0.01)
+    yield
+    ask_if_running("daemon/stop")
 
 
 @pytest.fixture

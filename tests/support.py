@@ -38,15 +38,13 @@ class RpcError(Exception):
 
 
 class Server:
-    def __init__(self, headers=False, command=SERVE, **popen):
+    def __init__(self, headers=False, command=SERVE, popen=subprocess.Popen, **options):
         self.headers = headers
         self.notifications = []
         self._ids = itertools.count(1)
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         self._received = queue.Queue()
-        self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr, **popen
-        )
+        self.process = popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr, **options)
         threading.Thread(target=self._read, daemon=True).start()
 
     def _read(self):

@@ -21,9 +21,9 @@ def blocks(language):
     return [pytest.param(body, id=name) for name, body in found]
 
 
-def shell(command):
+def shell(command, daemon=False):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = {**os.environ, "PATH": path, "ULLAGE_NO_DAEMON": "1"}
+    environment = {**os.environ, "PATH": path} | ({} if daemon else {"ULLAGE_NO_DAEMON": "1"})
     return subprocess.run(command, shell=True, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=90)
 
 
@@ -35,10 +35,10 @@ def test_config_examples_are_accepted(server, start_server, home, config):
 
 
 @pytest.mark.parametrize("session", blocks("console"))
-def test_console_examples_print_what_they_show(session):
+def test_console_examples_print_what_they_show(warm_daemon, session):
     for example in session.removeprefix("$ ").split("\n$ "):
         command, _, shown = example.partition("\n")
-        assert shell(command).stdout.strip() == shown.strip()
+        assert shell(command, daemon=True).stdout.strip() == shown.strip()
 
 
 def test_the_first_command_reports_on_the_sample():

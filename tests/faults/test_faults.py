@@ -99,7 +99,7 @@ def test_a_read_only_store_can_be_read(server, start_server, home):
 @linux_only
 @pytest.mark.parametrize("headers", [False, True])
 def test_an_endless_message_is_refused_in_bounded_memory(start_server, headers):
-    server = start_server(headers=headers)
+    server = start_server(headers=headers, popen=subprocess.Popen)
     server.write(b"Content-Length: 9000000000\r\n\r\n" if headers else b'{"a":"')
     for _ in range(600):
         server.write(b"x" * 2**20)

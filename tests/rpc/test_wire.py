@@ -155,7 +155,7 @@ def test_stray_output_goes_to_stderr(start_server):
 
 @pytest.mark.parametrize("ending", ["eof", "shutdown", "sigterm"])
 def test_work_in_flight_is_finished_first(headed, tmp_path, ending):
-    slow = headed.begin("session/create", sessionId="s", path=long_pi_transcript(tmp_path), workDoneToken="t")
+    slow = headed.begin("session/create", sessionId="s", path=long_pi_transcript(tmp_path, 3000), workDoneToken="t")
     assert headed.next_message()["params"]["value"]["kind"] == "begin"
     if ending == "eof":
         headed.process.stdin.close()

@@ -20,6 +20,8 @@ from tests.clients.python.support import (
 from tests.support import TIMEOUT, write_jsonl
 from ullage_protocol import VERSION
 
+pytestmark = pytest.mark.usefixtures("warm_daemon")
+
 
 def test_version_and_help():
     assert output("--version") == f"ullage {VERSION}\n"

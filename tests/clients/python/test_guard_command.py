@@ -2,11 +2,15 @@ import json
 import random
 import string
 
+import pytest
+
 from tests.clients.python.support import complaint, output, ullage
 
 # Made up, and built here so that scanners pass over this file.
 SECRET = "ghp_" + "".join(random.Random(1).choices(string.ascii_letters + string.digits, k=36))
 PRIVATE = f"é one\r\ntwo\r\ntoken = {SECRET}\r\nno newline at the end"
+
+pytestmark = pytest.mark.usefixtures("warm_daemon")
 
 
 def test_clean_text_passes_in_silence():

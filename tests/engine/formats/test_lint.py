@@ -260,8 +260,7 @@ def test_the_lint_page_is_current():
     assert (ROOT / "docs/lint.md").read_text() == page(), "run python -m tests.lint_page"
 
 
-def test_the_commands(monkeypatch):
-    monkeypatch.setenv("ULLAGE_NO_DAEMON", "1")
+def test_the_commands(warm_daemon):
     request = Agent("anthropic").loop(20)
     given = json.dumps(request | {"messages": request["messages"][:-1]})
     found = ullage("lint", input=given)
