@@ -16,19 +16,26 @@ from tests.corpus import corpus_files
 from tests.fork_server import ForkServer
 from tests.postgres import Postgres
 from tests.stand_ins.provider import Provider
-from tests.support import SERVE, TIMEOUT, Server, require
+from tests.support import ROOT, SERVE, TIMEOUT, Server, require
 from ullage_client.warm_daemon import SUPPORTED, ask_if_running
 
 # Everything else is dropped, so no API key, base URL or agent folder reaches a test.
 KEPT_VARIABLES = {"PATH", "LANG", "LC_ALL", "TMPDIR", "SYSTEMROOT", "CI", "ULLAGE_CORPUS", "PYTEST_CURRENT_TEST"}
 STARTING_ENVIRONMENT = dict(os.environ)
 LEAST_TESTS_TO_FORK = 8
+# Real agents and editors. Elsewhere, a long trial has the marker itself.
+SLOW_FOLDERS = [ROOT / "tests" / name for name in ("agents", "clients/nvim", "clients/pi", "clients/vscode")]
 
 
 def pytest_configure():
     # A shell's background job starts with SIGINT ignored, and would pass that on to the programs that tests interrupt.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_itemcollected(item):
+    if any(map(item.path.is_relative_to, SLOW_FOLDERS)) and not item.get_closest_marker("more_agents"):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

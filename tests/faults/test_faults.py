@@ -24,6 +24,7 @@ from ullage_server.engine.session.events import Record
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
+@pytest.mark.slow
 @linux_only
 def test_kills_at_random_moments():
     done = subprocess.run([sys.executable, "-m", "tests.faults.kills", "36"], cwd=ROOT, capture_output=True, text=True)

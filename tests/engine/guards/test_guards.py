@@ -288,6 +288,7 @@ def test_the_first_compile_shows_progress_and_blocks_nothing(start_server, monke
     assert server.receive()["error"]["code"] == -32800
 
 
+@pytest.mark.slow
 def test_no_false_secrets_in_the_standard_library_or_real_transcripts(server, corpus):
     library = [path for path in Path(sysconfig.get_path("stdlib")).rglob("*.py") if "site-packages" not in path.parts]
     alarms = []

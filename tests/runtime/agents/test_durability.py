@@ -36,6 +36,7 @@ def times_asked(provider):
     return collections.Counter(json.dumps(request["messages"]) for request in provider.requests)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_a_second_daemon_finishes_what_a_killed_one_began(request, configure, provider, home, database):
     url = "sqlite" if database == "sqlite" else request.getfixturevalue("postgres").url
@@ -85,6 +86,7 @@ def test_a_second_daemon_finishes_what_a_killed_one_began(request, configure, pr
         assert {type(json.loads(text)) for (text,) in stored} == {dict}
 
 
+@pytest.mark.slow
 def test_a_long_run_continues_as_new_and_waits_for_approval_across_a_crash(configure, provider, start_server, home):
     tools = "[tools.read]\ncommand = ['cat']\n[tools.last]\ncommand = ['cat']\n[sandbox]\nkind = 'none'\n"
     configure(more=f"context_window = 100000\n{tools}[durable]\nurl = 'sqlite'")
@@ -130,6 +132,7 @@ def test_a_damaged_run_is_deleted_whole_and_before_the_next_request(configure, s
     assert sqlite3.connect(home / "runs.sqlite").execute("SELECT count(*) FROM workflow_status").fetchone() == (0,)
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_and_the_database_restarts(configure, provider, postgres, start_server):
     shared = f"[store]\nurl = '{postgres.url}'\n[durable]\nurl = '{postgres.url}'\n"
     configure(more=f"[tools.read]\ncommand = ['cat']\n[sandbox]\nkind = 'none'\n{shared}")

@@ -76,6 +76,7 @@ def test_a_crash_in_a_hook_does_not_repeat_the_call_before_it(configure, provide
     assert second.next_message()["result"]["response"] == "Done."
 
 
+@pytest.mark.slow
 def test_a_long_outage_is_reported_and_the_run_survives_it(configure, provider, postgres, start_server):
     configure(more=f"{COMMANDS}[store]\nurl = '{postgres.url}'\n[durable]\nurl = '{postgres.url}'")
     provider.script, server = [lambda request: (postgres.crash(), [{}])[1], {"text": "Done."}], start_server()
