@@ -127,4 +127,6 @@ def assistant(content):
 
 def ullage(*arguments):
     """The output of a command that succeeds."""
-    return subprocess.run([Path(sys.executable).with_name("ullage"), *arguments], check=True, capture_output=True, text=True).stdout
+    return subprocess.run(
+        [Path(sys.executable).with_name("ullage"), *arguments], check=True, capture_output=True, text=True
+    ).stdout

@@ -48,6 +48,9 @@ class Settings(Input):
         description="A fit that must shrink aims at this share of the budget. "
         "Default: 60 in `context/prepare`, 70 in any other session, else 100.",
     )
+    auto_recall: bool | None = Field(
+        default=None, description="Default true: when the user's message is about what was said and removed, add that."
+    )
 
     def chosen(self) -> JsonObject:
         """The settings that were given, by wire name. Null stands for one that was cleared."""

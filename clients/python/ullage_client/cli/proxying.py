@@ -17,7 +17,7 @@ from ullage_protocol.errors import NotFound, UllageError
 if TYPE_CHECKING:
     from ullage_client.proxy.server import Proxy
 
-_OPTIONS = ("budget", "recall", "summarizer", "preset", "guard_appends", "guards")
+_OPTIONS = ("budget", "recall", "auto_recall", "summarizer", "preset", "guard_appends", "guards")
 _NAMED_IN_CONFIG = {"summarizer", "preset", "guards"}
 
 
@@ -30,6 +30,7 @@ def add_options(parser: ArgumentParser) -> None:
         help="the largest request, or `window` (default: compact when it pays)",
     )
     add("--recall", action="store_const", const=True, help="let the model fetch what was removed")
+    add("--no-auto-recall", dest="auto_recall", action="store_const", const=False, help="never add back what was said")
     add("--summarizer", metavar="NAME", help="a model in the config, to summarise what is dropped")
     add("--preset", metavar="NAME", help="sections and reminders from the config")
     add("--guard-appends", metavar="MODE", help="what a tripwire does: off, redact or reject (default: the config's)")

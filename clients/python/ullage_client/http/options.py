@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     counter: CounterName | None
     chars_per_token: float | None
     low_water_percent: float | None
+    auto_recall: bool | None
 
 
 def prepare_params(options: Options) -> JsonObject:

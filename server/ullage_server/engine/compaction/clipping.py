@@ -26,6 +26,7 @@ _LONGEST_LINE = 400
 _NOTICE_CHARACTERS = 40
 ID_KEY = re.compile(r"(?:^|_)(?:ids?|number|code|key|ref|reference|url|sha|uuid)$|[a-z](?:Ids?|ID|Number|Code|Url)$")
 _ID = re.compile(r"#\d+|https?://\S+|(?=\S*\d)(?=\S*[A-Za-z])[\w./@-]{4,}|\d{4,}")
+_CODE = re.compile(r"[A-Z]{5,10}")
 _SHORT_STRING, _FEW_ITEMS, _MOST_ITEMS = 60, 4, 200
 _MORE = "[…]"
 _AFTER_FIRST_SENTENCE = re.compile(r"(?<=\w\w)([.!?](?= )|[。！？]).{20,}")
@@ -70,6 +71,11 @@ class Clipper:
             else self._as_diff(characters) or self._as_log(characters)
         )
         return cut or head_and_tail(self._text, characters, self._handle)
+
+    def length_of_its_ids(self) -> int:
+        """The characters to which JSON can be cut without losing an id. 0 for any other text."""
+        ids = [path for rank, _, path in _leaves(self._json, ()) if not rank] if self._json else []
+        return len(compact(self._only(self._json, (), _prefixes(ids)))) if ids else 0
 
     def _notice(self, what: str) -> str:
         return marks.cut(what, self._handle)
@@ -180,9 +186,10 @@ def _leaves(value: Any, path: _Path) -> Iterator[tuple[int, int, _Path]]:
             yield from _leaves(item, (*path, key))
         return
     name = next((key for key in reversed(path) if isinstance(key, str)), "")
-    is_id = ID_KEY.search(name) or (isinstance(value, str) and is_an_id(value))
+    is_id = ID_KEY.search(name) or (isinstance(value, str) and (is_an_id(value) or _CODE.fullmatch(value)))
     is_brief = not isinstance(value, str) or len(value) <= _SHORT_STRING
-    rank = 0 if (is_id or len(path) == 1) and is_brief else 1 if is_brief else 2
+    is_key_fact = len(path) == 1 and (name in ("status", "state") or not isinstance(value, str))
+    rank = 3 if not is_brief else 0 if is_id or is_key_fact else 1 if len(path) == 1 else 2
     yield rank, sum(key for key in path if isinstance(key, int)), path
 
 

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ullage_server.engine.compaction import todos
@@ -30,9 +30,11 @@ _TICKED = re.compile(r"- \[(.{1,20}?)\] (.*)", re.DOTALL)
 _PATH = re.compile(r'"(?:[^"\\]|\\.)*"|[^,\s][^,]*')
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\x85\u2028\u2029]")
 _LONGEST_LINE = 160  # characters of a command, or of a call's arguments
-_MOST_LOST = 20
+_UP_TO_THE_SUBJECT = re.compile(r'- \[\w+\] \S+ [^\s=]+=(?:"(?:[^"\\]|\\.)*"|[^\s\["]+)')
+_MOST_LOST, _MOST_TRIES = 20, 5
 _HEADING = 12  # tokens, with the count of what it leaves out
 
+BRIEF = "brief"  # among the counts of a plan
 ListName = Literal["talk", "todos", "changed", "actions", "commands", "read"]
 
 
@@ -48,6 +50,8 @@ class Record:
     actions: list[str] = field(default_factory=list)
     commands: dict[str, str] = field(default_factory=dict)  # each with its last outcome
     left_out: Counter[str] = field(default_factory=Counter)  # by earlier digests, under each heading
+    known: set[str] = field(default_factory=set)  # what calls have named, and so is no new id
+    is_brief: bool = False  # whether an action shows only its subject
     handles: str | None = None  # of what was removed, if the model can recall it
 
 
@@ -75,7 +79,19 @@ def _add(record: Record, done: Done, is_gone: bool) -> None:
         record.commands[line] = f"started as {job}" if job else outcome
     elif is_gone and (action in ("other", "report") or outcome == "refused"):
         ids = new_ids(done.call, done.result.text) if action == "other" and outcome == "ok" else []
-        record.actions.append(f"- [{outcome}] {done.call.name} {_arguments(done)}{' → ' * bool(ids)}{' '.join(ids)}")
+        ids = [each for each in ids if each.rpartition("=")[2] not in record.known or each.startswith("stat")]
+        line = f"- [{outcome}] {done.call.name} {_arguments(done)}{' → ' * bool(ids)}{' '.join(ids)}"
+        # A later try at the same thing says all that matters of a failure.
+        retried = _in_brief(line.partition(" → ")[0]).replace(f"[{outcome}]", "[failed]", 1)
+        record.actions[-_MOST_TRIES:] = [*(e for e in record.actions[-_MOST_TRIES:] if _in_brief(e) != retried), line]
+    record.known.update(each for each in (done.call.arguments or {}).values() if isinstance(each, str))
+
+
+def _in_brief(action: str) -> str:
+    """Its outcome, its tool, its subject and its new ids."""
+    said, arrow, ids = action.rpartition(" → ") if " → " in action else (action, "", "")
+    start = _UP_TO_THE_SUBJECT.match(said)
+    return f"{start[0]} …{arrow}{ids}" if start and start[0] != said else action
 
 
 def _arguments(done: Done) -> str:
@@ -108,7 +124,7 @@ def items_of(record: Record, name: ListName) -> list[str]:
         case "talk":
             return record.talk
         case "actions":
-            return record.actions
+            return list(map(_in_brief, record.actions)) if record.is_brief else record.actions
         case "commands":
             return [f"- [{outcome}] {line}" for line, outcome in record.commands.items()]
         case "todos":
@@ -135,6 +151,8 @@ def fitting(record: Record, name: ListName, room: float, tokens_of: Callable[[st
 
 
 def write(record: Record, counts: Mapping[str, int]) -> str:
+    record = replace(record, is_brief=BRIEF in counts)
+
     def shown(name: ListName, heading: str) -> tuple[list[str], int]:
         items = items_of(record, name)
         kept = items[max(0, len(items) - counts.get(name, 0)) :]

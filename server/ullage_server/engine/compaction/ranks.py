@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from ullage_server.engine.compaction.clipping import ID_KEY
+from ullage_server.engine.compaction.plan import Place
 from ullage_server.engine.compaction.survey import Piece, Survey, Turn
 from ullage_server.engine.messages import hosts
 
@@ -20,6 +22,7 @@ _LASTING = re.compile(
     re.IGNORECASE,
 )
 _TIMES_THAT_MAKE_A_ROUTINE = 3
+_RECENT = 20  # steps
 
 
 def in_force(survey: Survey) -> list[Piece]:
@@ -98,7 +101,18 @@ def _distinct(survey: Survey, pieces: list[Piece]) -> Iterator[Piece]:
 
 
 def lookups(survey: Survey) -> list[Piece]:
-    return survey.of_kind("lookup")
+    """Those whose subject has come up most recently come first. One that names no id has no subject."""
+    recent = [(done.place, f"{done.call.text} {done.result.text}") for s in survey.steps[-_RECENT:] for done in s.done]
+
+    def rank(piece: Piece) -> tuple[bool, Place]:
+        call = next(done.call for done in (piece.step.done if piece.step else ()) if done.place == piece.place)
+        ids = [
+            str(value) for key, value in (call.arguments or {}).items() if ID_KEY.search(key) and len(str(value)) > 3
+        ]
+        later = (place for place, text in reversed(recent) if place > piece.place and any(each in text for each in ids))
+        return bool(ids) and bool(recent) and piece.place >= recent[0][0], next(later, piece.place)
+
+    return sorted(survey.of_kind("lookup"), key=rank, reverse=True)
 
 
 def unknown_notes(survey: Survey) -> list[Piece]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ullage_server.engine.compaction import digest, ranks, todos
+from ullage_server.engine.compaction.clipping import Clipper
 from ullage_server.engine.compaction.essentials import WORKING_ROOM, Essentials
-from ullage_server.engine.compaction.plan import Plan
+from ullage_server.engine.compaction.plan import Keep, Plan
 from ullage_server.engine.compaction.selection import Selection
 from ullage_server.engine.compaction.survey import Piece, Survey
 from ullage_server.engine.editing.draft import Draft
@@ -17,6 +18,7 @@ _LARGE, _PASTE = 1 / 8, 1 / 40
 _LEAST_KEPT = 0.4
 _LAST_STEPS = 3
 _LEAST_CLIP = 100  # tokens
+_MOST_LOOKUPS = 100
 
 
 @dataclass(frozen=True)
@@ -135,12 +137,30 @@ class Chooser:
             return
         record = digest.record_of(self._survey, len(self._survey.entries), lambda step: not self.selection.shows(step))
         rules, names = self._draft.sizer.token_rules, tuple(name for name in names if digest.items_of(record, name))
+
+        def tokens_of(text: str) -> float:
+            return rules.estimate(text) * (1 + rules.margin)
+
         for name in names:
             room = (up_to - self.selection.used) / (1 if name == names[-1] else 2) + self._digest_tokens.get(name, 0)
-            self._digest[name], tokens = digest.fitting(
-                record, name, room, lambda text: rules.estimate(text) * (1 + rules.margin)
-            )
+            # More actions in brief tell more than fewer in full.
+            for record.is_brief in (False, True) if name == "actions" else (False,):
+                self._digest[name], tokens = digest.fitting(record, name, room, tokens_of)
+                if self._digest[name] == len(digest.items_of(record, name)):
+                    break
+            if name == "actions":
+                self._digest.pop(digest.BRIEF, None)
+                self._digest |= {digest.BRIEF: 1} if record.is_brief else {}
             self._set_aside(name, tokens)
+
+    def gist_of_lookups(self, up_to: float) -> None:
+        """Each with its ids, since the next call may need any of them."""
+        for piece in ranks.lookups(self._survey)[:_MOST_LOOKUPS]:
+            if up_to - self.selection.used < _LEAST_CLIP / 2:
+                return
+            length = Clipper(self._survey.text_of(piece), None).length_of_its_ids()
+            tokens = self.selection.tokens(piece.place, Keep(length + 2))
+            self._take(piece, up_to, min(tokens, self._large))
 
     def turns(self, up_to: float) -> None:
         for turn in ranks.turns(self._survey):
@@ -173,10 +193,12 @@ def _each(pieces: Callable[[Survey], list[Piece]], *, cuts: bool = False) -> Cal
 
 
 STAGES = (
-    Stage(Chooser.last_steps, 0.5),
+    Stage(Chooser.last_steps, 0.15),
     # What was done and what was said both grow without end, so the stages that come early have only a share.
-    Stage(_lists("changed", "actions"), 0.4),
-    Stage(_each(ranks.lookups, cuts=True), 0.25),
+    Stage(_lists("changed", "actions"), 0.35),
+    Stage(Chooser.gist_of_lookups, 0.6),
+    Stage(Chooser.last_steps, 0.5),
+    Stage(_each(ranks.lookups, cuts=True), 0.15),
     Stage(Chooser.recent_talk, 0.25),
     Stage(Chooser.turns),
     Stage(_each(ranks.words, cuts=True), 0.5),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from ullage_server.engine.messages.conversation import Entry, Frame
+from ullage_server.engine.session.passages import Passages
 from ullage_server.engine.session.sections import Section
 
 
@@ -43,6 +44,7 @@ class Archive:
     taken_back: set[int] = field(default_factory=set)  # by the agent, in a stored `auto-` session, so never recalled
     first_held: int = 0  # from this serial on, it holds every message
     stored: Stored | None = None
+    passages: Passages | None = field(default=None, compare=False)  # made at the first need, and never stored
 
     @classmethod
     def of(cls, originals: list[Entry]) -> "Archive":

@@ -14,11 +14,15 @@ from ullage_server.engine.editing.sizer import NoteRoom, Size, Sizer
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.formats.content import join_text
 from ullage_server.engine.messages import marks
+from ullage_server.engine.session import auto_recall
 from ullage_server.engine.session.events import Delivered, Mark
+from ullage_server.engine.session.passages import Passages
 from ullage_server.engine.session.reminders import Moment
 from ullage_server.engine.session.rewrites import rewrite
 from ullage_server.engine.session.sections import describe_changes
 from ullage_server.engine.session.state import Session
+
+_MOST_TO_SEARCH = 4000  # messages, when a session has just been opened
 
 
 def moment_of(reading: Reading, turn: int) -> Moment:
@@ -45,7 +49,7 @@ def _note(session: Session, rule_ids: Iterable[str]) -> str | None:
 
 def delivery(session: Session, reading: Reading) -> Delivered | None:
     """The event to store before a request is handed out, if any."""
-    if session.turns.open_calls or not (entries := session.conversation.entries):
+    if session.turns.open_calls or not session.conversation.entries:
         return None  # nothing may come between calls and their results
     fired = _due(session, reading)
     note = _note(session, fired)
@@ -53,9 +57,36 @@ def delivery(session: Session, reading: Reading) -> Delivered | None:
     if not fired and not note and sections_are_known:
         return None
     event: Delivered = {"type": "delivered", "note": None, "serial": session.archive.next_serial, "marks": fired}
-    if not note:
-        return event
-    message_format = format_of(session.conversation)
+    return _carrying(event, note, session, reading) if note else event
+
+
+def recall_for(session: Session, reading: Reading, room: float) -> str | None:
+    """A note with what the user's new message is about, of all that was said and removed."""
+    if room <= 0 or not may_recall(session, reading):
+        return None
+    archive, entries, rules = session.archive, session.conversation.entries, reading.running_count.token_rules
+    passages = archive.passages = archive.passages or Passages()
+    first = (passages.entries[-1].serial or 0) + 1 if passages.entries else archive.next_serial - _MOST_TO_SEARCH
+    passages.add(archive.originals_between(max(0, first), archive.next_serial))
+    del passages.entries[:-1]  # they would keep every old result in memory
+    query, room = auto_recall.new_words(entries), room / (1 + rules.margin)
+    numbers = auto_recall.choose(passages, query, entries, room, rules.estimate)
+    return auto_recall.note_of(passages.all, numbers) if numbers else None
+
+
+def may_recall(session: Session, reading: Reading) -> bool:
+    is_on = session.conversation.compactions and reading.settings.get("autoRecall", True)
+    return bool(is_on and not session.turns.open_calls and auto_recall.new_words(session.conversation.entries))
+
+
+def recalling(session: Session, reading: Reading, room: float) -> Delivered | None:
+    event: Delivered = {"type": "delivered", "note": None, "serial": session.archive.next_serial, "marks": {}}
+    note = recall_for(session, reading, room)
+    return _carrying(event, note, session, reading) if note else None
+
+
+def _carrying(event: Delivered, note: str, session: Session, reading: Reading) -> Delivered | None:
+    message_format, entries = format_of(session.conversation), session.conversation.entries
     noted = with_note(message_format, entries, note, reading.model)
     if noted[:-1] != entries:
         event["rewrite"] = rewrite(session, noted)

@@ -10,9 +10,9 @@ from ullage_server.engine.messages.conversation import Entry
 from ullage_server.engine.session.events import Event, Record
 
 # Scripts that put no spaces between words: Thai, Japanese, Chinese and Korean.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
-_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
-_WORD = re.compile(f"[^\\W_{_UNSPACED}]+")
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
+_UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
+_WORD = re.compile(f"[^\\W_{UNSPACED}]+")
 _AFTER_ESCAPE = re.compile(rf"\\[nrt]({_WORD.pattern})")
 _PIECE_START = re.compile(r"(?<=[a-z])[A-Z]|(?<=[A-Z])[A-Z](?=[a-z])|(?<=\D)\d|(?<=\d)\D")
 _LONGEST_TERM = 24

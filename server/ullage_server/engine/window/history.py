@@ -144,6 +144,10 @@ class History:
         """Of the call whose history was exactly the first `length` messages."""
         return f"{length}-{self.links[length - 1].exact}" if 0 < length <= len(self.links) else ""
 
+    def end_of_the_last_reply(self) -> int:
+        replies = (n for n in range(len(self.entries), 0, -1) if self.entries[n - 1].view.role == "assistant")
+        return next(replies, 0)
+
     def last_words(self) -> int:
         """The position of the user's latest message."""
         said = (n for n in range(len(self.reads) - 1, -1, -1) if self.reads[n].spoken)

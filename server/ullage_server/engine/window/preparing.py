@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import starmap, takewhile
 
 from ullage_protocol.fitting import Edit
 from ullage_server.engine.billing.prices import CacheTerms
@@ -15,7 +15,7 @@ from ullage_server.engine.editing.sizer import SETTLED_MARGIN
 from ullage_server.engine.formats.requests import first_index
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.conversation import Entry, Frame
-from ullage_server.engine.session import sections
+from ullage_server.engine.session import auto_recall, sections
 from ullage_server.engine.session.reminders import Moment, Schedule
 from ullage_server.engine.window.gauge import Gauge, estimate_of
 from ullage_server.engine.window.history import digest_of
@@ -85,6 +85,7 @@ class Preparing:
         self._replies_then, self._cut = replies_then, cut
         self._repairs = True
         self.frame_changes: Sequence[object] = ()
+        self.recall_room = 0
         self.limit: int | None = None  # against which a reminder measures the pressure
 
     def as_it_stands(self, *, repairs: bool) -> Outcome:
@@ -92,14 +93,20 @@ class Preparing:
         self._repairs, entries = repairs, self._sender.under(self._cut, self._last.cut)
         if entries is None:
             self._cut, self._last = None, replace(self._last, cut="", gauge=self._last.gauge.after_a_cut())
-            entries = list(self._history.entries)
-        return self._outcome(entries, self._cut, self._last, is_new_cut=False)
+            entries, self._told = list(self._history.entries), replace(self._told, recalled=[])
+        # Just after a compaction, another would make no more room.
+        limit = self._cut.limit if self._cut and self._cut.length == len(self._history.entries) else math.inf
+        return self._outcome(entries, self._cut, self._last, is_new_cut=False, limit=limit)
 
-    def _outcome(self, entries: list[Entry], cut: Cut | None, call: Call, *, is_new_cut: bool) -> Outcome:
+    def _outcome(
+        self, entries: list[Entry], cut: Cut | None, call: Call, *, is_new_cut: bool, limit: float = math.inf
+    ) -> Outcome:
         # The system prompt stays as it was sent until the cache is lost in any case.
         is_afresh = is_new_cut or self._replies_then is None or not self._history.replies
         told, current = self._told, self._guidance.sections
         told = Told(self._guidance, current, told.marks) if is_afresh else told
+        # The agent may have replaced its last message, so what that recalls is worked out on each try.
+        told = replace(told, recalled=[each for each in told.recalled if each[0] < self._history.replies])
         outcome = self._derive(entries, cut, call, told, is_new_cut)
         if self._history.entries[-1].view.role == "assistant":
             return outcome  # nothing may follow a reply that the model is to go on with
@@ -110,19 +117,29 @@ class Preparing:
         schedule.record(due)
         texts = [*sections.describe_changes(told.guidance.sections, current), *(rules[each].content for each in due)]
         told = replace(told, guidance=self._guidance, marks=schedule.marks)
-        if not texts:
+        notes = [(self._history.replies, marks.enclose(marks.NOTE, marks.defuse("\n\n".join(texts))))] if texts else []
+        numbers = self._to_recall(outcome, min(self.recall_room, limit - outcome.padded_tokens)) if cut else []
+        if not notes and not numbers:
             return replace(outcome, told=told)
-        note = self._history.replies, marks.enclose(marks.NOTE, marks.defuse("\n\n".join(texts)))
-        noted = self._derive(entries, cut, call, replace(told, notes=[*told.notes, note]), is_new_cut)
-        noted.edits.append(
-            Edit(kind="note", index=None, tokens_saved=outcome.tokens - noted.tokens, handle=None, rule=None)
-        )
+        recalled = [(self._history.replies, numbers)] if numbers else []
+        told = replace(told, notes=[*told.notes, *notes], recalled=[*told.recalled, *recalled])
+        noted = self._derive(entries, cut, call, told, is_new_cut)
+        if notes or is_new_cut or recalled != self._told.recalled[-1:]:
+            saved = outcome.tokens - noted.tokens
+            noted.edits.append(Edit(kind="note", index=None, tokens_saved=saved, handle=None, rule=None))
         return noted
+
+    def _to_recall(self, outcome: Outcome, room: float) -> list[int]:
+        if room <= 0 or not (query := auto_recall.new_words(self._history.entries)):
+            return []
+        rules = self._sender.sizer.token_rules
+        with self._sender.passages() as passages:
+            return auto_recall.choose(passages, query, outcome.entries, room / (1 + rules.margin), rules.estimate)
 
     def _derive(self, entries: list[Entry], cut: Cut | None, call: Call, told: Told, is_new_cut: bool) -> Outcome:
         sender, history, last = self._sender, self._history, self._last
         frame = replace(sender.frame, sections=sections.render(told.in_prompt))
-        entries = sender.with_notes(list(entries), told.notes)
+        entries = sender.with_notes(list(entries), [*told.notes, *starmap(sender.recalled_note, told.recalled)])
         frame, entries, repairs = sender.repaired(frame, entries) if self._repairs else (frame, entries, [])
         of_frame = [*self.frame_changes, *filter(None, [frame.sections])]
         earlier_changes, changes = sender.changes(entries, of_frame)
@@ -243,7 +260,7 @@ class Preparing:
             )
             sender.keep_head(attempt, cut, name := name_of(cut))
             call = replace(self._last, cut=name, compactions=self._last.compactions + 1)
-            outcome = self._outcome(sender.under(cut, name) or [], cut, call, is_new_cut=True)
+            outcome = self._outcome(sender.under(cut, name) or [], cut, call, is_new_cut=True, limit=limit)
             if (excess := outcome.padded_tokens - limit) <= 0 or slack >= limit:
                 break
             slack = fit.aim_lower(slack, excess, limit, is_last=number == _ATTEMPTS - 2)

@@ -43,6 +43,7 @@ class Told:
     in_prompt: dict[str, Section] = field(default_factory=dict)
     marks: dict[str, Mark] = field(default_factory=dict)
     notes: list[tuple[int, str]] = field(default_factory=list)  # each with the number of replies before it
+    recalled: list[tuple[int, list[int]]] = field(default_factory=list)  # likewise, as the numbers of passages
 
 
 @dataclass(frozen=True)

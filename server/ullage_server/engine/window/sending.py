@@ -1,5 +1,7 @@
 """The request to send, derived from the history, a cut and the notes. The same three always give the same bytes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -18,6 +20,8 @@ from ullage_server.engine.formats.vendors import CLAUDE_MODEL, cache_seconds
 from ullage_server.engine.messages.calls import ToolRoles
 from ullage_server.engine.messages.conversation import Conversation, Entry, Frame
 from ullage_server.engine.messages.loose_json import as_object, as_text
+from ullage_server.engine.session import auto_recall
+from ullage_server.engine.session.passages import Passages
 from ullage_server.engine.window.history import History, digest_of
 from ullage_server.engine.window.records import Cut
 
@@ -46,6 +50,7 @@ class Memo:
     heads: dict[object, Head] = field(default_factory=dict)
     valid: tuple[Frame, list[Entry]] | None = None
     frame_tokens: tuple[object, int] | None = None
+    passages: list[Passages] = field(default_factory=list)  # one, which a call takes out while it uses it
 
 
 class Sender:
@@ -137,6 +142,24 @@ class Sender:
         head = Head(entries, reach, self.history.name_at(min(reach + 1, cut.length)))
         self._memo.heads = dict([*list(self._memo.heads.items())[1 - _MOST_HEADS :], (self._head_key(name), head)])
         return head
+
+    @contextmanager
+    def passages(self) -> Iterator[Passages]:
+        """Of the history up to its last reply."""
+        try:
+            passages = self._memo.passages.pop()
+        except IndexError:
+            passages = Passages()
+        passages.follow(self.history.entries[: self.history.end_of_the_last_reply()])
+        yield passages
+        self._memo.passages[:] = [passages]
+
+    def recalled_note(self, replies: int, numbers: list[int]) -> tuple[int, str]:
+        known, key = self.history.entries[self.history.end_of(replies) - 1].derived, ("recalled", *numbers)
+        if key not in known:
+            with self.passages() as passages:
+                known[key] = auto_recall.note_of(passages.all, numbers)
+        return replies, known[key]
 
     def with_notes(self, entries: list[Entry], notes: list[tuple[int, str]]) -> list[Entry]:
         """Each where the model first saw it: just before the reply that followed."""

@@ -1,9 +1,11 @@
 """Lint, fit and compact, and what takes a compaction back."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from ullage_protocol.errors import Conflict, InvalidParams
+from ullage_protocol.errors import CannotFit, Conflict, InvalidParams, LimitReached, Unwritable
 from ullage_protocol.fitting import (
     Compacted,
     CompactParams,
@@ -33,7 +35,7 @@ from ullage_server.engine.editing.sizer import Sizer
 from ullage_server.engine.formats import format_of
 from ullage_server.engine.formats.requests import Request, first_index, request_of
 from ullage_server.engine.messages.calls import ToolRoles
-from ullage_server.engine.session import delivery, rewrites, sections
+from ullage_server.engine.session import auto_recall, delivery, rewrites, sections
 from ullage_server.engine.session import recall as recalling
 from ullage_server.engine.session.events import Event
 from ullage_server.engine.session.state import Session
@@ -119,6 +121,10 @@ def _fit_planner(params: FitParams) -> Planner:
                 policy=session.options.policy,
                 note_room=delivery.room_for_notes(session, reading),
             )
+            if recalled := delivery.recall_for(session, reading, auto_recall.room_in(goal.budget)):
+                needed = math.ceil(delivery.tokens_of(recalled, reading).padded_tokens)
+                with suppress(CannotFit):  # then it gets whatever room is left
+                    return fitting.fit(fit_input, replace(goal, budget=goal.budget - needed)), goal.budget
         return fitting.fit(fit_input, goal), goal.budget
 
     return planner
@@ -218,8 +224,24 @@ class _Shrinking:
                 sizer = Sizer(workspace.measure_session(session, params.chosen()).running_count, session.conversation)
                 added = sizer.tokens - result.tokens_after if session.archive.next_serial > held else 0
                 _add_note(result, added, request_of(session.conversation))
+        if isinstance(params, FitParams) and not params.dry_run and session.conversation.compactions:
+            session = self._with_recall(session, result)
         result.revision = session.version.revision
         return result
+
+    def _with_recall(self, session: Session, result: Fitted) -> Session:
+        workspace, settings, held = self.workspace, self.params.chosen(), session.archive.next_serial
+        room = min(auto_recall.room_in(result.budget), result.budget - result.tokens_after - result.margin)
+        with suppress(LimitReached, Unwritable):  # the request is good without it
+            session = workspace.sessions.commit(
+                session.id,
+                lambda held: delivery.recalling(held, workspace.measure_session(held, settings), room),
+                revises=False,
+            )
+        if session.archive.next_serial > held:
+            sizer = Sizer(workspace.measure_session(session, settings).running_count, session.conversation)
+            _add_note(result, sizer.tokens - result.tokens_after, request_of(session.conversation))
+        return session
 
     def _check_unchanged(self, session: Session) -> None:
         if self._serials and _serials(session)[: len(self._serials)] != self._serials:
@@ -259,6 +281,8 @@ def _if_known_to_fit(workspace: Workspace, params: FitParams) -> Fitted | None:
     added = session.linted.added(session.conversation)
     if added is None or sum(map(reading.running_count.tokens, added)) > _MOST_TOKENS_TO_LINT_ON_THE_LOOP:
         return None
+    if delivery.may_recall(session, reading):
+        return None
     if delivery.delivery(session, reading) or (result := _if_it_plainly_fits(session, reading, params)) is None:
         return None
     result.revision = session.version.revision
@@ -274,7 +298,7 @@ def _if_it_plainly_fits(session: Session, reading: Reading, params: FitParams) -
         return None
     if sizer.padded_tokens + delivery.room_for_notes(session, reading).without_compaction > budget:
         return None
-    if any(map(has_a_stub, added)):
+    if any(map(has_a_stub, added)) or delivery.recall_for(session, reading, auto_recall.room_in(budget)):
         return None
     if not session.archive.voided.isdisjoint(added) or not session.linted.are_valid(added, conversation, sizer):
         return None

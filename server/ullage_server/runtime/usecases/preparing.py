@@ -25,7 +25,7 @@ from ullage_server.engine.formats import FORMATS, check_messages, format_of
 from ullage_server.engine.formats.requests import read_url, split_request
 from ullage_server.engine.messages import hosts
 from ullage_server.engine.messages.conversation import Entry, Frame
-from ullage_server.engine.session import recall_tool
+from ullage_server.engine.session import auto_recall, recall_tool
 from ullage_server.engine.session.bookkeeping import Bill
 from ullage_server.engine.session.state import Session
 from ullage_server.engine.window import lineage
@@ -106,6 +106,8 @@ class _Call:
             self._is_aside,
             now=time.time() if params.at is None else params.at,
         )
+        if self._settings.get("autoRecall", True) and not self._is_aside:
+            preparing.recall_room = auto_recall.room_in(aim.budget)
         before = preparing.as_it_stands(repairs=not reading.lacks_history)
         self._summarising.window = reading.window()[0]
         if params.budget is None:
