@@ -41,7 +41,9 @@ def what_is_kept(usefulness, history, sent):
     kept, said = {}, set()
     for role in ("user", "assistant"):
         there = set().union(*map(runs, texts(sent, role)))
-        own = [each for each in texts(history, role) if not usefulness.HOST_TEXT.match(each)]
+        own = [
+            each for each in texts(history, role) if not (usefulness.HOST_TEXT.match(each) or each.startswith("<bash-"))
+        ]
         longer = [runs(each) for each in own if len(each) >= LEAST_CHARACTERS and runs(each)]
         kept[role] = [len(each & there) >= KEPT * len(each) for each in longer]
         said |= set().union(*map(runs, texts(history, role)))

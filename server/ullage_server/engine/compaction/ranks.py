@@ -83,6 +83,11 @@ def prose(survey: Survey) -> list[Piece]:
     return [piece for piece in pieces if piece.kind != "remark" or len(survey.text_of(piece)) >= _SHORT_REMARK]
 
 
+def own_prose(survey: Survey) -> list[Piece]:
+    """Without the reports, one of which can be longer than all the rest."""
+    return [piece for piece in prose(survey) if piece.kind != "report"]
+
+
 def short_remarks(survey: Survey) -> list[Piece]:
     """One that ends with a colon only announces a call."""
     texts = ((piece, survey.text_of(piece)) for piece in _distinct(survey, survey.of_kind("remark")))
@@ -105,10 +110,8 @@ def lookups(survey: Survey) -> list[Piece]:
     recent = [(done.place, f"{done.call.text} {done.result.text}") for s in survey.steps[-_RECENT:] for done in s.done]
 
     def rank(piece: Piece) -> tuple[bool, Place]:
-        call = next(done.call for done in (piece.step.done if piece.step else ()) if done.place == piece.place)
-        ids = [
-            str(value) for key, value in (call.arguments or {}).items() if ID_KEY.search(key) and len(str(value)) > 3
-        ]
+        arguments = (piece.done.call.arguments if piece.done else None) or {}
+        ids = [str(value) for key, value in arguments.items() if ID_KEY.search(key) and len(str(value)) > 3]
         later = (place for place, text in reversed(recent) if place > piece.place and any(each in text for each in ids))
         return bool(ids) and bool(recent) and piece.place >= recent[0][0], next(later, piece.place)
 
@@ -123,8 +126,19 @@ def unknown_notes(survey: Survey) -> list[Piece]:
 
 
 def words(survey: Survey) -> list[Piece]:
-    return survey.of_kind("words")
+    """The agent's own summary stands for all that the user said before it."""
+    return survey.of_kind("words", "summary")
 
 
 def fetchable(survey: Survey) -> list[Piece]:
-    return survey.of_kind("result", "lookup", "output", "attachment")
+    """The files in hand come first, the latest first, since the next change has to quote one. Then all by age."""
+    pieces = survey.of_kind("result", "lookup", "output", "attachment")
+    touched = {
+        path: done.place for s in survey.steps[-_RECENT:] for done in s.done for path in done.ended.activity.files
+    }
+
+    def rank(piece: Piece) -> tuple[bool, Place]:
+        places = [touched[path] for path in (piece.done.ended.activity.files if piece.done else ()) if path in touched]
+        return bool(places) or bool(piece.done and piece.done.ended.activity.files), max(places, default=piece.place)
+
+    return sorted(pieces, key=rank, reverse=True)

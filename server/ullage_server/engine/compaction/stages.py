@@ -16,6 +16,7 @@ from ullage_server.engine.editing.draft import Draft
 _LARGE, _PASTE = 1 / 8, 1 / 40
 # Of the room above what is in force: the least that a compaction keeps, even if the low-water mark is lower.
 _LEAST_KEPT = 0.4
+_MOST_KEPT = 0.8  # of the limit, if the low-water mark is lower
 _LAST_STEPS = 3
 _LEAST_CLIP = 100  # tokens
 _MOST_LOOKUPS = 100
@@ -52,6 +53,9 @@ class Chooser:
         self._keep_what_is_in_force(max(room.low_water, 1 - WORKING_ROOM) * room.limit)
         floor = selection.used
         target = max(room.low_water * room.limit, floor + _LEAST_KEPT * (room.limit - floor))
+        # One large new result is no reason to forget what was said.
+        new = sum(selection.tokens(done.place) for done in survey.unseen.done) if survey.unseen else 0
+        target = max(target, min(room.low_water * room.limit + new - self._large, _MOST_KEPT * room.limit))
         target = min(target, floor + (room.keep or target)) - room.set_aside
         for stage in _BESIDE_A_SUMMARY if room.only_users_words else STAGES:
             stage.keep(self, min(target, selection.used + stage.share * (target - floor)))
@@ -170,8 +174,7 @@ class Chooser:
         """A file's text would mislead without the changes that were made to it afterwards."""
         up_to, changed_unseen = min(up_to, self.selection.used + self._room.most_fetchable), set[str]()
         for piece in ranks.fetchable(self._survey):
-            done = next((each for each in piece.step.done if each.place == piece.place), None) if piece.step else None
-            action, files, _ = done.ended.activity if done else ("other", (), "")
+            action, files, _ = piece.done.ended.activity if piece.done else ("other", (), "")
             if changed_unseen.isdisjoint(files):
                 self._take(piece, up_to, 2 * self._large)
             if action == "change" and piece.place not in self.selection.chosen:
@@ -203,6 +206,7 @@ STAGES = (
     Stage(Chooser.turns),
     Stage(_each(ranks.words, cuts=True), 0.5),
     Stage(_lists("commands", "read"), 0.06),
+    Stage(_each(ranks.own_prose), 0.4),
     Stage(_each(ranks.prose)),
     Stage(_each(ranks.prose, cuts=True)),
     Stage(_each(ranks.words)),

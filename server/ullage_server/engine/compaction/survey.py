@@ -54,6 +54,11 @@ class Piece:
     is_replaced: bool = False
 
     @property
+    def done(self) -> Done | None:
+        """If it is a result, or a note in one."""
+        return next((each for each in self.step.done if each.place == self.place), None) if self.step else None
+
+    @property
     def key(self) -> str:
         return f"{self.place[0]}.{self.place[1]}.{self.note or 0}"
 
@@ -231,7 +236,7 @@ def _kind_of(done: Done) -> tuple[Kind, *tuple[str, ...]]:
         return "rule", same_call if len(done.call.arguments or ()) > 1 and not command else files[0]
     if action == "report":
         return ("report",)
-    is_record = text.lstrip().startswith(("{", "[")) or len(text) < _SHORT_RESULT
+    is_record = text.lstrip().startswith(("{", "[")) or (action == "lookup" and len(text) < _SHORT_RESULT)
     if action in ("lookup", "other") and is_record and text:
         return "lookup", same_call
     return ("result", same_call) if action in ("read", "run", "lookup") else ("result",)
