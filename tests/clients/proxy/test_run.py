@@ -133,11 +133,6 @@ def test_recall_is_refused_for_opencode(tmp_path):
     assert "Leave out --recall" in complaint("run", "--recall", "--", tmp_path / "opencode")
 
 
-def test_a_missing_extra_is_named(run, tmp_path):
-    Path(tmp_path, "sitecustomize.py").write_text("import sys; sys.modules['uvicorn'] = None")
-    assert "pip install '.[proxy]'" in complaint(*run, "pass", env={"PYTHONPATH": str(tmp_path)})
-
-
 def test_the_saving_is_in_tokens_and_is_never_negative():
     savings = Savings()
     savings.add({"originalTokens": 1000, "tokensAfter": 1200, "cachedTokensLost": 0})

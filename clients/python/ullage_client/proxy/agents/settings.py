@@ -7,6 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import json5
+from dotenv import dotenv_values
+
 from ullage_client.connection import Json
 from ullage_client.status import UsageError
 from ullage_protocol import textfiles
@@ -17,9 +20,7 @@ def parse_json(text: str) -> Any:
     try:
         return json.loads(text.strip() or "{}")
     except ValueError:
-        import json5  # Far slower than `json`, and a part of the proxy's extra.
-
-        return json5.loads(text)
+        return json5.loads(text)  # Far slower than `json`.
 
 
 def read_json(path: Path) -> Json:
@@ -31,8 +32,6 @@ def read_toml(path: Path) -> Json:
 
 
 def read_dotenv(path: Path) -> Json:
-    from dotenv import dotenv_values  # A part of the proxy's extra.
-
     values = _read(path, lambda text: dotenv_values(stream=io.StringIO(text), interpolate=False))
     return {name: value for name, value in values.items() if value is not None}
 
