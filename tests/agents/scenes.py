@@ -133,6 +133,24 @@ def opencode_delegates_and_compacts(stage):
     return stage.report()
 
 
+def recalls(stage):
+    """The model's first move is to recall the task. Gives all that the agent showed."""
+    agent, tool = stage.command[0], "ullage_recall_removed"
+    names, options = {
+        "claude": ([f"mcp__ullage_run__{tool}"], "-p --permission-mode default --verbose --output-format stream-json"),
+        # With its default model, which calls other tools from scripts.
+        "codex": ([tool, "mcp__ullage_run"], "--skip-git-repo-check --json"),
+        "opencode": ([f"ullage_run_{tool}"], "-m anthropic/claude-sonnet-4-5 --format json"),
+    }[agent]
+    stage.steps = 1
+    stage.call(1, *names, query="folder")
+    # The task is before the options, where a flag of ullage's could take it for one more value.
+    words = [TASK] if agent == "claude" else [stage.command[1], TASK]
+    if agent == "opencode":
+        words += ["--title", "A title"]  # or else its request for one would take the first move
+    return stage.run(*ULLAGE.split(), "run", "--recall", "--", agent, *words, *options.split())
+
+
 def claude_with_ullage_inside(stage):
     stage.steps = 6
     events = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure")

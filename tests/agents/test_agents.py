@@ -1,6 +1,15 @@
 """Real coding agents under `ullage run`. Only the model is a stand-in."""
 
+import json
+import re
+
+import pytest
+
+from tests.agents import scenes
+from tests.agents.conftest import MORE
+from tests.agents.drivers import TASK
 from tests.agents.trial import run_trial
+from ullage_client.proxy.recall_server import RECEIPT
 
 STEPS = 50
 # The history passes this at about step 25.
@@ -25,3 +34,17 @@ def test_a_provider_in_the_agent_s_settings_is_honoured_and_its_window_is_learnt
     outcome = run_trial(agent, tmp_path, steps=25, window=25_000, configured=True)
     assert_went_well(outcome, 25)
     assert outcome["overflows"] >= 1
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex", MORE[1]], indirect=True)
+def test_recall_is_a_tool_that_the_agent_knows(agent, tmp_path):
+    shown, calls = scenes.play(scenes.recalls, agent, tmp_path)
+    first, last = (json.dumps(call["request"]) for call in calls)
+    assert RECEIPT in shown
+    assert not re.search(r'"is_error":true|"status":"(failed|error)"', shown)
+    assert re.findall(r'"name": "\w*?(ullage_recall\w*)"', first) == ["ullage_recall_removed"]
+    assert re.search(rf"\[m\d+, user\].*{TASK}", last)
+    assert RECEIPT not in last
+    stored = [path.read_bytes() for path in (tmp_path / "ullage").rglob("*") if path.is_file()]
+    assert stored
+    assert not any(TASK.encode() in content for content in stored)

@@ -281,6 +281,25 @@ def test_recall_is_served_or_handled_and_is_mentioned_only_then(server, name):
     assert (holds(caller.prepare(), wanted), holds(caller.prepare(), "Unknown tool")) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("tool", "recall", "is_answered"),
+    [
+        ("mcp__x__ullage_recall_removed", True, True),
+        ("ullage_recall_removed", False, False),
+        ("ullage_recall", True, False),
+    ],
+)
+def test_a_recall_tool_that_the_caller_declares_is_answered_only_if_it_is_lent(server, tool, recall, is_answered):
+    caller = Caller(server, recall=recall)
+    caller.run(1)
+    caller.request["tools"] = renamed(caller.request["tools"], "read", tool)
+    reply, ids = caller.agent.reply(caller.request, [{"handle": "m0"}])
+    listed(caller.request).extend(renamed([*reply, *caller.agent.results(ids, ["A receipt"])], "read", tool))
+    sent = caller.prepare()
+    assert sent["tools"] == caller.request["tools"]
+    assert (holds(sent, "[m0, user]"), holds(sent, "A receipt")) == (is_answered, not is_answered)
+
+
 @pytest.mark.parametrize("asked", [{"query": "parser"}, {"handle": "m0-m9"}, {"handle": "m3"}])
 def test_recall_never_quotes_a_message_that_the_same_request_replaces(server, asked):
     caller = Caller(server, recall=True)

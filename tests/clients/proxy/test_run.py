@@ -127,12 +127,6 @@ def test_checking_a_preset_s_name_leaves_no_session(run, home):
     assert json.loads(output("call", "session/list"))["sessions"] == []
 
 
-@unix_only
-def test_recall_is_refused_for_opencode(tmp_path):
-    (tmp_path / "opencode").touch(0o700)
-    assert "Leave out --recall" in complaint("run", "--recall", "--", tmp_path / "opencode")
-
-
 def test_the_saving_is_in_tokens_and_is_never_negative():
     savings = Savings()
     savings.add({"originalTokens": 1000, "tokensAfter": 1200, "cachedTokensLost": 0})

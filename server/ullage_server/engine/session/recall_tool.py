@@ -8,34 +8,37 @@ from pydantic import ValidationError
 from ullage_protocol.base import JsonObject, explain
 from ullage_protocol.errors import UllageError
 from ullage_protocol.fitting import RecallParams
+from ullage_protocol.recall_tool import ARGUMENTS, DESCRIPTION, LENT_NAME, NAME, SCHEMA
 from ullage_server.engine.formats.base import Format
 from ullage_server.engine.messages.conversation import Entry, Frame
 from ullage_server.engine.messages.view import Part
 from ullage_server.engine.session.archive import Archive
 from ullage_server.engine.session.recall import recall
 
-NAME = "ullage_recall"
-_DESCRIPTION = (
-    "Gives back earlier parts of this conversation that were cut to save room. Pass either the handle that a "
-    "placeholder or the digest shows, or words to search for."
-)
-_ARGUMENTS = {
-    "handle": "Such as m17, m17.2 or m3-m9.",
-    "query": "Words to search for.",
-    "cursor": "For the next page of a long answer.",
-}
 _PAGE_CHARACTERS = 8000
 
 
 def definition(message_format: Format) -> JsonObject:
-    properties = {name: {"type": "string", "description": text} for name, text in _ARGUMENTS.items()}
-    return message_format.tool_definition(NAME, _DESCRIPTION, {"type": "object", "properties": properties})
+    return message_format.tool_definition(NAME, DESCRIPTION, SCHEMA)
+
+
+def _tool_names(message_format: Format, frame: Frame) -> list[str]:
+    entries = message_format.frame_entries(frame)
+    return [tool.name for entry in entries for part in entry.view.parts for tool in part.tools]
 
 
 def is_callable(message_format: Format, frame: Frame) -> bool:
     """The caller's own tool counts too, such as that of ullage's MCP server."""
-    entries = message_format.frame_entries(frame)
-    return any("recall" in tool.name.lower() for entry in entries for part in entry.view.parts for tool in part.tools)
+    return any("recall" in name.lower() for name in _tool_names(message_format, frame))
+
+
+def is_lent(message_format: Format, frame: Frame) -> bool:
+    """Whether the agent declares the tool, and leaves the answers to ullage."""
+    return any(name.endswith(LENT_NAME) for name in _tool_names(message_format, frame))
+
+
+def _is_recall(call: Part) -> bool:
+    return call.name == NAME or call.name.endswith(LENT_NAME)
 
 
 def with_tool(message_format: Format, frame: Frame) -> Frame:
@@ -50,7 +53,7 @@ def with_tool(message_format: Format, frame: Frame) -> Frame:
 def answer(call: Part, archive: Archive) -> Part:
     """The same history always gives the same answer, whatever its context holds."""
     result = Part("result", call_id=call.call_id, name=call.name)
-    given = {key: value for key, value in (call.arguments or {}).items() if key in _ARGUMENTS and value}
+    given = {key: value for key, value in (call.arguments or {}).items() if key in ARGUMENTS and value}
     try:
         page = recall(archive, set(), RecallParams(session_id="any", max_characters=_PAGE_CHARACTERS, **given))
     except ValidationError as error:
@@ -67,13 +70,13 @@ def calls_in(message_format: Format, messages: Sequence[JsonObject]) -> list[Par
 
 
 def with_answers(message_format: Format, message: JsonObject, earlier: list[Entry]) -> JsonObject:
-    """With the real answers in place of what a framework said to a tool that it does not know."""
+    """With the real answers in place of what the agent said: an error for an unknown tool, or a receipt."""
     waiting: list[Part] = []
     start = next((n + 1 for n in range(len(earlier) - 1, -1, -1) if earlier[n].view.role == "assistant"), 0)
     while start and earlier[start - 1].view.role == "assistant":
         start -= 1
     for entry in earlier[start:]:
-        waiting += [call for call in entry.view.of_kind("call") if call.name == NAME]
+        waiting += [call for call in entry.view.of_kind("call") if _is_recall(call)]
     for index, part in enumerate(message_format.read(message).parts if waiting else ()):
         calls = (call for call in waiting if part.kind == "result" and part.call_id in (call.call_id, call.name))
         if call := next(calls, None):

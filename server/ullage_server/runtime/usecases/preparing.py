@@ -16,6 +16,7 @@ from ullage_protocol.preparing import (
     RecallTool,
     RecallToolParams,
 )
+from ullage_protocol.recall_tool import NAME as RECALL_TOOL
 from ullage_protocol.settings import MAX_TOKENS
 from ullage_server.engine.billing.prices import cache_terms
 from ullage_server.engine.compaction.attempt import Note, SummaryWanted
@@ -147,14 +148,16 @@ class _Call:
         seed = digest_of(salt, self._format.name, params.conversation_id)
         # What was read under one guard is not sent under another.
         guards = preferences.guards if self._guarding["guardAppends"] != "off" else None
-        options = self._guarding, guards, params.recall and bool(self._format.tools_in(frame.fields))
+        can_recall = params.recall and not self._format.has_history_at_provider(frame)
+        is_lent = can_recall and recall_tool.is_lent(self._format, self._given)
+        options = self._guarding, guards, is_lent or (params.recall and bool(self._format.tools_in(frame.fields)))
         known = self._windows.closest(seed, options, self._format, messages)
         self._options, self._memo = options, copy.copy(known.memo)
         self._passed = known.passed_frame if known.given_frame == self._given else self._screened_frame()
-        can_recall = params.recall and not self._format.has_history_at_provider(frame)
-        self._frame = recall_tool.with_tool(self._format, self._passed) if can_recall else self._passed
-        self._serves_recall = self._frame is not self._passed
-        self._frame_changes = ["recall"] * self._serves_recall + ["redacted"] * (self._passed != self._given)
+        self._frame = recall_tool.with_tool(self._format, self._passed) if can_recall and not is_lent else self._passed
+        adds_tool = self._frame is not self._passed
+        self._serves_recall = adds_tool or is_lent
+        self._frame_changes = ["recall"] * adds_tool + ["redacted"] * (self._passed != self._given)
         self._history = known.history.followed_by(messages, self._screened)
         last = self._history.entries[-1]
         self._is_aside = self._format.asks_for_a_summary(frame, last.message) or (
@@ -325,7 +328,7 @@ def _note(code: str, cause: str | None) -> list[Note]:
 
 
 async def tool_for_recall(workspace: Workspace, params: RecallToolParams) -> RecallTool:
-    return RecallTool(name=recall_tool.NAME, tool=recall_tool.definition(FORMATS[params.format]))
+    return RecallTool(name=RECALL_TOOL, tool=recall_tool.definition(FORMATS[params.format]))
 
 
 async def answer_recall(workspace: Workspace, params: RecallAnswerParams) -> RecallAnswers:

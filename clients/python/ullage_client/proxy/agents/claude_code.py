@@ -5,11 +5,13 @@ import os
 from pathlib import Path
 
 from ullage_client.connection import Json
+from ullage_client.proxy import recall_server
 from ullage_client.proxy.agents import settings
 from ullage_client.proxy.agents.launch import ANTHROPIC, Launch, with_loopback
 from ullage_client.status import UsageError
 
 _VARIABLE = "ANTHROPIC_BASE_URL"
+MANAGED = settings.system_folder("/etc/claude-code", "ClaudeCode", "C:/Program Files/ClaudeCode")
 
 
 def set_up(launch: Launch) -> None:
@@ -44,6 +46,20 @@ def set_up(launch: Launch) -> None:
     if overrides:
         launch.command[1:1] = ["--settings", json.dumps({"env": overrides})]
     _use_http_proxy_for_https(launch)
+    # Beside an administrator's list of servers, it refuses to start with --mcp-config.
+    if launch.offers_recall and not (MANAGED / "managed-mcp.json").exists():
+        _lend_recall(launch)
+
+
+def _lend_recall(launch: Launch) -> None:
+    program, *arguments = recall_server.COMMAND
+    # Without alwaysLoad, the model would see the tool only after a tool search.
+    servers = {recall_server.NAME: {"command": program, "args": arguments, "alwaysLoad": True}}
+    # With `=`, because each flag would otherwise take the user's prompt as one more value.
+    launch.command[1:1] = [
+        f"--mcp-config={json.dumps({'mcpServers': servers})}",
+        f"--allowedTools=mcp__{recall_server.NAME}",
+    ]
 
 
 def _use_http_proxy_for_https(launch: Launch) -> None:

@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 from ullage_client.connection import Json
+from ullage_client.proxy import recall_server
 from ullage_client.proxy.agents import settings
 from ullage_client.proxy.agents.launch import OPENAI, Launch
 from ullage_client.status import UsageError
@@ -35,7 +36,22 @@ def set_up(launch: Launch) -> None:
     launch.command[place:place] = [
         *("-c", f"{key}={json.dumps(launch.proxied(base_url))}"),
         *("-c", "features.enable_request_compression=false"),
+        *(("-c", _recall_server()) if launch.offers_recall else ()),
     ]
+
+
+def _recall_server() -> str:
+    program, *arguments = recall_server.COMMAND
+    fields = {
+        "command": program,
+        "args": arguments,
+        "required": True,  # Or else the first request may lack the tool.
+        "default_tools_approval_mode": "approve",
+        # Behind a tool search the model would not see it, and inside a script ullage could not answer it.
+        "omit_tools_from": ["deferred", "code_mode"],
+    }
+    table = ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items())
+    return f"mcp_servers.{recall_server.NAME}={{{table}}}"
 
 
 def _config_files(launch: Launch) -> list[Json]:

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from ullage_client.connection import Json
+from ullage_client.proxy import recall_server
 from ullage_client.proxy.agents import settings
 from ullage_client.proxy.agents.launch import ANTHROPIC, OPENAI, Launch
 from ullage_client.status import UsageError
@@ -17,11 +18,6 @@ _VARIABLES = {"ANTHROPIC_BASE_URL": f"{ANTHROPIC}/v1", "OPENAI_BASE_URL": OPENAI
 
 
 def set_up(launch: Launch) -> None:
-    if launch.offers_recall:
-        raise UsageError(
-            "opencode drops the arguments of a call to a tool that it does not know, so ullage could not answer one. "
-            "Leave out --recall."
-        )
     for name, default in _VARIABLES.items():
         base_url = os.environ.get(name, "").rstrip("/")
         # Its SDK adds the /v1 to Anthropic's own address, and to no other.
@@ -41,7 +37,9 @@ def set_up(launch: Launch) -> None:
     for provider, base_url in base_urls.items():
         options = inline.setdefault("provider", {}).setdefault(provider, {}).setdefault("options", {})
         options["baseURL"] = launch.proxied(base_url)
-    if base_urls:
+    if launch.offers_recall:
+        inline.setdefault("mcp", {})[recall_server.NAME] = {"type": "local", "command": recall_server.COMMAND}
+    if inline:
         launch.variables[_INLINE] = json.dumps(inline)
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import sys
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -56,6 +57,12 @@ def table(value: object, *keys: str) -> Json:
 def text(value: object, *keys: str) -> str | None:
     found = table(value, *keys[:-1]).get(keys[-1])
     return found if isinstance(found, str) and found else None
+
+
+def system_folder(on_linux: str, name_on_macos: str, on_windows: str) -> Path:
+    """Where an administrator puts an agent's settings."""
+    elsewhere = {"darwin": f"/Library/Application Support/{name_on_macos}", "win32": on_windows}
+    return Path(elsewhere.get(sys.platform, on_linux))
 
 
 def project_folders() -> list[Path]:
