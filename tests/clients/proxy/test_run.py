@@ -14,6 +14,7 @@ from tests.stand_ins.streaming_provider import DONE, StreamingProvider
 from tests.support import TIMEOUT
 from ullage_client.proxy.savings import Savings
 
+GUARDED = "guard_appends = 'reject'"
 THREE_SDKS = """
 import anthropic, openai
 from google import genai
@@ -125,6 +126,24 @@ def test_checking_a_preset_s_name_leaves_no_session(run, home):
     (home / "config.toml").write_text("[presets.careful]\nsections = { Rules = 'Never push.' }")
     output("run", "--preset", "careful", *run[1:], "pass")
     assert json.loads(output("call", "session/list"))["sessions"] == []
+
+
+@pytest.mark.parametrize(
+    ("options", "config", "starts"),
+    [
+        ("", "", True),
+        ("--guard-appends redact", "", False),
+        ("", GUARDED, False),
+        ("--guard-appends off", GUARDED, True),
+    ],
+)
+def test_a_bypass_is_told_at_the_start_and_a_guard_refuses_it(run, home, options, config, starts):
+    (home / "config.toml").write_text(config)
+    program = "import sys; print('started', file=sys.stderr)"
+    done = ullage("run", *options.split(), *run[1:], program, env={"CLAUDE_CODE_USE_BEDROCK": "1"})
+    first, second, *_ = done.stderr.splitlines()
+    assert first == "ullage: The environment sets CLAUDE_CODE_USE_BEDROCK, so model calls may bypass ullage."
+    assert (done.returncode, second[:22]) == ((0, "started") if starts else (2, "ullage: A guard is set"))
 
 
 def test_the_saving_is_in_tokens_and_is_never_negative():

@@ -18,6 +18,8 @@ OTHER = "http://127.0.0.1/other"
 def project(monkeypatch):
     (Path.home() / "project/src").mkdir(parents=True)
     monkeypatch.chdir(Path.home() / "project/src")
+    for module in agents.AGENTS.values():
+        monkeypatch.setattr(module, "SYSTEM", Path.home() / "etc")
 
 
 def write(name, text):
@@ -115,8 +117,6 @@ def test_codex_s_provider_comes_from_its_flags_then_its_profile_then_its_config(
     assert f'model_providers.b.base_url="via {OTHER}"' in set_up("codex", "--profile=work").command
     command = set_up("codex", "exec", "-p", "work", "-c", "model_provider=a", "--", "-c").command
     assert command[5:8] == ["model_provider=a", "-c", f'model_providers.a.base_url="via {MINE}"']
-    with pytest.raises(UsageError, match="has no base_url"):
-        set_up("codex", "-c", "model_provider=ollama")
 
 
 @unix_only
@@ -146,3 +146,82 @@ def test_opencode_s_own_providers_and_inline_config_are_kept(monkeypatch):
         "model": "local//a,}",
         "provider": {"local": {"options": {"baseURL": f"via {MINE}"}}},
     }
+
+
+def cloud(name, value="1"):
+    return json.dumps({"env": {f"CLAUDE_CODE_USE_{name}": value}})
+
+
+def login(name):
+    return json.dumps({"security": {"auth": {"selectedType": name}}})
+
+
+BEDROCK, KEY = {"CLAUDE_CODE_USE_BEDROCK": "1"}, {"GEMINI_API_KEY": "made-up"}
+BASE_URL = json.dumps({"env": {"ANTHROPIC_BASE_URL": MINE}})
+GATEWAY = f"model_provider = 'a'\nmodel_providers.a.base_url = '{MINE}'"
+LOCAL = json.dumps({"provider": {"local": {"options": {"baseURL": MINE}}}})
+RECENT = json.dumps({"recent": [{"providerID": "groq", "modelID": "x"}]})
+OPENCODE = ".config/opencode/opencode.json"
+BYPASSES = [
+    ("claude", BEDROCK, {}, "The environment sets CLAUDE_CODE_USE_BEDROCK, so model calls will"),
+    ("claude", {"CLAUDE_CODE_USE_VERTEX": "0"}, {}, None),
+    ("claude", {}, {".claude/settings.json": cloud("VERTEX", True)}, "settings.json sets CLAUDE_CODE_USE_VERTEX"),
+    ("claude", {}, {".claude.json": cloud("FOUNDRY")}, ".claude.json sets CLAUDE_CODE_USE_FOUNDRY"),
+    ("claude --settings ../a.json", {}, {"project/a.json": cloud("MANTLE")}, "--settings sets"),
+    ("claude", BEDROCK, {"project/src/.claude/settings.json": cloud("BEDROCK", "0")}, None),
+    ("claude", BEDROCK, {"project/.claude/settings.json": cloud("BEDROCK", "0")}, "The environment sets"),
+    ("claude", {}, {"project/.git": "", "project/.claude/settings.local.json": cloud("VERTEX")}, "local.json sets"),
+    ("claude", {}, {"etc/managed-settings.d/a.json": cloud("BEDROCK")}, "a.json sets"),
+    ("claude", {}, {"etc/managed-settings.json": BASE_URL}, "enforces ANTHROPIC_BASE_URL"),
+    ("claude", {}, {".claude/settings.json": BASE_URL}, None),
+    ("codex exec --oss", {}, {}, "with --oss"),
+    ("codex exec -- --oss", {}, {".codex/config.toml": GATEWAY}, None),
+    ("codex --remote=ws://127.0.0.1:1", {}, {}, "with --remote"),
+    ("codex -c model_provider=amazon-bedrock", {}, {}, "amazon-bedrock has no base_url"),
+    ("codex", {}, {"etc/managed_config.toml": GATEWAY}, "enforces model_providers.a.base_url"),
+    ("gemini", KEY, {}, None),
+    ("gemini", {}, {}, "will ask for a login, so model calls may"),
+    ("gemini", KEY, {".gemini/settings.json": login("oauth-personal")}, "with oauth-personal"),
+    ("gemini", KEY, {"project/src/.gemini/settings.json": login("vertex-ai")}, "with vertex-ai"),
+    ("gemini", {}, {"etc/settings.json": login("vertex-ai"), ".gemini/settings.json": login("gateway")}, "vertex-ai"),
+    ("gemini", KEY, {".env": "GOOGLE_GENAI_USE_VERTEXAI=true"}, ".env sets GOOGLE_GENAI_USE_VERTEXAI"),
+    ("gemini", {"GOOGLE_GENAI_USE_GCA": "true"}, {".gemini/settings.json": login("gemini-api-key")}, None),
+    ("opencode", {}, {}, "is given no model"),
+    ("opencode", {}, {".local/state/opencode/model.json": RECENT}, "model is groq/x"),
+    ("opencode", {}, {"project/opencode.json": '{"model": "groq/x"}'}, "model is groq/x"),
+    ("opencode -m openai/x", {}, {OPENCODE: '{"model": "groq/x"}'}, None),
+    ("opencode -m openai/x", {}, {OPENCODE: '{"agent": {"plan": {"model": "groq/x"}}}'}, "for plan is groq/x"),
+    ("opencode -m local/x", {}, {OPENCODE: LOCAL}, None),
+    ("opencode -m openai/x", {}, {"etc/opencode.json": LOCAL}, "enforces a baseURL for local"),
+    ("python", {}, {}, None),
+    ("python", BEDROCK, {}, "sets CLAUDE_CODE_USE_BEDROCK, so model calls may"),
+    ("python", {}, {"project/src/.env": "GOOGLE_GENAI_USE_VERTEXAI=True"}, ".env sets GOOGLE_GENAI_USE_VERTEXAI"),
+]
+
+
+@pytest.mark.parametrize(("command", "variables", "files", "cause"), BYPASSES)
+def test_a_bypass_is_named_with_its_cause(monkeypatch, command, variables, files, cause):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    for name, text in files.items():
+        write(name, text)
+    bypasses = set_up(*command.split()).bypasses
+    assert [cause in each for each in bypasses] == [True] if cause else not bypasses, bypasses
+
+
+def test_a_base_url_in_claude_code_s_state_file_is_followed():
+    write(".claude.json", BASE_URL)
+    assert f"via {MINE}" in set_up("claude").command[2]
+
+
+def test_a_config_that_codex_ignores_is_ignored(monkeypatch):
+    monkeypatch.setenv("CODEX_API_KEY", "made-up")
+    write(".codex/config.toml", GATEWAY)
+    assert set_up("codex", "exec", "--ignore-user-config").command[2].startswith("openai_base_url=")
+
+
+def test_claude_code_is_given_no_server_beside_an_administrator_s():
+    write("etc/managed-mcp.json", "{}")
+    launch = Launch(["claude"], str, offers_recall=True)
+    agents.set_up(launch)
+    assert launch.command == ["claude"]

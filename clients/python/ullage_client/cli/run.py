@@ -8,6 +8,7 @@ from collections import Counter
 from functools import cache
 
 from ullage_client.cli import proxying
+from ullage_client.cli.server import Server
 from ullage_client.proxy import agents, child
 from ullage_client.proxy.agents.launch import Launch
 from ullage_client.proxy.savings import Savings
@@ -22,6 +23,22 @@ def configure(parser: ArgumentParser) -> None:
     proxying.add_options(parser)
 
 
+def _tell_of_bypasses(args: Namespace, bypasses: list[str]) -> None:
+    for bypass in bypasses:
+        proxying.tell(bypass)
+    if bypasses and _has_guard(args):
+        raise UsageError(
+            "A guard is set, and could not check those calls. To run without it, pass --guard-appends off."
+        )
+
+
+def _has_guard(args: Namespace) -> bool:
+    if args.guard_appends:
+        return bool(args.guard_appends != "off")
+    with Server(args) as server:
+        return bool(server.call("daemon/status")["guardsAppends"])
+
+
 def run(args: Namespace) -> int:
     words = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not words:
@@ -34,6 +51,7 @@ def run(args: Namespace) -> int:
     proxy = proxying.make_proxy(args, savings)
     launch = Launch([program, *words[1:]], cache(proxy.route), args.upstream, offers_recall=bool(args.recall))
     agents.set_up(launch)
+    _tell_of_bypasses(args, launch.bypasses)
     proxy.network_variables = launch.network
 
     # On a terminal, a warning would land in the middle of the agent's screen, so it waits for the end.

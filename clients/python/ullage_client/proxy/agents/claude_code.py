@@ -11,12 +11,14 @@ from ullage_client.proxy.agents.launch import ANTHROPIC, Launch, with_loopback
 from ullage_client.status import UsageError
 
 _VARIABLE = "ANTHROPIC_BASE_URL"
-MANAGED = settings.system_folder("/etc/claude-code", "ClaudeCode", "C:/Program Files/ClaudeCode")
+# Each of these providers has a base URL of its own.
+_CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
+SYSTEM = settings.system_folder("/etc/claude-code", "ClaudeCode", "C:/Program Files/ClaudeCode")
 
 
 def set_up(launch: Launch) -> None:
-    user_file = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"
-    from_user = _variables_in(user_file)
+    user_files = {path: _variables_in(path) for path in _user_files()}
+    from_user = {name: value for variables in user_files.values() for name, value in variables.items()}
     from_projects = {
         path: _variables_in(path)
         for folder in reversed(settings.project_folders())
@@ -46,9 +48,46 @@ def set_up(launch: Launch) -> None:
     if overrides:
         launch.command[1:1] = ["--settings", json.dumps({"env": overrides})]
     _use_http_proxy_for_https(launch)
+    _find_bypasses(launch, user_files, from_flags)
     # Beside an administrator's list of servers, it refuses to start with --mcp-config.
-    if launch.offers_recall and not (MANAGED / "managed-mcp.json").exists():
+    if launch.offers_recall and not (SYSTEM / "managed-mcp.json").exists():
         _lend_recall(launch)
+
+
+def clouds_in(variables: Json) -> list[str]:
+    """The variables that send Claude Code to another provider."""
+    names = (f"CLAUDE_CODE_USE_{cloud}" for cloud in _CLOUDS)
+    return [name for name in names if str(variables.get(name)).strip().lower() in ("1", "true", "yes", "on")]
+
+
+def _find_bypasses(launch: Launch, user_files: dict[Path, Json], from_flags: list[Json]) -> None:
+    managed_files = (SYSTEM / "managed-settings.json", *sorted(SYSTEM.glob("managed-settings.d/*.json")))
+    managed = {path: _variables_in(path) for path in managed_files}
+    # The last to set a variable wins.
+    sources = [
+        ("The environment", dict(os.environ)),
+        *user_files.items(),
+        *((path, _variables_in(path)) for path in _loaded_project_files()),
+        *(("--settings", variables) for variables in from_flags),
+        *managed.items(),
+    ]
+    origins = {name: source for source, variables in sources for name in variables}
+    for name in clouds_in({name: value for _, variables in sources for name, value in variables.items()}):
+        launch.bypassed(f"{origins[name]} sets {name}")
+    if origins.get(_VARIABLE) in managed:
+        launch.bypassed(f"{origins[_VARIABLE]} enforces {_VARIABLE}")
+
+
+def _user_files() -> list[Path]:
+    if folder := os.environ.get("CLAUDE_CONFIG_DIR"):
+        return [Path(folder, ".claude.json"), Path(folder, "settings.json")]
+    return [Path.home() / ".claude.json", Path.home() / ".claude/settings.json"]
+
+
+def _loaded_project_files() -> list[Path]:
+    here = Path.cwd()
+    root = next((folder for folder in settings.project_folders() if (folder / ".git").exists()), here)
+    return [here / ".claude/settings.json", *(folder / ".claude/settings.local.json" for folder in (here, root))]
 
 
 def _lend_recall(launch: Launch) -> None:

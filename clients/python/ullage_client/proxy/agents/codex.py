@@ -10,27 +10,34 @@ from ullage_client.connection import Json
 from ullage_client.proxy import recall_server
 from ullage_client.proxy.agents import settings
 from ullage_client.proxy.agents.launch import OPENAI, Launch
-from ullage_client.status import UsageError
 
 _CHATGPT = "https://chatgpt.com/backend-api/codex"
+SYSTEM = Path("/etc/codex")
+# With these, a local model is called directly, or the agent runs on another machine.
+_ELSEWHERE = ("--oss", "--remote", "--cloud")
 
 
 def set_up(launch: Launch) -> None:
+    if flag := next(filter(launch.has_option, _ELSEWHERE), None):
+        launch.bypassed(f"Codex is run with {flag}")
+        return
     overrides = launch.option_values("-c", "--config")
-    layers = [*map(_parse_override, reversed(overrides.values())), *_config_files(launch)]
+    managed_file = SYSTEM / "managed_config.toml"
+    managed = settings.read_toml(managed_file)  # It beats even the flags.
+    layers = [managed, *map(_parse_override, reversed(overrides.values())), *_config_files(launch)]
 
     def setting(*keys: str) -> str | None:
         return next(filter(None, (settings.text(layer, *keys) for layer in layers)), None)
 
     provider = setting("model_provider") or "openai"
-    if provider == "openai":
-        key, base_url = "openai_base_url", setting("openai_base_url") or _default(launch)
-    elif base_url := setting("model_providers", provider, "base_url") or "":
-        key = f"model_providers.{provider}.base_url"
-    else:
-        raise UsageError(
-            f"Codex's provider {provider} has no base_url in its config, so ullage cannot stand in for it."
-        )
+    keys = ("openai_base_url",) if provider == "openai" else ("model_providers", provider, "base_url")
+    key, base_url = ".".join(keys), setting(*keys) or (_default(launch) if provider == "openai" else None)
+    if settings.text(managed, *keys):
+        launch.bypassed(f"{managed_file} enforces {key}")
+        return
+    if not base_url:
+        launch.bypassed(f"Codex's provider {provider} has no base_url in its config")
+        return
     # The last override wins, and those after a subcommand replace those before it. A compressed body cannot be fitted.
     place = max(overrides, default=0) + 1
     launch.command[place:place] = [
@@ -58,7 +65,8 @@ def _config_files(launch: Launch) -> list[Json]:
     """The one that wins is first."""
     home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
     profiles = [home / f"{name}.config.toml" for name in launch.option_values("-p", "--profile").values()]
-    return [settings.read_toml(path) for path in (*profiles, home / "config.toml", Path("/etc/codex/config.toml"))]
+    own = [] if launch.has_option("--ignore-user-config") else [*profiles, home / "config.toml"]
+    return [settings.read_toml(path) for path in (*own, SYSTEM / "config.toml")]
 
 
 def _parse_override(override: str) -> Json:

@@ -25,6 +25,7 @@ class Launch:
     """`route` takes a provider's base URL, and gives the proxy's. `upstream` is the user's `--upstream`.
 
     `variables` are set for the agent. `network` has those from its settings that the proxy must follow in its place.
+    `bypasses` has a sentence for each reason why its model calls would not reach the proxy.
     """
 
     command: list[str]
@@ -33,6 +34,10 @@ class Launch:
     offers_recall: bool = False
     variables: dict[str, str] = field(default_factory=dict)
     network: dict[str, str] = field(default_factory=dict)
+    bypasses: list[str] = field(default_factory=list)
+
+    def bypassed(self, cause: str, *, is_certain: bool = True) -> None:
+        self.bypasses.append(f"{cause}, so model calls {'will' if is_certain else 'may'} bypass ullage.")
 
     def proxied(self, base_url: str) -> str:
         return self.route(self.upstream or base_url)
@@ -62,9 +67,15 @@ class Launch:
                     f"If you trust it, set {name} in the environment too."
                 )
 
+    def has_option(self, name: str) -> bool:
+        return any(word.partition("=")[0] == name for word in self._before_operands())
+
+    def _before_operands(self) -> list[str]:
+        return self.command[: self.command.index("--")] if "--" in self.command else self.command
+
     def option_values(self, *names: str) -> dict[int, str]:
         """The values that the command gives to an option, by the index of the word that holds each."""
-        words = self.command[: self.command.index("--")] if "--" in self.command else self.command
+        words = self._before_operands()
         values = {}
         for index, word in enumerate(words):
             name, equals, value = word.partition("=")

@@ -15,6 +15,7 @@ _INLINE = "OPENCODE_CONFIG_CONTENT"
 _FILE_NAMES = ("opencode.json", "opencode.jsonc")
 # Not through the config: to name a provider there turns it on, and can change the default model.
 _VARIABLES = {"ANTHROPIC_BASE_URL": f"{ANTHROPIC}/v1", "OPENAI_BASE_URL": OPENAI}
+SYSTEM = settings.system_folder("/etc/opencode", "opencode", "C:/ProgramData/opencode")
 
 
 def set_up(launch: Launch) -> None:
@@ -41,6 +42,42 @@ def set_up(launch: Launch) -> None:
         inline.setdefault("mcp", {})[recall_server.NAME] = {"type": "local", "command": recall_server.COMMAND}
     if inline:
         launch.variables[_INLINE] = json.dumps(inline)
+    _find_bypasses(launch, inline, {"anthropic", "openai", *base_urls})
+
+
+def _find_bypasses(launch: Launch, inline: Json, proxied: set[str]) -> None:
+    managed = {SYSTEM / name: settings.read_json(SYSTEM / name) for name in _FILE_NAMES}
+    for path, config in managed.items():
+        for provider in _base_urls(config):
+            launch.bypassed(f"{path} enforces a baseURL for {provider}")
+
+    # The last to set a model wins.
+    configs = [*map(settings.read_json, (*_user_files(), *_project_files())), inline, *managed.values()]
+    models = {role: model for config in configs for role, model in _models(config).items()}
+    for model in launch.option_values("-m", "--model").values():
+        models["model"] = model
+    if "model" not in models and (recent := _recent_model()):
+        models["model"] = recent
+    if "model" not in models:
+        launch.bypassed("opencode is given no model, and will choose a provider itself", is_certain=False)
+    for role, model in models.items():
+        if model.partition("/")[0] not in proxied:
+            launch.bypassed(f"opencode's {role} is {model}, whose provider has no baseURL", is_certain=role == "model")
+
+
+def _models(config: Json) -> dict[str, str]:
+    found = {key: settings.text(config, key) for key in ("model", "small_model")}
+    for name, agent in settings.table(config, "agent").items():
+        found[f"model for {name}"] = settings.text(agent, "model")
+    return {role: model for role, written in found.items() if (model := _expanded(written))}
+
+
+def _recent_model() -> str | None:
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    match settings.read_json(state / "opencode/model.json"):
+        case {"recent": [{"providerID": provider, "modelID": model}, *_]}:
+            return f"{provider}/{model}"
+    return None
 
 
 def _user_files() -> list[Path]:
@@ -54,7 +91,7 @@ def _user_files() -> list[Path]:
 
 
 def _project_files() -> list[Path]:
-    folders = settings.project_folders()
+    folders = reversed(settings.project_folders())
     return [place / name for folder in folders for place in (folder, folder / ".opencode") for name in _FILE_NAMES]
 
 
@@ -68,7 +105,10 @@ def _inline_config() -> Json:
 def _base_urls(config: Json) -> dict[str, str]:
     found = {}
     for name, provider in settings.table(config, "provider").items():
-        written = settings.text(provider, "options", "baseURL") or ""
-        if base_url := re.sub(r"\{env:(\w+)\}", lambda match: os.environ.get(match[1], ""), written):
+        if base_url := _expanded(settings.text(provider, "options", "baseURL")):
             found[name] = base_url
     return found
+
+
+def _expanded(written: str | None) -> str:
+    return re.sub(r"\{env:(\w+)\}", lambda match: os.environ.get(match[1], ""), written or "")

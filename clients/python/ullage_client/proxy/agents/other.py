@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ullage_client.proxy.agents import settings
+from ullage_client.proxy.agents import claude_code, settings
 from ullage_client.proxy.agents.launch import ANTHROPIC, GEMINI, OPENAI, Launch
 
 # Libraries disagree on the names. Those in one row stand for each other.
@@ -12,6 +12,7 @@ _PROVIDERS = {
     OPENAI: ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
     GEMINI: ("GOOGLE_GEMINI_BASE_URL",),
 }
+_VERTEX = "GOOGLE_GENAI_USE_VERTEXAI"
 
 
 def set_up(launch: Launch) -> None:
@@ -24,3 +25,8 @@ def set_up(launch: Launch) -> None:
             if not chosen and in_dotenv.get(name):
                 launch.found_in_project(dotenv, name)
             launch.variables[name] = launch.proxied(os.environ.get(name) or chosen or default)
+    # The program may start Claude Code, as its SDK does, or use google-genai.
+    variables = {**in_dotenv, **os.environ}
+    on_vertex = [_VERTEX] if variables.get(_VERTEX, "").lower() in ("1", "true") else []
+    for name in (*claude_code.clouds_in(variables), *on_vertex):
+        launch.bypassed(f"{'The environment' if name in os.environ else dotenv} sets {name}", is_certain=False)
