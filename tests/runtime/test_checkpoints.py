@@ -170,10 +170,11 @@ def test_the_first_append_can_still_be_retried(old, server):
 def test_a_lost_or_damaged_checkpoint_or_index_is_made_again(old, server, start_server, home, suffix, harm):
     before, path = server.call("session/get", sessionId="s"), home / "sessions" / f"s{suffix}"
     data = path.read_bytes()
-    path.unlink() if harm == "lose" else path.write_bytes(data[: len(data) // 2] if harm == "cut" else b"x" * len(data))
+    damaged = data[: len(data) // 2] if harm == "cut" else b"x" * len(data)
+    path.unlink() if harm == "lose" else path.write_bytes(damaged)
     server = start_server()
     assert (server.call("session/get", sessionId="s"), finds_the_opening(server)) == (before, True)
-    assert path.stat().st_size > len(data) // 2
+    assert path.read_bytes() not in (b"", damaged)
 
 
 def test_no_recall_fails_on_damage_inside_the_index(old, server, home):

@@ -119,7 +119,7 @@ def test_another_body_is_refused_by_name(server, body, shape):
     assert shape in server.error("context/fit", request=body, budget=9000).message
 
 
-def test_system_notes_go_with_their_steps(server):
+def test_system_notes_outlast_their_steps_within_a_share_and_in_valid_places(server):
     agent = Agent("anthropic")
     request = agent.loop(0)
     for _ in range(40):
@@ -128,7 +128,7 @@ def test_system_notes_go_with_their_steps(server):
     fitted = server.call("context/fit", request=request, budget=4000)["request"]
     CHECKS["anthropic"](fitted)
     roles = [message["role"] for message in listed(fitted)]
-    assert roles.count("system") == roles.count("assistant") < 40
+    assert roles.count("assistant") < roles.count("system") < 40
 
 
 def test_a_single_instruction_after_a_result_stays(server):
@@ -175,11 +175,11 @@ def test_roles_still_take_turns_for_a_strict_template(server, model):
     assert holds(fitted, "<ullage-digest>")
 
 
-def test_a_round_that_is_carried_as_text_keeps_its_cache_mark(server):
+def test_a_round_that_loses_its_thinking_keeps_its_cache_mark(server):
     request = Agent("anthropic", thinks=True).loop(30)
     listed(request)[-1]["content"][-1]["cache_control"] = mark = {"type": "ephemeral", "ttl": "1h"}
     last = listed(server.call("context/fit", request=request, budget=4000)["request"])[-1]["content"][-1]
-    assert (last["text"].startswith("<ullage-step>"), last["cache_control"]) == (True, mark)
+    assert (last["type"], last["cache_control"]) == ("tool_result", mark)
 
 
 @pytest.mark.parametrize("items", [[CALL, CALL, OUTPUT], [CALL, OUTPUT, CALL]])

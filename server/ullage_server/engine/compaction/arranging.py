@@ -38,13 +38,14 @@ def arrange(draft: Draft, survey: Survey, plan: Plan, summary: str | None = None
         elif keeps:
             _shorten(draft, survey, n, keeps, results)
     _strip_working(draft, [survey.messages[n] for n in plan.bare])
+    has_gaps = plan.digest is not None and _mark_gaps(draft, survey, plan)
     if plan.digest is not None and (summary or len(plan.kept) < plan.end or prose or survey.of_kind("digest")):
         if summary:
             message = draft.format.user_message(marks.SUMMARY_OPENING + marks.defuse(summary))
             place = draft.insert(place, message, "summary")
-        draft.insert(place, draft.format.user_message(_digest(draft, survey, plan)), "digest")
-    if plan.digest is not None:
-        _mark_gaps(draft, survey, plan)
+        # With nothing to list, it only has to show that something is missing.
+        if (text := _digest(draft, survey, plan)) != digest.EMPTY or not (has_gaps or summary):
+            draft.insert(place, draft.format.user_message(marks.GAP if text == digest.EMPTY else text), "digest")
     _join_prose(draft, prose)
 
 
@@ -184,10 +185,10 @@ def _is_closing(survey: Survey, n: int) -> bool:
     return view.role == "assistant" and all(part.kind in ("text", "thinking") for part in view.parts)
 
 
-def _mark_gaps(draft: Draft, survey: Survey, plan: Plan) -> None:
-    """Before each turn that follows a missing one."""
+def _mark_gaps(draft: Draft, survey: Survey, plan: Plan) -> bool:
+    """Before each turn that follows a missing one. Gives whether there was any."""
     old_marks = {piece.place[0] for piece in survey.of_kind("gap")}
-    is_missing = False
+    is_missing = has_gaps = False
     for turn in survey.turns:
         first = turn.words[0].place
         if plan.keep_of(first) == GONE:
@@ -197,7 +198,9 @@ def _mark_gaps(draft: Draft, survey: Survey, plan: Plan) -> None:
             own = next((n for n in range(turn.start, first[0] + 1) if _is_users_own(survey, plan, n)), None)
             if own:
                 draft.insert(survey.messages[own - 1], draft.format.user_message(marks.GAP), "digest")
+                has_gaps = True
         is_missing = False
+    return has_gaps
 
 
 def _digest(draft: Draft, survey: Survey, plan: Plan) -> str:

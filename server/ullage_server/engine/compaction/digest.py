@@ -20,7 +20,7 @@ _OPENING = "ullage shortened this conversation to save room. Older calls and the
 _LOST = "Also removed, though still in force. Read or load each again before you rely on it"
 _TALK, _TODOS, _ROOT = "Said earlier, oldest first", "Your todo list", "Paths are relative to "
 _CHANGED, _READ = "Files changed", "Files read"
-_ACTIONS, _COMMANDS = "Calls already made, oldest first", "Commands already run, oldest first"
+_ACTIONS, _COMMANDS = "Calls already made, oldest first", "Commands and lookups already run, oldest first"
 # Stored digests have these headings too. What stands under any other is carried on as it is.
 _NEWEST_FIRST = ("Commands and calls, with their last outcome", "Commands run")
 _TOOL_OUTPUT = ("Errors", "As last seen", "From the result of", "Paths and names in play")
@@ -34,6 +34,7 @@ _UP_TO_THE_SUBJECT = re.compile(r'- \[\w+\] \S+ [^\s=]+=(?:"(?:[^"\\]|\\.)*"|[^\
 _MOST_LOST, _MOST_TRIES = 20, 5
 _HEADING = 12  # tokens, with the count of what it leaves out
 
+EMPTY = marks.enclose(marks.DIGEST, _OPENING)
 BRIEF = "brief"  # among the counts of a plan
 ListName = Literal["talk", "todos", "changed", "actions", "commands", "read"]
 
@@ -74,8 +75,8 @@ def _add(record: Record, done: Done, is_gone: bool) -> None:
         paths = record.changed if action == "change" else record.read
         for path in files if is_gone or action == "change" else ():
             paths[path] = paths.pop(path, None)
-    elif is_gone and action == "run" and not shell.only_looks(command):
-        record.commands.pop(line := _one_line(command), None)
+    elif is_gone and ((action == "run" and not shell.only_looks(command)) or action == "lookup"):
+        record.commands.pop(line := _one_line(command or f"{done.call.name} {_arguments(done)}"), None)
         record.commands[line] = f"started as {job}" if job else outcome
     elif is_gone and (action in ("other", "report") or outcome == "refused"):
         ids = new_ids(done.call, done.result.text) if action == "other" and outcome == "ok" else []

@@ -113,9 +113,14 @@ def lookups(survey: Survey) -> list[Piece]:
         arguments = (piece.done.call.arguments if piece.done else None) or {}
         ids = [str(value) for key, value in arguments.items() if ID_KEY.search(key) and len(str(value)) > 3]
         later = (place for place, text in reversed(recent) if place > piece.place and any(each in text for each in ids))
-        return bool(ids) and bool(recent) and piece.place >= recent[0][0], next(later, piece.place)
+        return bool(ids), next(later, piece.place)
 
     return sorted(survey.of_kind("lookup"), key=rank, reverse=True)
+
+
+def lookups_in_hand(survey: Survey) -> list[Piece]:
+    start = survey.steps[-_RECENT:][0].messages[0] if survey.steps else 0
+    return [piece for piece in lookups(survey) if piece.place[0] >= start]
 
 
 def unknown_notes(survey: Survey) -> list[Piece]:

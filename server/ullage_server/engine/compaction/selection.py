@@ -105,11 +105,12 @@ class Selection:
         return merged(wish, {piece.place: Keep(0, 0, 1 << piece.note)})
 
     def context(self, turn: Turn | None) -> Wish:
-        """The user's words, never without their outcome. Each may be cut."""
+        """The user's words, never without their outcome or the question that they answer. Each may be cut."""
         if turn is None or turn in self._shown_turns:
             return {}
-        outcome = [self.alone(turn.outcome, _OUTCOME)] if turn.outcome else []
-        return merged(*(self.alone(piece, self._paste) for piece in turn.words), *outcome)
+        turns = [turn, *filter(None, [turn.answers])]
+        outcomes = (self.alone(each.outcome, _OUTCOME) for each in turns if each.outcome)
+        return merged(*(self.alone(piece, self._paste) for each in turns for piece in each.words), *outcomes)
 
     def cost(self, wish: Wish) -> float:
         """Beyond what has been chosen."""

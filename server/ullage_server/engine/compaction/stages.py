@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from ullage_server.engine.compaction import digest, ranks, todos
@@ -96,6 +97,10 @@ class Chooser:
             self._take(piece, up_to, limit)
         self.lost = [piece for piece in ranks.in_force(survey) if not self._take(piece, up_to)]
         self._open_the_digest(limit)
+        # The first request may have come in several messages.
+        for piece in (each for turn in survey.turns[:1] for each in turn.words):
+            if survey.steps and piece.place[0] < survey.steps[0].messages[0]:
+                self._take(piece, up_to)
         self.each(ranks.unknown_notes, min(up_to, selection.used + 2 * self._large))
         # The request may say only "the second one".
         for answered in (turn.outcome for turn in survey.turns[-2:] if turn.outcome):
@@ -157,9 +162,9 @@ class Chooser:
                 self._digest |= {digest.BRIEF: 1} if record.is_brief else {}
             self._set_aside(name, tokens)
 
-    def gist_of_lookups(self, up_to: float) -> None:
+    def gist_of_lookups(self, up_to: float, *, is_of_all: bool = False) -> None:
         """Each with its ids, since the next call may need any of them."""
-        for piece in ranks.lookups(self._survey)[:_MOST_LOOKUPS]:
+        for piece in (ranks.lookups if is_of_all else ranks.lookups_in_hand)(self._survey)[:_MOST_LOOKUPS]:
             if up_to - self.selection.used < _LEAST_CLIP / 2:
                 return
             length = Clipper(self._survey.text_of(piece), None).length_of_its_ids()
@@ -201,23 +206,27 @@ STAGES = (
     Stage(_lists("changed", "actions"), 0.35),
     Stage(Chooser.gist_of_lookups, 0.6),
     Stage(Chooser.last_steps, 0.5),
-    Stage(_each(ranks.lookups, cuts=True), 0.15),
     Stage(Chooser.recent_talk, 0.25),
+    Stage(_each(ranks.lookups_in_hand, cuts=True), 0.15),
+    Stage(_lists("talk"), 0.4),  # what a digest of an earlier release quotes
     Stage(Chooser.turns),
     Stage(_each(ranks.words, cuts=True), 0.5),
+    Stage(_each(ranks.own_prose), 0.5),
     Stage(_lists("commands", "read"), 0.06),
-    Stage(_each(ranks.own_prose), 0.4),
     Stage(_each(ranks.prose)),
     Stage(_each(ranks.prose, cuts=True)),
     Stage(_each(ranks.words)),
+    Stage(_lists("talk")),
     Stage(_each(ranks.short_remarks), 0.1),
     Stage(_lists("changed", "actions")),
+    Stage(partial(Chooser.gist_of_lookups, is_of_all=True), 0.25),
     Stage(Chooser.fetchable),
     Stage(_each(ranks.short_remarks)),
     Stage(_lists("changed", "actions", "commands", "read")),
 )
 _BESIDE_A_SUMMARY = (
     Stage(_lists("changed", "actions"), 0.4),
+    Stage(_lists("talk"), 0.4),
     Stage(Chooser.turns),
     Stage(_lists("changed", "actions", "commands", "read")),
 )

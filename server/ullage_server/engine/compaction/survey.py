@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal, NamedTuple, TypeVar, cast
 
 from ullage_server.engine.compaction.outcomes import Ended, ending_of, looks_like_an_error
@@ -23,7 +24,8 @@ Kind = hosts.TextKind | Literal["reply", "remark", "lookup", "result"]
 _ENDS_A_JOB = re.compile(r"completed|exited|killed|stopped|failed|finished", re.IGNORECASE)
 _STUB = re.compile(r"unchanged since|is unchanged|already (?:been )?(?:loaded|in your context)", re.IGNORECASE)
 _LONGEST_STUB = 600
-_SHORT_RESULT = 300  # characters
+_SHORT_RESULT, _SHORT_ANSWER = 300, 50  # characters
+_QUESTION = re.compile("[?？؟]")
 
 
 class Done(NamedTuple):
@@ -70,6 +72,7 @@ class Turn:
     start: int
     words: list[Piece] = field(default_factory=list)
     outcome: Piece | None = None
+    answers: "Turn | None" = None  # the turn before, if this one says little more than "yes" to its question
 
 
 class Survey:
@@ -93,6 +96,9 @@ class Survey:
             self._add_group(group, [positions[drafted] for drafted in group.messages])
             self.unseen = self.steps[-1] if group is unseen else self.unseen
         self._mark_replaced()
+        for before, turn in pairwise(self.turns):
+            is_asked = before.outcome and _QUESTION.search(self.text_of(before.outcome)[-_SHORT_RESULT:])
+            turn.answers = before if is_asked and len(self.text_of(turn.words[0])) < _SHORT_ANSWER else None
 
     def part(self, place: Place) -> Part:
         return self.entries[place[0]].view.parts[place[1]]

@@ -67,7 +67,8 @@ def recall_for(session: Session, reading: Reading, room: float) -> str | None:
     archive, entries, rules = session.archive, session.conversation.entries, reading.running_count.token_rules
     passages = archive.passages = archive.passages or Passages()
     first = (passages.entries[-1].serial or 0) + 1 if passages.entries else archive.next_serial - _MOST_TO_SEARCH
-    passages.add(archive.originals_between(max(0, first), archive.next_serial))
+    replies = (entry.original.serial for entry in reversed(entries) if entry.view.role == "assistant")
+    passages.add(archive.originals_between(max(0, first), next(replies, None) or 0))
     del passages.entries[:-1]  # they would keep every old result in memory
     query, room = auto_recall.new_words(entries), room / (1 + rules.margin)
     numbers = auto_recall.choose(passages, query, entries, room, rules.estimate)

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
+import stopwordsiso
+
 from ullage_server.engine.messages import hosts
 from ullage_server.engine.messages.conversation import Entry
 from ullage_server.engine.session.indexing import UNSPACED
@@ -30,6 +32,10 @@ _STAMP = re.compile(
 )
 _COMMON = 0.15  # a word that this share of the passages have is no clue
 _MOST_TERMS = 60
+# In a short conversation even these can be rare. One language's may be another's noun, so they still count a little.
+_STOP_WORDS, _OF_A_STOP_WORD = frozenset(stopwordsiso.stopwords(stopwordsiso.langs())), 0.3
+# Of a word that no passage has. Where there are no spaces, most such pairs of characters are no words at all.
+_OF_A_NEW_WORD, _OF_A_NEW_PAIR = 0.7, 0.15
 
 
 class Passage(NamedTuple):
@@ -42,7 +48,7 @@ class Passage(NamedTuple):
 class Clue(NamedTuple):
     """One word of a query."""
 
-    weight: float  # by how rare it is
+    weight: float  # 1 for a telling word that only one passage has
     scores: dict[int, float]  # of the passages that have it, by their numbers
 
 
@@ -108,6 +114,9 @@ class Passages:
             term = f'"{word}"' + (f' OR "{word[:_STEM]}"*' if len(word) > _STEM and word.isalpha() else "")
             (count,) = self._database.execute("SELECT count(*) FROM said(?)", [term]).fetchone()
             if count <= max(3, _COMMON * total):
-                scores = self._database.execute("SELECT rowid, -rank FROM said(?)", [term]) if count else ()
-                clues.append(Clue(math.log(1 + total / max(1, count)), dict(scores)))
+                found = self._database.execute("SELECT rowid, -rank FROM said(?)", [term]) if count else ()
+                share = _OF_A_STOP_WORD if word in _STOP_WORDS else 1
+                new = _OF_A_NEW_PAIR if re.match(f"[{UNSPACED}]", word) else _OF_A_NEW_WORD
+                rarity = math.log(1 + total / count, 1 + total) if count else new
+                clues.append(Clue(share * rarity, {number: share * score for number, score in found}))
         return clues
