@@ -1,6 +1,7 @@
 """Strict JSON that keeps lone surrogates, which JavaScript clients make by slicing strings."""
 
 import json
+import re
 from typing import Any
 
 # Far enough below Python's recursion limit that whatever is read can also be stored and sent back.
@@ -26,6 +27,7 @@ def _model_fields(value: Any) -> Any:
 
 _decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_model_fields)
+_NO_SPACE = re.compile(r"\S")
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
@@ -47,6 +49,23 @@ def loads(source: str | bytes, max_depth: int = MAX_DEPTH) -> Any:
     if text.count("[") + text.count("{") > max_depth and _is_too_deep(value, max_depth):
         raise InvalidJson(_TOO_DEEP)
     return value
+
+
+def loads_all(source: str | bytes) -> list[Any]:
+    """One value, or several that follow each other."""
+    try:
+        return [loads(source)]
+    except InvalidJson as error:
+        if not str(error).startswith("Extra data"):
+            raise
+        text, values, position = source if isinstance(source, str) else source.decode(), [], 0
+        while found := _NO_SPACE.search(text, position):
+            try:
+                position = _decoder.raw_decode(text, found.start())[1]
+            except (ValueError, RecursionError):
+                raise error from None
+            values.append(loads(text[found.start() : position]))
+        return values
 
 
 def _is_too_deep(value: Any, max_depth: int) -> bool:

@@ -171,3 +171,20 @@ def test_clines_history_is_refused_by_name(server, tmp_path):
     (path := tmp_path / "api_conversation_history.json").write_text(json.dumps(history))
     for method in ("context/report", "context/lint", "context/fit"):
         assert "Cline" in server.error(method, path=str(path)).message
+
+
+@pytest.mark.parametrize("joined", [0, 1, 2])
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_two_records_on_one_line_are_both_read(server, report, tmp_path, joined, ending):
+    records = [codex_message(role, f"Said {n}.") for n, role in enumerate(["user", "assistant"] * 2)]
+    lines = list(map(json.dumps, records))
+    lines[joined : joined + 2] = [lines[joined] + lines[joined + 1]]
+    (path := tmp_path / "resumed.jsonl").write_text("\n".join(lines) + ending)
+    read = server.call("context/report", path=str(path))
+    assert (read["problems"], read["categories"]) == ([], report(records)["categories"])
+
+
+def test_a_damaged_line_keeps_its_number_after_a_line_with_two_records(server, tmp_path):
+    record = json.dumps(codex_message("user", "Hi"))
+    (path := tmp_path / "resumed.jsonl").write_text(f"{record}\n{record}{record}\n{record}{record[:20]}\n{record}\n")
+    assert [problem["line"] for problem in server.call("context/report", path=str(path))["problems"]] == [3]

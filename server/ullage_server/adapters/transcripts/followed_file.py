@@ -131,31 +131,20 @@ class _Lines:
 
 def _is_record(line: bytes) -> bool:
     try:
-        value = jsontext.loads(line)
+        values = jsontext.loads_all(line)
     except jsontext.InvalidJson:
         return False
-    return isinstance(value, dict) and not is_whole_transcript(value)
+    return all(isinstance(value, dict) and not is_whole_transcript(value) for value in values)
 
 
 def _parse_document(data: bytes, encoding: str) -> Any:
     """One value, or a list of the records of a transcript that has been pretty-printed."""
     try:
-        text = data.decode(encoding)
-        return jsontext.loads(text)
+        values = jsontext.loads_all(data.decode(encoding))
     except UnicodeDecodeError as error:
         mark_length = len(data) - len(error.object)
         raise jsontext.InvalidJson(f"not {error.encoding.upper()} at byte {mark_length + error.start}") from None
-    except jsontext.InvalidJson as error:
-        if not str(error).startswith("Extra data"):
-            raise
-        decoder, records, position, space = json.JSONDecoder(), [], 0, re.compile(r"\S")
-        while found := space.search(text, position):
-            try:
-                position = decoder.raw_decode(text, found.start())[1]
-            except (ValueError, RecursionError):
-                raise error from None
-            records.append(jsontext.loads(text[found.start() : position]))
-        return records
+    return values if len(values) > 1 else values[0]
 
 
 def _unpack(file: BinaryIO) -> BinaryIO:

@@ -68,11 +68,15 @@ class LineReader:
             if not text and b"\0" not in line:
                 self._line += 1
                 return
-            record = jsontext.loads(text)
+            # An agent that resumes can write on without ending the last line.
+            first, *rest = jsontext.loads_all(text)
         except jsontext.InvalidJson as error:
             self._skip(f"not valid JSON ({error})" if text else "it holds only zero bytes")
         else:
-            self.add_record(record)
+            self.add_record(first)
+            for record in rest:
+                self._line -= 1
+                self.add_record(record)
 
     def add_record(self, record: Any) -> None:
         if not isinstance(record, dict):
