@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from tests.stand_ins.transcripts import PI_HEADER, pi_call, pi_chain, pi_reply, pi_result, pi_user
+from tests.stand_ins.transcripts import PI_HEADER, codex, pi_call, pi_chain, pi_reply, pi_result, pi_user
 from tests.support import assistant, user, write_jsonl
 
 NOTES = "Use tabs.\n\n## Build / test\n\nRun make."
@@ -113,3 +115,16 @@ def test_where_the_window_went(server, tmp_path):
     assert [(each["file"], each["turn"], each["lines"]) for each in report["injectedFiles"]] == [
         ("docs/CLAUDE.md", 2, 2)
     ]
+
+
+def test_a_file_has_one_row_however_its_path_is_given(server, tmp_path):
+    records = [codex("session_meta", cwd="/srv/app")]
+    reads = [("src/a.py", "/srv/app"), ("/srv/app/src/a.py", "/srv"), ("./a.py", "src"), ("src/a.py", "/srv/other")]
+    for number, (path, folder) in enumerate(reads):
+        arguments, call_id = json.dumps({"cmd": f"cat {path}", "workdir": folder}), f"c{number}"
+        records += [
+            codex("response_item", type="function_call", name="exec_command", arguments=arguments, call_id=call_id),
+            codex("response_item", type="function_call_output", output="x = 1", call_id=call_id),
+        ]
+    rows = server.call("context/report", path=write_jsonl(tmp_path / "log.jsonl", records))["byFile"]
+    assert [(row["name"], row["calls"]) for row in rows] == [("src/a.py", 3), ("/srv/other/src/a.py", 1)]

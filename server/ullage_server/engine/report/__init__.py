@@ -42,7 +42,7 @@ def build_report(
     advice: list[Advice],
 ) -> Report:
     conversation, running_count, snapshot = reading.conversation, reading.running_count, reading.snapshot()
-    items = ranking.itemise(reading)
+    items = ranking.itemise(reading, cwd)
     prompt_items = [item for item in items if item.category == "systemPrompt"]
     prompt = "\n\n".join(item.part.text for item in prompt_items)
     composition = Composition(prompt, conversation.frame.sections, options, running_count.token_rules.text)

@@ -1,5 +1,7 @@
 """The context as a list of items, and the rankings drawn from it."""
 
+import ntpath
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -8,6 +10,7 @@ from dataclasses import dataclass
 from ullage_protocol.report import Consumer, LargeItem, RepeatedRead
 from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.messages.calls import Activity, activity
+from ullage_server.engine.messages.loose_json import as_text
 from ullage_server.engine.messages.view import Part
 
 _LISTED = 20
@@ -31,8 +34,24 @@ class Item:
         return self.activity.files[0] if self.activity and self.activity.files else None
 
 
-def itemise(reading: Reading) -> list[Item]:
-    running_count, items = reading.running_count, []
+class _FileNames:
+    """A file keeps the name that it first had, whether a later call gives its path as relative or as absolute."""
+
+    def __init__(self, cwd: str | None) -> None:
+        self._cwd, self._paths = cwd or "", ntpath if ntpath.splitdrive(cwd or "")[0] else posixpath
+        self._first: dict[str, str] = {}
+
+    def activity(self, call: Part) -> Activity:
+        done, folder = activity(call), as_text((call.arguments or {}).get("workdir"))
+        paths = (self._paths.join("" if folder == self._cwd else folder, file) for file in done.files)
+        return done._replace(files=tuple(self._first.setdefault(self._key(path), path) for path in paths))
+
+    def _key(self, path: str) -> str:
+        return str(self._paths.normpath(self._paths.join(self._cwd, path)))
+
+
+def itemise(reading: Reading, cwd: str | None) -> list[Item]:
+    running_count, items, names = reading.running_count, [], _FileNames(cwd)
     calls: dict[str, tuple[Part, Activity]] = {}
     for index, entry in enumerate([*running_count.frame, *reading.conversation.entries], -len(running_count.frame)):
         if not entry.view.sent:
@@ -40,7 +59,7 @@ def itemise(reading: Reading) -> list[Item]:
         for part, tokens in zip(entry.view.parts or [Part("text")], running_count.part_tokens(entry), strict=True):
             item = Item(index, _BY_KIND.get(part.kind) or _BY_ROLE.get(entry.view.role, "other"), part, tokens)
             if part.kind == "call":
-                calls[part.call_id] = part, activity(part)
+                calls[part.call_id] = part, names.activity(part)
             if part.kind in ("call", "result") and part.call_id in calls:
                 item.call, item.activity = calls[part.call_id]
             items.append(item)
