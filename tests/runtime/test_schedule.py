@@ -12,10 +12,20 @@ from tests.support import assistant, user
 START = 1_790_000_000
 
 
-def run(server, steps, pause=lambda step: 10, ttl=None, model="claude-opus-4-5", between=lambda step: [], **params):
+def run(
+    server,
+    steps,
+    pause=lambda step: 10,
+    ttl=None,
+    model="claude-opus-4-5",
+    between=lambda step: [],
+    system=None,
+    **params,
+):
     """Gives the steps at which it compacted, the bill as a share of sending everything, and the last request."""
     agent, at, compactions, bills = Agent("anthropic", model=model), START, [], (CacheBill(), CacheBill())
     history = agent.loop(0) | {"cache_control": {"type": "ephemeral", **({"ttl": ttl} if ttl else {})}}
+    history |= {"system": agent.text(system)} if system else {}
     for step in range(steps):
         at += pause(step)
         result = server.call("context/prepare", request=history, at=at, conversationId=f"{ttl}{params}", **params)
@@ -42,6 +52,10 @@ def test_a_dearer_write_or_a_cheaper_read_puts_the_compaction_off(server):
 def test_it_takes_the_free_chance_when_the_cache_has_expired(server, ttl, seconds, is_free):
     compactions = run(server, 24, lambda step: seconds if step in (3, 22) else 10, ttl)[0]
     assert compactions == ([22] if is_free else [])
+
+
+def test_a_large_system_prompt_does_not_hide_the_free_chance(server):
+    assert run(server, 24, lambda step: 400 if step == 22 else 10, system=50_000)[0] == [22]
 
 
 def test_it_prefers_the_end_of_a_turn(server):

@@ -201,7 +201,7 @@ class Preparing:
             and rent.is_due(aim.terms, aim.now, tokens=before.tokens, frame=frame, is_between_turns=is_between_turns)
         )
         outcome: Outcome | SummaryWanted = before
-        if is_due and not is_needed and not is_a_gain(before.tokens, least := self._least_kept(before)):
+        if is_due and not is_needed and not is_a_gain(before.tokens, least := self._least_kept(before), frame):
             rent = Rent(0, least)  # most of it is what cannot be had again
         elif is_needed or is_due:
             if isinstance(outcome := self._compacted(aim, name_of), SummaryWanted):

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 from ullage_server.engine.billing.prices import CacheTerms
 
-# Above the system prompt, the tools, what is in force and the user's own words. docs/figures.md has what it costs.
+# Above the system prompt, the tools, what is in force and the user's own words. docs/bill.md has what it costs.
 KEPT_TOKENS = 18_000
 # The rent at which to compact, in costs of a compaction. The end of a turn is the better moment for the model.
 _WITHIN_A_TURN, _BETWEEN_TURNS = 2.6, 1.8
 # In reads of what is kept. Even with no cache to lose, a compaction makes the agent fetch some things again.
 _LEAST_COST = 6
-_LEAST_GAIN = 0.25  # of the request
+_LEAST_GAIN = 0.25  # of the messages
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Rent:
 
     def is_due(self, terms: CacheTerms, now: float, *, tokens: int, frame: int, is_between_turns: bool) -> bool:
         """`frame` is the system prompt and the tools, which stay in the cache."""
-        if not is_a_gain(tokens, self.kept):
+        if not is_a_gain(tokens, self.kept, frame):
             return False
         if terms.seconds and self.at is not None and now - self.at > terms.seconds:
             return True  # the whole prompt has to be written again in any case
@@ -33,5 +33,6 @@ class Rent:
         return self.paid >= (_BETWEEN_TURNS if is_between_turns else _WITHIN_A_TURN) * cost
 
 
-def is_a_gain(tokens: int, kept: float) -> bool:
-    return kept <= (1 - _LEAST_GAIN) * tokens
+def is_a_gain(tokens: int, kept: float, frame: int) -> bool:
+    """A large system prompt makes the messages no cheaper to carry, so it does not count."""
+    return kept - frame <= (1 - _LEAST_GAIN) * (tokens - frame)
