@@ -84,10 +84,72 @@ def test_a_log_that_starts_midway_can_be_fitted(replay_of):
     assert "starts midway" in replay["notes"][1]
 
 
-def test_a_budget_below_the_hidden_prompt_saves_nothing_and_says_why(replay_of):
+def test_a_first_call_that_read_from_the_cache_is_billed_so_only_as_it_was(replay_of):
+    log = BilledLog(hidden=150_000).step(read=147_000).steps(20)
+    log.records[0]["parentUuid"] = "in another file"
+    replay = replay_of(log, 60_000)
+    assert replay["original"]["inputDollars"] == replay["loggedInputDollars"]
+    assert [replay["timeline"][0][f"{side}CachedTokens"] for side in ("original", "fitted")] == [147_000, 20_000]
+
+
+def test_calls_over_a_budget_that_cannot_be_met_are_billed_and_it_says_why(replay_of):
     replay = replay_of(BilledLog().steps(4), 3000)
-    assert (replay["unfittedCalls"], replay["fitted"]) == (4, replay["original"])
+    assert (replay["unfittedCalls"], replay["lowered"]) == (4, [])
+    assert min(sizes(replay)) > 5000
     assert "4 of 4 calls could not be fitted" in replay["notes"][1]
+    assert "the system prompt and the tools take" in replay["notes"][1]
+
+
+def compacted_at(replay):
+    return [number for number, call in enumerate(replay["timeline"]) if call["compacted"]]
+
+
+def test_with_no_budget_it_compacts_when_that_pays_and_with_the_window_only_when_full(replay_of):
+    log = BilledLog().steps(120, 800)
+    paying, full = replay_of(log, None), replay_of(log, "window")
+    assert (paying["budget"], full["budget"], full["compactions"]) == (None, 200_000 - 16_384, 0)
+    assert paying["savedPercent"] > 20
+
+
+def test_the_logs_own_clock_and_cache_lifetime_decide_when_to_compact(replay_of):
+    def first_compaction(wait, **options):
+        log = BilledLog().steps(36, 800, **options).step(wait=wait, **options).steps(70, 800, **options)
+        return compacted_at(replay_of(log, None))[0]
+
+    assert 36 == first_compaction(900) < first_compaction(10) < first_compaction(900, for_an_hour=True)
+
+
+def test_a_compaction_leaves_about_as_much_each_time_though_the_log_hides_most_of_the_growth(replay_of):
+    replay = replay_of(BilledLog().steps(100, 300).steps(60, 300, unlogged=1500), None)
+    left = [sizes(replay)[number] - 5000 for number in compacted_at(replay)]
+    assert len(left) > 1
+    assert all(10_000 < each < 30_000 for each in left)
+
+
+def test_an_edit_of_text_that_is_gone_costs_one_more_call(replay_of):
+    line = "total = price * count + delivery"
+
+    def replay(replaces):
+        log = BilledLog().step(9000, file="/srv/app/till.py", shows=" word" * 3000 + f"\n{line}\n").steps(40, 800)
+        return replay_of(
+            log.step(file="/srv/app/till.py", replaces=replaces).step(file="/srv/app/till.py", replaces=replaces)
+        )
+
+    needed, unneeded = replay(line), replay("a line that no read has shown")
+    assert [each["fitted"]["rereads"] for each in (needed, unneeded)] == [1, 0]
+    assert (needed["original"]["rereads"], needed["lowered"][0]["bill"]["rereads"]) == (0, 1)
+    assert needed["fitted"]["inputDollars"] - unneeded["fitted"]["inputDollars"] > 12_000 * 3.75 / MILLION
+
+
+def test_the_agents_own_threshold_is_shown_where_the_conversation_reaches_it(replay_of):
+    log = BilledLog().steps(80, 950)  # 5,010 tokens, and 1,000 more for each call
+    (lowered,) = replay_of(log, None)["lowered"]
+    assert (lowered["threshold"], lowered["compactions"], lowered["bill"]["peakTokens"]) == (60_000, 1, 59_010)
+    before, after = range(5010, 60_000, 1000), range(25_000, 50_000, 1000)
+    # The call for the summary reads the last prompt, and the next call reads only the system prompt.
+    read, written = sum(before) + 5000 + sum(after[:-1]), 60_010 + after[-1] - 5000
+    assert lowered["bill"]["inputDollars"] == pytest.approx((0.3 * read + 3.75 * written + 15 * 4000) / MILLION, 0.002)
+    assert [each["threshold"] for each in replay_of(log, 30_000)["lowered"]] == [30_000]
 
 
 def test_an_unknown_price_still_gives_a_share(replay_of):
@@ -96,10 +158,9 @@ def test_an_unknown_price_still_gives_a_share(replay_of):
     assert replay["savedPercent"] > 20
 
 
-def test_no_reply_and_no_budget(server, replay_of):
+def test_no_reply(replay_of):
     replay = replay_of(BilledLog())
     assert (replay["timeline"], replay["savedPercent"], replay["fitted"]["peakTokens"]) == ([], None, 0)
-    assert "budget" in server.error("context/replay", request=[user("Hi")]).message
 
 
 @pytest.mark.parametrize("store", [[], ["--memory"]])
@@ -131,13 +192,13 @@ def test_progress_counts_the_calls_and_it_can_be_cancelled(server, tmp_path):
 
 def test_real_logs_cost_less_and_the_model_is_near_the_logged_bill(server, corpus):
     replays = [
-        server.call("context/replay", path=str(path), budget=60_000)
-        for path in corpus("pi/*.jsonl", "**/claude-code/*.jsonl", "codex/*.jsonl")
+        server.call("context/replay", path=str(path))
+        for path in corpus("pi/*.jsonl", "**/claude-code/*.jsonl", "codex/*.jsonl", "**/gemini-cli/*.json")
     ]
     long_ones = [each for each in replays if len(each["timeline"]) > 100]
     assert long_ones
-    assert all(each["fitted"]["peakTokens"] <= 60_000 and abs(each["modelErrorPercent"]) < 10 for each in replays)
-    assert all(each["savedPercent"] >= 20 for each in long_ones)
+    assert all(abs(each["modelErrorPercent"]) < 5 and each["savedPercent"] >= 0 for each in replays)
+    assert all(each["savedPercent"] >= 5 for each in long_ones)
 
 
 def test_prepare_has_a_lower_mark_than_a_session_unless_one_is_set(server, tmp_path):

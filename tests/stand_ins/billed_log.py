@@ -26,7 +26,7 @@ class BilledLog:
         self._add(claude_user("", None, content, cwd="/srv/app", **more))
         self.prompt += tokens
 
-    def step(self, words=100, *, file=None, wait=10, read=None, for_an_hour=False, unlogged=0):
+    def step(self, words=100, *, file=None, wait=10, read=None, for_an_hour=False, unlogged=0, replaces=None, shows=""):
         """One call, and its tool's result. `read` overrides how much the call finds in the cache."""
         self.time += timedelta(seconds=wait)
         call_id, read = f"toolu_{len(self.records)}", self.cached if read is None else read
@@ -38,11 +38,13 @@ class BilledLog:
             "output_tokens": 50,
         }
         name, arguments = ("Read", {"file_path": file}) if file else ("Bash", {"command": f"make {call_id}"})
+        if replaces:
+            name, arguments = "Edit", {"file_path": file, "old_string": replaces, "new_string": "pass"}
         block = {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
         message = {"id": call_id, "role": "assistant", "model": self.model, "content": [block], "usage": usage}
         self._add({"type": "assistant", "message": message})
         self.cached = self.prompt
-        result = {"type": "tool_result", "tool_use_id": call_id, "content": call_id + " word" * words}
+        result = {"type": "tool_result", "tool_use_id": call_id, "content": call_id + shows + " word" * words}
         self._say([result], 50 + words + unlogged)
         return self
 

@@ -12,13 +12,14 @@ from ullage_client.render.web.page import render_html
 from ullage_protocol.replay import Replay
 
 
-def replay(original=(1000, 5000, 10_000), fitted=(1000, 4000, 3000), dollars=(2.0, 1.5), **changes):
+def replay(original=(1000, 5000, 10_000), fitted=(1000, 4000, 3000), dollars=(2.0, 1.5), lowered=None, **changes):
     def bill(sizes, amount):
         return {
             "inputDollars": amount,
             "inputTokens": sum(sizes),
             "peakTokens": max(sizes, default=0),
             "cacheMisses": 1,
+            "rereads": 0,
         }
 
     cached = {"originalCachedTokens": 0, "fittedCachedTokens": 0, "compacted": False}
@@ -30,7 +31,9 @@ def replay(original=(1000, 5000, 10_000), fitted=(1000, 4000, 3000), dollars=(2.
         "savedPercent": 25.0,
         "loggedInputDollars": 2.1,
         "modelErrorPercent": -4.8,
+        "lowered": [{"threshold": 4000, "bill": bill(fitted, 1.4), "savedPercent": lowered, "compactions": 2}],
         "compactions": 1,
+        "loggedCompactions": 0,
         "unfittedCalls": 0,
         "hiddenTokens": 0,
         "notes": [],
@@ -55,6 +58,9 @@ def test_both_curves_are_drawn_to_scale():
         ({"dollars": (None, None)}, "saved 25.0% of"),
         ({"dollars": (2.0, 2.5), "savedPercent": -25.0}, "added $0.50 (25.0%)"),
         ({"compactions": 0, "savedPercent": 0}, "nothing to save"),
+        ({"compactions": 0, "budget": None}, "No compaction would have paid"),
+        ({"lowered": 30.0}, "own compaction at 4k would have saved 30.0%"),
+        ({"lowered": 20.0}, "Own at 4k"),
         ({"compactions": 0}, "only by repairs"),
         ({"compactions": 0, "unfittedCalls": 3}, "could not have fitted"),
         ({"original": [9], "fitted": [9]}, "1 call "),
@@ -88,6 +94,16 @@ def test_the_report_shows_the_bill_and_says_what_is_unknown(render):
 def test_the_command_gives_json():
     result = json.loads(output("replay", str(ROOT / "docs/sample.jsonl"), "--budget", "12k", "--json"))
     assert result["fitted"]["peakTokens"] <= 12_000 < result["original"]["peakTokens"]
+
+
+def test_the_sample_shows_what_fills_the_window_and_a_saving():
+    text = output("replay", "--sample")
+    assert all(words in text for words in ("Tool results", "Own at 100k", "ullage would have saved $"))
+
+
+def test_the_command_takes_the_window_as_its_budget():
+    result = json.loads(output("replay", str(ROOT / "docs/sample.jsonl"), "--budget", "window", "--json"))
+    assert (result["budget"], result["compactions"]) == (200_000 - 16_384, 0)
 
 
 def test_a_note_stands_under_the_total_that_it_is_about():

@@ -72,6 +72,15 @@ def test_a_short_pause_does_not_explain_the_loss_of_an_hours_cache(cost_of):
     assert [miss["cause"] for miss in cost_of(log)["misses"]] == ["promptChange"]
 
 
+@pytest.mark.parametrize(
+    ("model", "minutes", "is_a_pause"),
+    [(SONNET, 8, True), ("gpt-5.4", 8, False), ("gpt-5.4", 20, True), ("gpt-5.6", 20, False), ("gpt-5.6", 40, True)],
+)
+def test_a_pause_is_measured_against_the_providers_own_lifetime(cost_of, model, minutes, is_a_pause):
+    (miss,) = cost_of(BilledLog(model).steps(2).step(wait=60 * minutes, read=0))["misses"]
+    assert (miss["cause"] == "pause") == is_a_pause
+
+
 def test_a_sub_agent_is_billed_once_wherever_it_is_logged(cost_of, tmp_path):
     helper, log = BilledLog("claude-haiku-4-5").steps(3), BilledLog().step()
     alone = cost_of(log)["dollars"]

@@ -3,7 +3,7 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -106,24 +106,25 @@ def open_source(args: Namespace, default: str | None = None, *, lasting: bool = 
     elif lasting:
         raise UsageError(f"Cannot follow {display_name(file)}: there is no such regular file.")
     else:
-        with _spooled(file) as path:
-            yield Source({"path": path}, spooled_from=display_name(file))
+        name = display_name(file)
+        with _opened(file) as stream, spooled(_chunks(stream, name, _MAX_SPOOL_BYTES), name) as source:
+            yield source
 
 
 @contextmanager
-def _spooled(file: str) -> Iterator[str]:
+def spooled(chunks: Iterable[bytes], name: str) -> Iterator[Source]:
     import signal
     import tempfile
 
     # By default these signals skip `finally`, which would leave the conversation in the temporary folder.
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
-            signal.signal(getattr(signal, name), lambda number, frame: sys.exit(128 + number))
+    for ending in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, ending) and signal.getsignal(getattr(signal, ending)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, ending), lambda number, frame: sys.exit(128 + number))
     descriptor, path = tempfile.mkstemp(prefix="ullage-")
     try:
-        with open(descriptor, "wb") as spool, _opened(file) as stream:
-            spool.writelines(_chunks(stream, display_name(file), _MAX_SPOOL_BYTES))
-        yield os.path.realpath(path)
+        with open(descriptor, "wb") as spool:
+            spool.writelines(chunks)
+        yield Source({"path": os.path.realpath(path)}, spooled_from=name)
     finally:
         os.unlink(path)
 

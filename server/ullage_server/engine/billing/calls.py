@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from ullage_server.engine.billing.prices import USUAL_RATIOS, PriceList, Rates
 from ullage_server.engine.counting.capacity import Reading
+from ullage_server.engine.formats.vendors import cache_seconds
 from ullage_server.engine.messages.conversation import Answered, Entry, Frame, Reframed, Rewritten
 from ullage_server.engine.messages.usage import Usage
 
-_SHORT_CACHE_SECONDS, _LONG_CACHE_SECONDS = 300, 3600
+_USUAL_CACHE_SECONDS = 300  # where the provider promises nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,15 +24,20 @@ class PastCall:
     usage: Usage | None = None
     at: float | None = None
     follows_compaction: bool = False
-    cache_seconds: int = _SHORT_CACHE_SECONDS  # how long the provider keeps this prompt
+    caches_for_an_hour: bool = False
 
     @property
     def entries(self) -> list[Entry]:
         return self.context[: self.length]
 
     @property
-    def caches_for_an_hour(self) -> bool:
-        return self.cache_seconds == _LONG_CACHE_SECONDS
+    def cache_seconds(self) -> int:
+        """How long the provider keeps this prompt."""
+        return cache_seconds(self.model or "", "1h" if self.caches_for_an_hour else None) or _USUAL_CACHE_SECONDS
+
+    def goes_on_from(self, earlier: "PastCall") -> bool:
+        """Whether this call's history has the last message that `earlier` sent, in the same place."""
+        return 0 < earlier.length <= self.length and self.context[(n := earlier.length - 1)] is earlier.context[n]
 
     def seconds_since(self, earlier: "PastCall") -> float | None:
         return None if self.at is None or earlier.at is None else max(0, self.at - earlier.at)
@@ -87,7 +93,7 @@ class _Walk:
         self._tokens = 0  # of the frame and the context
         self._reply_to: PastCall | None = None  # the call whose reply is being read
         self._compacted = False
-        self._cache_seconds = _SHORT_CACHE_SECONDS
+        self._for_an_hour = False
 
     def add(self, entry: Entry) -> None:
         if not entry.view.sent:
@@ -106,8 +112,8 @@ class _Walk:
         if answered.is_of_reply:
             return
         if usage.cache_write:
-            self._cache_seconds = _LONG_CACHE_SECONDS if usage.cache_write_1h else _SHORT_CACHE_SECONDS
-        call = replace(call, model=answered.model or call.model, at=answered.at, cache_seconds=self._cache_seconds)
+            self._for_an_hour = bool(usage.cache_write_1h)
+        call = replace(call, model=answered.model or call.model, at=answered.at, caches_for_an_hour=self._for_an_hour)
         # The running count passes over a report that is not the size of one prompt.
         if usage.prompt in self._measured:
             self._tokens += usage.prompt - call.tokens

@@ -1,17 +1,29 @@
 """The requests that an agent sent, rebuilt from its log. Filler stands for what the log leaves out."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from ullage_protocol.base import JsonObject
-from ullage_server.engine.billing.calls import PastCall, past_calls
+from ullage_server.engine.billing.calls import PastCall, never_cached, past_calls
 from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.formats import format_of
+from ullage_server.engine.formats.cache_marks import with_automatic_mark
 
 # A log that starts midway does not show how much of its first prompt is the system prompt and tools.
 _USUAL_FRAME_TOKENS = 20_000
 _FILLER = " and so on"
 _FILLER_REPLY_TOKENS = 2000
 _MOST_FILLER_TOKENS = 2_100_000  # the largest window
+
+
+class Sent(NamedTuple):
+    """What would have gone to the provider in place of one request."""
+
+    messages: list[JsonObject]
+    tokens: int
+    compacted: bool = False
+    problem: str | None = None  # why it could not be fitted
+    summary_prompt: int = 0  # the tokens of a call for a summary, which came first
 
 
 class Script:
@@ -23,6 +35,10 @@ class Script:
         self.format, self.window = format_of(conversation), conversation.window
         self.problems = [problem.message for problem in conversation.problems]
         self.starts_midway, self.is_session = conversation.starts_midway, conversation.kind == "session"
+        self.has_cache, self.token_rules = not never_cached(self.calls), count.token_rules
+        # A log leaves out the cache marks, without which `context/prepare` would reckon with no cache.
+        latest = self.calls[-1].entries if self.calls else []
+        self._lacks_marks = self.has_cache and not any(self.format.cache_mark(entry.message) for entry in latest)
         self._tokens_in_filler = max(1, count.token_rules.estimate(_FILLER * 1000)) / 1000
 
         def unlogged(call: PastCall) -> int:
@@ -54,7 +70,10 @@ class Script:
             messages[1:1] = reversed(filler)
         else:
             messages[:0] = filler
-        return self.format.compose(replace(call.frame, sections=call.frame.sections + self._hidden_text), messages)
+        frame = replace(call.frame, sections=call.frame.sections + self._hidden_text)
+        if self._lacks_marks:
+            frame = with_automatic_mark(frame, call.model, for_an_hour=call.caches_for_an_hour)
+        return self.format.compose(frame, messages)
 
     def messages_in(self, request: JsonObject) -> list[JsonObject]:
         return self.format.with_preamble(*self.format.split(request))[1]

@@ -8,10 +8,20 @@ from ullage_protocol.base import JsonObject
 from ullage_server.engine.formats import rules
 from ullage_server.engine.formats.content import with_blocks_replaced
 from ullage_server.engine.formats.repairs import Repairs
+from ullage_server.engine.formats.vendors import CLAUDE_MODEL
+from ullage_server.engine.messages.conversation import Frame
 from ullage_server.engine.messages.drafted import DraftMessage
 from ullage_server.engine.messages.loose_json import as_object, as_objects
 
 _MOST = 4
+
+
+def with_automatic_mark(frame: Frame, model: str | None, *, for_an_hour: bool) -> Frame:
+    """Asks for the whole prompt to be cached, of a model that caches nothing unasked."""
+    if not CLAUDE_MODEL.search(model or ""):
+        return frame
+    mark = {"type": "ephemeral", "ttl": "1h" if for_an_hour else "5m"}
+    return replace(frame, fields={"cache_control": mark, **frame.fields})
 
 
 def repair_cache_marks(repairs: Repairs, key: str, tools: Any, tools_path: str, *, automatic: int = 0) -> None:

@@ -46,7 +46,7 @@ from ullage_server.runtime.usecases.guards import append_mode, screen, screen_fi
 from ullage_server.runtime.usecases.sessions import preset_events
 from ullage_server.runtime.usecases.summaries import Summarising, find_model
 
-# Lower than a session's, so that a history that only just outgrows the budget still costs less. See docs/bill.md.
+# Lower than a session's, so that a history that only just outgrows the budget still costs less.
 _LOW_WATER_PERCENT = 60
 _GIVEN_ONCE = ("overBudget", "requestClipped", "instructionsCut", "storeFailed", "configBroken")
 

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from ullage_protocol.base import JsonObject
-from ullage_protocol.errors import CannotFit, InvalidParams
+from ullage_protocol.errors import InvalidParams
 from ullage_protocol.preparing import ObserveParams, PrepareParams
 from ullage_protocol.replay import Replay, ReplayParams
+from ullage_protocol.settings import MAX_TOKENS
 from ullage_server.engine.billing.calls import PastCall
-from ullage_server.engine.billing.comparison import Comparison, Sent
+from ullage_server.engine.billing.comparison import Comparison
 from ullage_server.engine.billing.fitted_sizes import FittedSizes
-from ullage_server.engine.billing.script import Script
+from ullage_server.engine.billing.script import Script, Sent
 from ullage_server.engine.formats import usage_report
 from ullage_server.engine.messages.loose_json import as_object
 from ullage_server.runtime.core.work import reporter
@@ -24,7 +25,8 @@ _NO_COMPACTION = ("repair", "stripThinking", "carry", "note", "restore")
 async def replay(workspace: Workspace, params: ReplayParams) -> Replay:
     script = await workspace.with_source(params, lambda opened: Script(opened.reading))
     client, prices = _Client(workspace, params, script), workspace.preferences().rates_of
-    comparison = await workspace.run(lambda: Comparison(script, params.budget, prices))
+    budget = None if params.budget == "window" else params.budget
+    comparison = await workspace.run(lambda: Comparison(script, budget, prices))
     report, shown = reporter.get(), None
     silenced = reporter.set(None)  # each call's own progress would hide that of the whole
     try:
@@ -32,10 +34,10 @@ async def replay(workspace: Workspace, params: ReplayParams) -> Replay:
             if report and (percentage := 100 * done // len(script.calls)) != shown:
                 report(f"Call {done + 1:,} of {len(script.calls):,}", shown := percentage)
             request = script.request(done)
-            comparison.add(call, request, await client.send(call, request))
+            comparison.add(request, await client.send(call, request))
     finally:
         reporter.reset(silenced)
-    return comparison.result()
+    return comparison.result(client.limit if params.budget == "window" else budget)
 
 
 class _Client:
@@ -46,26 +48,36 @@ class _Client:
         preferences = replace(workspace.preferences(), guard_appends="off")
         new_store, own = workspace.new_memory_store, lambda: preferences
         self._workspace = Workspace(new_store(), {}, workspace.transcripts, own, own, None, new_store)
-        self._params, self._script, self._sizes = params, script, FittedSizes()
+        self._params, self._script, self._sizes = params, script, FittedSizes(script)
+        self._at = next((call.at for call in script.calls if call.at is not None), None)
+        self._why_over = "Their latest messages are too large for the budget."
+        self.limit: int | None = None  # the budget that applied to the latest call
 
     async def send(self, call: PastCall, request: JsonObject) -> Sent:
-        script, budget = self._script, self._params.budget
+        script, self._at = self._script, self._at if call.at is None else call.at
         chosen = {key: value for key, value in self._params.chosen().items() if value is not None}
         settings = {"model": call.model, "contextWindow": script.window, **chosen, "format": script.format.name}
-        asked = PrepareParams.model_validate({**settings, "request": request, "budget": budget})
+        settings |= {"budget": self._params.budget, "at": self._at}
+        asked = PrepareParams.model_validate({**settings, "request": request})
         compacted = False
         for _ in range(_TRIES):
             try:
                 prepared = await prepare(self._workspace, asked)
-            except (CannotFit, InvalidParams) as error:
-                return Sent(request, call.tokens, refusal=error.message)
-            compacted |= any(edit.kind not in _NO_COMPACTION for edit in prepared.edits)
-            tokens = self._sizes.of(call, prepared)
+            except InvalidParams as error:
+                return Sent(script.messages_in(request), call.tokens, problem=error.message)
+            notes = dict(zip(prepared.note_codes, prepared.notes, strict=True))
+            self._why_over = notes.get("overBudget", self._why_over)
+            sent, is_cut = as_object(prepared.request), any(edit.kind not in _NO_COMPACTION for edit in prepared.edits)
+            compacted |= is_cut
             if call.usage is None:
+                tokens = prepared.tokens_after if prepared.original_tokens > prepared.tokens_after else call.tokens
                 break
+            tokens = self._sizes.of(call, request, sent, is_compacted=is_cut)
             usage = usage_report(tokens, call.usage.output, call.usage.reasoning)
             await observe(self._workspace, ObserveParams(session_id=prepared.session_id, usage=usage))
             # Text that the log leaves out shows only in the usage. A real request would have held it, and been fitted.
-            if tokens <= budget:
+            if not prepared.tokens_after <= prepared.budget < tokens:
                 break
-        return Sent(as_object(prepared.request), tokens, compacted)
+        self.limit = prepared.budget if prepared.budget < MAX_TOKENS else None
+        problem = self._why_over if tokens > prepared.budget else None
+        return Sent(script.messages_in(sent), tokens, compacted, problem)

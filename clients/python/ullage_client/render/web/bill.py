@@ -51,12 +51,13 @@ def replay_section(replay: Row) -> Element:
     notes = tag("ul", *(tag("li", tag("small", note)) for note in remarks(replay)))
     if not replay["timeline"]:
         return section("Replay", extent(replay), notes)
+    headings, *rows = bill_rows(replay)
     key = (tag("li", tag("i", class_=side), tag("span", label)) for side, label in SIDES.items())
     return section(
         "Replay",
         extent(replay),
         tag("p", tag("b", verdict(replay))),
-        _table(("", *SIDES.values()), bill_rows(replay)),
+        _table(headings, rows),
         replay_chart(replay),
         tag("ul", *key, class_="legend"),
         notes,

@@ -42,7 +42,7 @@ def growth_chart(report: Row) -> Element:
 def replay_chart(replay: Row) -> Element:
     calls, budget = replay["timeline"], replay["budget"]
     original, fitted = ([call[key] for call in calls] for key in ("originalTokens", "fittedTokens"))
-    shows_budget = budget <= 2 * max(original)
+    shows_budget = budget is not None and budget <= 2 * max(original)
     plot = _Plot(max(*original, *fitted, budget if shows_budget else 0), len(calls))
     parts = [*plot.grid(), plot.curve(original, "original"), plot.curve(fitted, "fitted")]
     parts += [*(plot.limit(budget, "budget") if shows_budget else ()), *plot.ends(f"call {len(calls):,}")]
