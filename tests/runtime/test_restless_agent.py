@@ -19,6 +19,7 @@ from tests.stand_ins.signatures import gemini_signature
 
 SEEDS = range(*map(int, os.environ.get("ULLAGE_RESTLESS_SEEDS", "5").split("-")))
 BUDGET, CALLS = 20_000, 100
+RESULT = re.compile(r'«\d{7} [^»"]{1000,}»')  # nothing else is as long
 
 
 def tags_in(value):
@@ -124,6 +125,7 @@ class RestlessAgent:
                 "branch",
                 "edit",
                 "system",
+                "blank",
                 "section",
                 "reminder",
                 "overflow",
@@ -142,6 +144,11 @@ class RestlessAgent:
             if action == "edit" and not self.agent.thinks:  # an edit would void the later signatures
                 branch.messages += old.messages[length:]
             self.branches.append(branch)
+        elif action == "blank" and not self.agent.thinks:  # it clears its own old results, and goes on
+            branch.messages[:-6] = json.loads(
+                RESULT.sub("cleared", json.dumps(branch.messages[:-6], ensure_ascii=False))
+            )
+            branch.calls = {}
         elif action == "system" and not self.agent.thinks:
             self.system = f"It is minute {len(self.log)}."
         sent = self.prepare(branch)

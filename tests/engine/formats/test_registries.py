@@ -19,6 +19,7 @@ ALSO_OURS |= {
     "assistant",
     "toolResult",
     "toolName",
+    "actions",
     "custom",
     "text",
     "parts",

@@ -16,17 +16,14 @@ from ullage_server.engine.counting.token_rules import TokenRules
 from ullage_server.engine.editing import lint, thinking
 from ullage_server.engine.editing.order import settle_order, with_note
 from ullage_server.engine.editing.sizer import Sizer
-from ullage_server.engine.formats.vendors import CLAUDE_MODEL, cache_seconds
 from ullage_server.engine.messages.calls import ToolRoles
 from ullage_server.engine.messages.conversation import Conversation, Entry, Frame
-from ullage_server.engine.messages.loose_json import as_object, as_text
 from ullage_server.engine.session import auto_recall
 from ullage_server.engine.session.passages import Passages
 from ullage_server.engine.window.history import History, digest_of
 from ullage_server.engine.window.records import Cut
 
 _MOST_HEADS = 12
-_CACHE_FIELDS = ("cache_control", "prompt_cache_options", "prompt_cache_retention")
 
 
 class Head(NamedTuple):
@@ -72,16 +69,6 @@ class Sender:
         if not (known := self._memo.frame_tokens) or known[0] != key:
             known = self._memo.frame_tokens = key, sum(self.sizer.frame(frame, first).parts.values())
         return known[1]
-
-    def cache_seconds(self) -> int | None:
-        """How long the provider keeps this request. 0 if it keeps only what is marked, and nothing is."""
-        fields, history = self.format.own_fields(self.frame), self.history
-        marks = [self.format.cache_mark(history.given[n]) or {} for n in history.marked[-1:]]
-        settings = [*(each for mark in marks for each in mark.values()), *map(fields.get, _CACHE_FIELDS)]
-        asked = next(filter(None, (as_object(each).get("ttl") or as_text(each) for each in settings)), None)
-        if not any(settings) and self.format.name in ("anthropic", "bedrock-converse"):
-            return 0 if CLAUDE_MODEL.search(self.model or "") else None
-        return cache_seconds(self.model or "", as_text(asked))
 
     def attempt(self, frame: Frame, length: int, pins: list[int]) -> Attempt:
         """A draft of the first `length` messages. Each stub has its original, since that may be about to go."""
