@@ -6,7 +6,7 @@ from pydantic import Field
 
 from ullage_protocol.base import Result
 
-MissCause = Literal["pause", "modelSwitch", "compaction", "promptChange", "historyEdit", "unknown"]
+MissCause = Literal["pause", "modelSwitch", "compaction", "ullageCompaction", "promptChange", "historyEdit", "unknown"]
 AdviceKind = Literal["repeatedRead", "unusedTools", "largeResult", "longHistory", "cacheMisses", "noCache"]
 
 

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from ullage_protocol.account import UnderUllage
 from ullage_protocol.base import JsonObject, Params, Result
 from ullage_protocol.settings import SourceParams
 
@@ -20,7 +21,9 @@ class Count(Result):
 
 
 class Snapshot(Result):
-    """How full the window is. Always these ten keys, in this order."""
+    """How full the window is. Always the first ten keys, in this order."""
+
+    left_out_when_null = frozenset({"under_ullage"})
 
     model_name: str
     context_window: int | None = Field(description="Null when unknown.")
@@ -32,6 +35,9 @@ class Snapshot(Result):
     pressure_percent: int | float | None = Field(description="Used, as a share of the window less the reserve.")
     compacted: bool = Field(description="Whether the active branch has been compacted.")
     approximation_note: str | None = Field(description="Why the figures may be off. Null when they are measured.")
+    under_ullage: UnderUllage | None = Field(
+        default=None, description="Only for an agent's conversation that goes through `context/prepare`."
+    )
 
 
 class SubscribeParams(SourceParams):

@@ -4,7 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from ullage_protocol import agents, context, daemon, fitting, guards, preparing, reminders, replay, report, sessions
+from ullage_protocol import (
+    agents,
+    context,
+    daemon,
+    fitting,
+    guards,
+    preparing,
+    reminders,
+    replay,
+    report,
+    seen,
+    sessions,
+)
 from ullage_protocol.base import JsonObject, Params, Result
 from ullage_protocol.errors import (
     AlreadyExists,
@@ -177,6 +189,22 @@ CONTEXT_OBSERVE = Method(
     "Takes the provider's answer. It corrects the count, and recognises a prompt that was too large.",
     _WRITE,
     {**_DEMO, "usage": {"input_tokens": 1200, "output_tokens": 6}},
+)
+CONTEXT_UNFITTED = Method(
+    "context/unfitted",
+    preparing.UnfittedParams,
+    preparing.Unfitted,
+    "Takes the answer to a call that was sent without `context/prepare`, so that the account has every call.",
+    (),
+    {"model": "gpt-4o", "response": {"status": 200, "body": '{"usage": {"prompt_tokens": 1200}}'}},
+)
+CONTEXT_SEEN = Method(
+    "context/seen",
+    seen.SeenParams,
+    seen.Seen,
+    "What the model sees of a history that goes through `context/prepare`, and what has gone.",
+    _READ_SOURCE,
+    {"sessionId": "auto-5f0c2a7e91b34d68c0aa"},
 )
 CONTEXT_REPLAY = Method(
     "context/replay",

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from ullage_protocol.account import Charge
 from ullage_protocol.base import Input, JsonObject, Params, Result
 from ullage_protocol.context import Snapshot
 from ullage_protocol.fitting import Fitted
@@ -82,6 +83,19 @@ class Observed(Result):
     retry: bool = Field(description="Preparing the request again will help: after an overflow, or refused thinking.")
     note: str | None = Field(default=None, description="What to log about that.")
     snapshot: Snapshot
+    charge: Charge | None = Field(default=None, description="For an answered call of `context/prepare`.")
+
+
+class UnfittedParams(Params):
+    response: Response
+    conversation_id: str | None = Field(default=None, description="As for `context/prepare`.")
+    model: str | None = Field(default=None, description="Default: the URL's, or else the conversation's.")
+    url: str | None = None
+    at: Annotated[float, Field(ge=0, le=1e11)] | None = Field(default=None, description="As for `context/prepare`.")
+
+
+class Unfitted(Result):
+    charge: Charge | None = Field(description="Null if the answer reports no usage.")
 
 
 class RecallToolParams(Params):

@@ -131,6 +131,7 @@ class Compaction(Result):
     removed: int = Field(description="Messages.")
     shortened: int = Field(description="Messages that stayed, with a part cut or cleared.")
     handles: str | None = Field(description="In a session, a range for `context/recall` that spans them.")
+    by_ullage: bool = Field(default=False, description="Made by `context/prepare`, so the agent's log lacks it.")
 
 
 class SubAgents(Result):
@@ -175,7 +176,7 @@ class Report(Snapshot):
     timeline: list[Call] = Field(description="Every measured call on the active branch, oldest first.")
     growth_per_call: int | None = Field(description="The mean over the last 20 calls.")
     calls_left: int | None = Field(description="Headroom divided by `growthPerCall`.")
-    compactions: list[Compaction] = Field(description="Oldest first.")
+    compactions: list[Compaction] = Field(description="Oldest first: the source's own, and then those by ullage.")
     sub_agents: SubAgents | None
     cost: Cost
     advice: list[Advice] = Field(description="At most five findings, the costliest first.")

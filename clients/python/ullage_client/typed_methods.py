@@ -67,6 +67,8 @@ class TypedMethods(ABC):
     context_unsubscribe = Typed(methods.CONTEXT_UNSUBSCRIBE)
     context_prepare = Typed(methods.CONTEXT_PREPARE)
     context_observe = Typed(methods.CONTEXT_OBSERVE)
+    context_unfitted = Typed(methods.CONTEXT_UNFITTED)
+    context_seen = Typed(methods.CONTEXT_SEEN)
     context_replay = Typed(methods.CONTEXT_REPLAY)
     recall_tool = Typed(methods.RECALL_TOOL)
     recall_answer = Typed(methods.RECALL_ANSWER)

@@ -7,6 +7,7 @@ from ullage_protocol import methods
 from ullage_server.runtime.agents.runs import Runs
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases import (
+    charging,
     context,
     fitting,
     guards,
@@ -15,6 +16,7 @@ from ullage_server.runtime.usecases import (
     reminders,
     replaying,
     sessions,
+    showing,
     subscriptions,
 )
 
@@ -36,6 +38,8 @@ USE_CASES: dict[str, Callable[[Workspace, Any], Awaitable[Any]]] = {
     methods.CONTEXT_FIT.name: fitting.fit,
     methods.CONTEXT_PREPARE.name: preparing.prepare,
     methods.CONTEXT_OBSERVE.name: observing.observe,
+    methods.CONTEXT_UNFITTED.name: charging.unfitted,
+    methods.CONTEXT_SEEN.name: showing.seen,
     methods.CONTEXT_REPLAY.name: replaying.replay,
     methods.RECALL_TOOL.name: preparing.tool_for_recall,
     methods.RECALL_ANSWER.name: preparing.answer_recall,

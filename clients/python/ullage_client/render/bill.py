@@ -11,6 +11,7 @@ _CAUSES = {
     "pause": "a pause",
     "modelSwitch": "a change of model",
     "compaction": "a compaction",
+    "ullageCompaction": "a compaction by ullage",
     "promptChange": "a changed system prompt or tools",
     "historyEdit": "a change to earlier messages",
 }

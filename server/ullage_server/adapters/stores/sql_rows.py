@@ -37,6 +37,9 @@ class SqlRows(RowStore, ABC):
     def _select(self, condition: str, *values: object) -> list[Row]:
         return list(map(Row._make, self._run((f"{_SELECT} {condition}", values))))
 
+    def exists(self) -> bool:
+        return True
+
     def salt(self, proposal: str) -> str:
         if self._salt is None:
             if not self.get("", "salt"):

@@ -65,14 +65,17 @@ class SqliteRows(SqlRows):
                 cause = error.strerror if isinstance(error, OSError) else error
                 raise Unwritable(f"Cannot use {self._path}: {cause}.") from None
 
+    def exists(self) -> bool:
+        return os.path.exists(self._path)
+
     def salt(self, proposal: str) -> str:
         with self._lock:
             self._forget_a_replaced_file()
             return super().salt(proposal)
 
     def named(self, name: str) -> list[Row]:
-        return super().named(name) if self._path.exists() else []
+        return super().named(name) if self.exists() else []
 
     def expire(self, before: float) -> None:
-        if self._path.exists():
+        if self.exists():
             super().expire(before)

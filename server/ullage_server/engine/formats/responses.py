@@ -24,15 +24,17 @@ class Answer(NamedTuple):
     overflow: Overflow | None = None
     filled_the_window: bool = False  # the prompt was taken, but the reply ran out of room
     refuses_thinking: bool = False  # a signature does not match what comes before it
+    is_error: bool = False
 
 
 def read_answer(status: int, body: str) -> Answer:
     if status >= 400:
         # Written out again, so that escapes such as \u003e cannot hide the words.
         text = " ".join(map(compact, _objects_in(body))) or body
-        return Answer(overflow=read_overflow(status, text), refuses_thinking=bool(_VOID_THINKING.search(text[:4000])))
+        refuses = bool(_VOID_THINKING.search(text[:4000]))
+        return Answer(overflow=read_overflow(status, text), refuses_thinking=refuses, is_error=True)
     reported: JsonObject = {}
-    first, overflow, is_filled = None, None, False
+    first, overflow, is_filled, is_error = None, None, False, False
     for event in _objects_in(body):
         for holder in (event, *(as_object(event.get(key)) for key in ("message", "response", "x_groq", "metadata"))):
             if usage := next(filter(None, (each.usage_in(holder) for each in FORMATS.values())), None):
@@ -41,12 +43,13 @@ def read_answer(status: int, body: str) -> Answer:
                 reported = earlier | {key: value for key, value in usage.items() if value is not None}
                 first = read_usage(usage) if event.get("type") == "message_start" else first
         if error := _error_in(event):
+            is_error = True
             overflow = overflow or read_overflow(as_count(as_object(error).get("code")) or status, compact(error))
         is_filled |= _FILLED in (event.get("stopReason"), as_object(event.get("delta") or event).get("stop_reason"))
     last = read_usage(reported)
     if first and last and last.is_sum is None and last.prompt > first.prompt > 0:
         last = replace(last, is_sum=True)  # it grew while the provider ran tools
-    return Answer(last, overflow, is_filled)
+    return Answer(last, overflow, is_filled, is_error=is_error)
 
 
 def _error_in(event: JsonObject) -> object:

@@ -105,7 +105,7 @@ class Conversation:
     window: int | None = None  # as the source itself states it
     host_limit: int | None = None  # the size at which the agent itself compacts, if the source shows it
     cwd: str | None = None
-    own_id: str = ""  # the agent's id for it, where other files are named after that
+    own_id: str = ""  # the agent's id for it, which its requests carry too, and after which files may be named
     compactions: int = 0
     hides_frame: bool = False  # the source leaves out some of the system prompt or tools
     starts_midway: bool = False  # the source leaves out earlier messages

@@ -101,6 +101,7 @@ class ClaudeCodeReader(Reader):
         self._frames = Frames()
         self._totals: list[Answered] = []
         self._cwd: str | None = None
+        self._ids: dict[bool, str] = {}  # by whether it is of a sidechain
         self._helpers: dict[str, _Helper] = {}  # by the id that `SubAgent` is listed under
         self._helper_of: dict[str, str] = {}  # by the id of a sidechain's record
 
@@ -130,6 +131,9 @@ class ClaudeCodeReader(Reader):
             return
         node = self._nodes[node_id] = self._link(node_id, record, line)
         self._cwd = self._cwd or as_text(record.get("cwd")) or None
+        if session := as_text(record.get("sessionId")):
+            is_aside = bool(record.get("isSidechain"))
+            self._ids[is_aside] = f"{session}/{as_text(record.get('agentId'))}" if is_aside else session
         message = as_object(record.get("message"))
         if record.get("subtype") == "compact_boundary":
             node.compaction = as_object(record.get("compactMetadata"))
@@ -184,6 +188,7 @@ class ClaudeCodeReader(Reader):
 
     def conversation(self) -> Conversation:
         conversation = Conversation(ANTHROPIC.name, "claude-code", cwd=self._cwd, hides_frame=True)
+        conversation.own_id = self._ids.get(False) or self._ids.get(True, "")
         nodes, conversation.logged_totals = self._active_branch(), self._totals
         conversation.problems = breaks_in(nodes, self._nodes)
         conversation.starts_midway = bool(nodes) and nodes[0].parent is not None and nodes[0].compaction is None

@@ -71,6 +71,7 @@ class CodexReader(Reader):
                 text = as_text(as_object(instructions).get("text") or instructions or payload.get("instructions"))
                 conversation.apply(Reframed(Frame(system=text or None)))
                 conversation.cwd = as_text(payload.get("cwd")) or None
+                conversation.own_id = as_text(payload.get("id"))
                 self._own_start = as_count(payload.get("subagent_history_start_ordinal")) or 0
             case "turn_context", _:
                 conversation.model = as_text(payload.get("model")) or conversation.model

@@ -79,6 +79,7 @@ class OpencodeReader(Reader):
     def conversation(self) -> Conversation:
         cwd = as_text(self._session.get("directory")) or None
         conversation = Conversation(ANTHROPIC.name, "opencode", cwd=cwd, hides_frame=True)
+        conversation.own_id = as_text(self._session.get("id"))
         undone = as_object(self._session.get("revert")).get("messageID")  # they stay until the next prompt
         prunings: list[_Pruning] = []
         for message_id, message in self._messages.items():

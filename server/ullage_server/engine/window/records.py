@@ -8,6 +8,7 @@ from ullage_server.engine.compaction.plan import Plan
 from ullage_server.engine.session.events import Mark
 from ullage_server.engine.session.reminders import ReminderState
 from ullage_server.engine.session.sections import Section
+from ullage_server.engine.window.account import Baseline
 from ullage_server.engine.window.gauge import Gauge
 from ullage_server.engine.window.schedule import Rent
 
@@ -67,6 +68,9 @@ class Call:
     windows: dict[str, int] = field(default_factory=dict)  # by model, as the provider's refusals have shown
     cap: int | None = None  # on the budget, until the next usage report
     warned: list[str] = field(default_factory=list)  # the codes of the notes that are given only once
+    troubles: list[str] = field(default_factory=list)  # the codes of the warnings that hold
+    limit: int | None = None  # the budget, or the size to which it had to give way
+    baseline: Baseline = field(default_factory=Baseline)
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,23 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import Conflict, NotFound
 from ullage_protocol.sessions import Summary
+from ullage_server.engine.counting.capacity import Reading
+from ullage_server.engine.counting.choice import choose_token_rules
 from ullage_server.engine.formats import FORMATS
-from ullage_server.engine.messages.conversation import Answered, Change
+from ullage_server.engine.messages.conversation import Answered, Change, Conversation
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.session.archive import Archive
 from ullage_server.engine.session.bookkeeping import Bill, Version
 from ullage_server.engine.session.events import Event, Record
 from ullage_server.engine.session.sections import SectionState
 from ullage_server.engine.session.state import Session
+from ullage_server.engine.window.gauge import GaugedCount
 from ullage_server.engine.window.records import Call, Cut, Guidance, Tip
-from ullage_server.runtime.core.ports import Row, no_such_session
-from ullage_server.runtime.core.windows import BILL, GUIDANCE, TIP, Windows
+from ullage_server.runtime.core.ports import Preferences, Row, no_such_session
+from ullage_server.runtime.core.windows import BILL, GUIDANCE, TIP, Seen, Windows
 
 _GUIDING = ("sectionSet", "ruleSet", "pinned", "checked")
 
@@ -30,6 +34,32 @@ def tip_of(windows: Windows, session_id: str) -> tuple[Tip, Row]:
     if row is None or (tip := windows.decoded(Tip, row)) is None:
         raise no_such_session(session_id)
     return tip, row
+
+
+def reading_at(preferences: Preferences, tip: Tip, call: Call, overrides: JsonObject) -> Reading:
+    """It needs none of the conversation's text."""
+    gauge = call.gauge
+    settings = (
+        preferences.settings | tip.settings | {key: value for key, value in overrides.items() if value is not None}
+    )
+    model = settings.get("model")
+    return Reading(
+        Conversation(tip.format, "session", compactions=call.compactions),
+        GaugedCount(choose_token_rules(settings, model, tip.format), FORMATS[tip.format], gauge, model),
+        settings,
+        model,
+        preferences.window_of,
+        observed_reply=gauge.output if call.is_answered and gauge.replies_then == call.replies else 0,
+        learnt_window=call.windows.get(model or ""),
+        cap=call.cap,
+        output_cap=tip.output_cap,
+    )
+
+
+def latest_seen(windows: Windows, session_id: str, tip: Tip) -> Seen | None:
+    """None if this daemon lacks the history, or if another has had a later call."""
+    seen = windows.seen(session_id)
+    return seen if seen and seen.history.name_at(len(seen.history.entries)) == tip.call else None
 
 
 def summary_of(windows: Windows, session_id: str) -> Summary:
@@ -50,9 +80,8 @@ def summary_of(windows: Windows, session_id: str) -> Summary:
 
 
 def session_of(windows: Windows, session_id: str, *, needs_messages: bool) -> Session:
-    (tip, row), seen = tip_of(windows, session_id), windows.seen(session_id)
-    if seen and seen.history.name_at(len(seen.history.entries)) != tip.call:
-        seen = None  # another daemon has had a later call
+    tip, row = tip_of(windows, session_id)
+    seen = latest_seen(windows, session_id, tip)
     if needs_messages and seen is None:
         raise NotFound(
             f"This daemon has not seen the latest call of {session_id}, and no text of it is stored. "

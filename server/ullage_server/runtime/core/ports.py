@@ -127,6 +127,9 @@ class RowStore(Protocol):
 
     is_shared: bool = False  # between machines
 
+    def exists(self) -> bool:
+        """False while the first use has yet to make it."""
+
     def salt(self, proposal: str) -> str:
         """The first that was ever proposed."""
 

@@ -46,6 +46,10 @@ class Rows:
         self._salt = self._try(lambda store: store.salt(self._salt)) or self._salt
         return self._salt
 
+    def may_have_any(self) -> bool:
+        """Ask before a search that must not make a store where there is none."""
+        return bool(self._rows) or bool((store := self._store()) and store.exists())
+
     def find(self, keys: Collection[str]) -> list[Row]:
         stored = self._try(lambda store: store.find(keys))
         with self._lock:

@@ -24,7 +24,7 @@ from ullage_server.runtime.core.rows import Rows
 
 T = TypeVar("T")
 
-ID_PREFIX, TIP, GUIDANCE, BILL = "auto-", "tip", "guidance", "bill"
+ID_PREFIX, TIP, GUIDANCE, BILL, ACCOUNT = "auto-", "tip", "guidance", "bill", "account"
 _OWN_ID = re.compile(f"{ID_PREFIX}[0-9a-f]{{20}}")
 # What a history takes in memory, for each byte of its JSON and for each message.
 _BYTES_FOR_A_BYTE, _BYTES_OF_A_MESSAGE = 3, 3000

@@ -2,23 +2,19 @@
 
 from dataclasses import replace
 
-from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams
 from ullage_protocol.preparing import Observed, ObserveParams
-from ullage_server.engine.counting.capacity import Reading
-from ullage_server.engine.counting.choice import choose_token_rules
-from ullage_server.engine.formats import FORMATS, read_usage
+from ullage_server.engine.formats import read_usage
 from ullage_server.engine.formats.responses import Answer, read_answer
-from ullage_server.engine.messages.conversation import Conversation
 from ullage_server.engine.messages.usage import Usage
 from ullage_server.engine.session import events, observing
 from ullage_server.engine.session.bookkeeping import Bill
 from ullage_server.engine.session.state import Session
-from ullage_server.engine.window.gauge import GaugedCount
-from ullage_server.engine.window.records import Call, Tip
-from ullage_server.runtime.core.followed import tip_of
+from ullage_server.engine.window.records import Call
+from ullage_server.runtime.core.followed import reading_at, tip_of
 from ullage_server.runtime.core.windows import BILL
 from ullage_server.runtime.core.workspace import Workspace
+from ullage_server.runtime.usecases.charging import charged
 
 _THINKING_REFUSED = "The provider refused the thinking in this conversation, so ullage sends it again without that."
 
@@ -60,11 +56,16 @@ def _in_a_window(workspace: Workspace, params: ObserveParams, answer: Answer) ->
     call = was = windows.decoded(Call, row) or Call()
     # A history can be prepared twice, and the answer to the first request says nothing about the size of the second.
     is_its_own = row is not None and estimate in ("", str(call.gauge.estimate))
-    event, rows = observing.observed(_reading(workspace, tip, call, {}), answer), []
+    reading = reading_at(workspace.preferences(), tip, call, {})
+    event, rows, charge = observing.observed(reading, answer), [], None
+    usage = Usage(**event["usage"]) if event and "usage" in event else None
+    if usage or (is_its_own and not answer.is_error):
+        billed, charge, account = charged(workspace, session_id, call, reading, usage)
+        call, rows = billed if is_its_own else call, [account]
     if event and (window := event.get("window")):
         call = replace(call, windows=call.windows | {tip.model or "": window})
-    if event and "usage" in event:
-        usage, bill = Usage(**event["usage"]), windows.load(Bill, session_id, BILL) or Bill()
+    if usage:
+        bill = windows.load(Bill, session_id, BILL) or Bill()
         bill.add_call(usage, tip.model)
         rows.append(windows.row(session_id, BILL, bill))
         if is_its_own:
@@ -79,32 +80,11 @@ def _in_a_window(workspace: Workspace, params: ObserveParams, answer: Answer) ->
         windows.rows.put(rows, is_lasting=call.is_lasting)
     overflow = event is not None and "cap" in event
     latest = call if name == tip.call else windows.load(Call, session_id, tip.call) or Call()
-    snapshot = _reading(workspace, tip, latest, {}).snapshot()
+    snapshot = reading_at(workspace.preferences(), tip, latest, {}).snapshot()
     return Observed(
-        overflow=overflow, retry=overflow or refuses, note=_THINKING_REFUSED if refuses else None, snapshot=snapshot
-    )
-
-
-def reading_of(workspace: Workspace, session_id: str, overrides: JsonObject) -> Reading:
-    """Of a conversation that `context/prepare` follows. It needs none of its text."""
-    tip = tip_of(workspace.windows, session_id)[0]
-    return _reading(workspace, tip, workspace.windows.load(Call, session_id, tip.call) or Call(), overrides)
-
-
-def _reading(workspace: Workspace, tip: Tip, call: Call, overrides: JsonObject) -> Reading:
-    preferences, gauge = workspace.preferences(), call.gauge
-    settings = (
-        preferences.settings | tip.settings | {key: value for key, value in overrides.items() if value is not None}
-    )
-    model = settings.get("model")
-    return Reading(
-        Conversation(tip.format, "session", compactions=call.compactions),
-        GaugedCount(choose_token_rules(settings, model, tip.format), FORMATS[tip.format], gauge, model),
-        settings,
-        model,
-        preferences.window_of,
-        observed_reply=gauge.output if call.is_answered and gauge.replies_then == call.replies else 0,
-        learnt_window=call.windows.get(model or ""),
-        cap=call.cap,
-        output_cap=tip.output_cap,
+        overflow=overflow,
+        retry=overflow or refuses,
+        note=_THINKING_REFUSED if refuses else None,
+        snapshot=snapshot,
+        charge=charge,
     )

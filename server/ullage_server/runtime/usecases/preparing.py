@@ -31,11 +31,13 @@ from ullage_server.engine.session import auto_recall, recall_tool
 from ullage_server.engine.session.bookkeeping import Bill
 from ullage_server.engine.session.state import Session
 from ullage_server.engine.window import lineage
-from ullage_server.engine.window.gauge import Gauge, GaugedCount, estimate_of
+from ullage_server.engine.window.gauge import Gauge, GaugedCount
 from ullage_server.engine.window.history import digest_of
+from ullage_server.engine.window.noting import noted
 from ullage_server.engine.window.preparing import Aim, Outcome, Preparing, ceiling_of
 from ullage_server.engine.window.records import Call, Cut, Guidance, Tip, Told
 from ullage_server.engine.window.sending import Sender
+from ullage_server.runtime.core import accounts
 from ullage_server.runtime.core.ports import Row
 from ullage_server.runtime.core.session_cache import record_for
 from ullage_server.runtime.core.windows import BILL, GUIDANCE, ID_PREFIX, TIP, Seen, name_of
@@ -121,6 +123,8 @@ class _Call:
         if isinstance(outcome, SummaryWanted):
             return outcome
         notes = [*notes_on(reading, self._budget, budget), *outcome.notes, *self._summarising.notes]
+        codes = [note.code for note in notes]
+        outcome.call = noted(sender, aim, before, outcome, codes, self._summarising.paid(params.summarizer))
         if not params.dry_run:
             report_and_check_cancel()
             notes = self._store(outcome, guidance, reading, notes)
@@ -242,6 +246,9 @@ class _Call:
             for own, record, was in ((call.cut, outcome.cut, last.cut), (told, outcome.told, last.told))
             if own and (is_new or own != was)
         ]
+        if is_new:
+            conversation_id = self._params.conversation_id
+            rows.append(accounts.new_row(windows, session_id, conversation_id, has_replies=bool(history.replies)))
         if is_new and guidance != Guidance():
             rows.append(windows.row(session_id, GUIDANCE, guidance))
         if spent := self._summarising.spent:
@@ -282,6 +289,7 @@ class _Call:
             call = replace(
                 call, warned=sorted({*last.warned, *(note.code for note in fresh if note.code in _GIVEN_ONCE)})
             )
+            call = replace(call, troubles=sorted({*call.troubles, *(note.code for note in troubles)}))
             failure = windows.rows.failure
             windows.rows.put([*rows, windows.row(session_id, name, call, *keys)], is_lasting=is_lasting)
             if failure or not windows.rows.failure:
@@ -297,9 +305,6 @@ class _Call:
     def _result(self, sender: Sender, before: Outcome, outcome: Outcome, budget: int, notes: list[Note]) -> Prepared:
         history, gauge = self._history, outcome.call.gauge
         is_changed = outcome.frame != self._given or outcome.entries != history.entries or bool(outcome.call.changes)
-        removed = (
-            estimate_of(sender.sizer, history.entries) - estimate_of(sender.sizer, outcome.entries) if is_changed else 0
-        )
         unseen = history.end_of(self._replies_then) if self._replies_then is not None else 0
         request = sender.request(outcome.frame, outcome.entries) if is_changed else None
         return Prepared(
@@ -317,7 +322,7 @@ class _Call:
             note_codes=[note.code for note in notes],
             session_id=self._session_id,
             call_id=f"{history.name_at(len(history.entries))}.{gauge.estimate}",
-            original_tokens=outcome.tokens + round(removed * gauge.ratio),
+            original_tokens=outcome.tokens + outcome.call.baseline.left_out,
             warnings=[each for n, each in self._warnings if n >= unseen or n < 0],
         )
 

@@ -17,6 +17,7 @@ from ullage_server.engine.counting.tokenizer import count_tokens
 from ullage_server.engine.formats import DEFAULT_FORMAT, read_usage
 from ullage_server.engine.messages.loose_json import well_formed
 from ullage_server.engine.messages.usage import Usage
+from ullage_server.engine.window.account import Paid
 from ullage_server.runtime.core.peer import current_peer
 from ullage_server.runtime.core.ports import Model, Overflow
 from ullage_server.runtime.core.work import reporter
@@ -86,6 +87,11 @@ class Summarising:
         while isinstance(result := await attempt(), SummaryWanted):
             self.summaries.append(await self._summary(result))
         return result
+
+    def paid(self, summarizer: str | None) -> list[Paid]:
+        """The client's own model has no name here."""
+        model = self.workspace.preferences().models.get(summarizer or "") if self.spent else None
+        return [Paid(model.fields(1).get("model") if model else None, usage) for usage in self.spent]
 
     async def _summary(self, need: SummaryWanted) -> Summary:
         if self.is_dry_run:
