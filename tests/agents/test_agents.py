@@ -2,6 +2,7 @@
 
 import json
 import re
+import re
 
 import pytest
 
@@ -19,15 +20,21 @@ WINDOW = 35_000
 def assert_went_well(outcome, steps):
     assert (outcome["status"], outcome["finished"], outcome["steps"]) == (0, True, steps), outcome
     assert (outcome["rejected"], outcome["edited"], outcome["keyArrived"]) == ([], [], True)
-    assert f"ullage: {outcome['calls']} model calls sent about" in outcome["stderr"]
+    assert f"ullage: {outcome['calls']} model calls cost" in outcome["stderr"]
 
 
-def test_a_long_task_fits_a_small_window(agent, tmp_path):
-    outcome = run_trial(agent, tmp_path, steps=STEPS, window=WINDOW, options=["--budget", "30k"])
+def test_a_long_task_fits_a_small_window_and_the_user_sees_it(agent, tmp_path):
+    outcome = run_trial(agent, tmp_path, steps=STEPS, window=WINDOW, look_at=STEPS, options=["--budget", "30k"])
     assert_went_well(outcome, STEPS)
     assert outcome["overflows"] == 0
     assert 1 <= outcome["compactions"] <= STEPS // 6
-    assert "which saved" in outcome["stderr"]
+    assert "without ullage, with the agent's own compaction" in outcome["stderr"]
+    if agent == "gemini":  # its requests do not name their conversation
+        return
+    shown = outcome["shown"]
+    assert f"/30.0k sent · ullage: {outcome['compactions']} compaction" in shown["statusline"]
+    assert "a compaction by ullage" in shown["report"] and "Edit the history" not in shown["report"]
+    assert re.search(rf"whole +\d+ +user +\"?{TASK}", shown["seen"]) and "Results removed" in shown["seen"]
 
 
 def test_a_provider_in_the_agent_s_settings_is_honoured_and_its_window_is_learnt(agent, tmp_path):

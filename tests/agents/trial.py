@@ -21,20 +21,25 @@ from tests.stand_ins.streaming_provider import DONE, StreamingProvider
 FILE_LINES = 60
 
 
-def run_trial(agent, folder, *, steps, window=10**7, bare=False, configured=False, options=()):
-    """`bare` leaves ullage out. `configured` names the provider in the agent's settings, and not in a variable."""
+def run_trial(agent, folder, *, steps, window=10**7, bare=False, configured=False, look_at=0, options=()):
+    """`bare` leaves ullage out. `configured` names the provider in the agent's settings, and not in a variable.
+
+    At the step `look_at`, the model waits while a user looks at the status line, the report and `ullage seen`.
+    """
     plan = {"agent": agent, "steps": steps, "window": window, "bare": bare, "configured": configured}
     folder.mkdir(parents=True, exist_ok=True)
     program = "import json, sys; from tests.agents.trial import in_jail; in_jail(**json.loads(sys.argv[1]))"
-    command = [sys.executable, "-c", program, json.dumps({**plan, "options": options})]
+    command = [sys.executable, "-c", program, json.dumps({**plan, "look_at": look_at, "options": options})]
     subprocess.run(jailed(command, folder), stdin=subprocess.DEVNULL, check=True, timeout=120 + 5 * steps)
     return json.loads((folder / "outcome.json").read_text())
 
 
-def in_jail(agent, steps, window, bare, configured, options):
+def in_jail(agent, steps, window, bare, configured, look_at, options):
     driver, project = DRIVERS[agent], write_project(steps)
     with StreamingProvider(steps, window, tool=driver.tool) as provider:
         provider.arguments = lambda step: driver.arguments(project / f"file_{step}.py")
+        shown = {}
+        provider.script[look_at] = lambda call: shown.update(look(project))
         command, variables = driver.start(provider.url, configured)
         settings = {path: path.read_bytes() for path in HOME.rglob("*") if path.is_file()}
         ullage = [] if bare else [sys.executable, "-m", "ullage_client", "run", *options, "--"]
@@ -58,8 +63,20 @@ def in_jail(agent, steps, window, bare, configured, options):
         "keyArrived": all(KEY in str(call.headers) for call in provider.answered),
         "edited": [str(path) for path, content in settings.items() if path.read_bytes() != content],
         "stderr": done.stderr[-1000:],
+        "shown": shown,
     }
     (HOME / "outcome.json").write_text(json.dumps(outcome, indent=2))
+
+
+def look(project):
+    def ullage(*words, given=""):
+        command = [sys.executable, "-m", "ullage_client", *words]
+        environment = {**os.environ, "NO_COLOR": "1", "COLUMNS": "110"}
+        done = subprocess.run(command, cwd=project, env=environment, input=given, capture_output=True, text=True)
+        return done.stdout or done.stderr
+
+    event = json.dumps({"transcript_path": ullage("newest").strip()})
+    return {"statusline": ullage("statusline", given=event), "report": ullage("report"), "seen": ullage("seen")}
 
 
 def write_project(files):
@@ -86,6 +103,7 @@ def main():
     parser.add_argument("options", nargs="*")
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--window", type=int, default=10**7)
+    parser.add_argument("--look-at", metavar="STEP", type=int, default=0, help="record what a user sees there")
     parser.add_argument("--bare", action="store_true", help="without ullage")
     parser.add_argument("--configured", action="store_true", help="name the provider in the agent's settings")
     print(json.dumps(run_trial(**vars(parser.parse_intermixed_args())), indent=2))

@@ -56,8 +56,7 @@ def test_an_agent_stays_within_its_budget_and_the_saving_is_printed(start_proxy,
     assert (upstream.rejected, len(upstream.answered)) == ([], 31)
     assert max(call.tokens for call in upstream.answered) <= 8000
     printed = proxy.stop()
-    assert "31 model calls sent about" in printed
-    assert "not the saving on your bill" in printed
+    assert "31 model calls cost $" in printed
     assert proxy.process.returncode == 0
 
 
@@ -188,7 +187,7 @@ def test_calls_that_pass_unfitted_are_named_at_the_end(start_proxy):
         assert fetch(proxy, path=path, body=json.dumps(HELLO))[0] == 200
     printed = proxy.stop()
     assert printed.endswith("ullage: 3 model calls passed through unfitted: 2 to /completions, 1 to /invoke.\n")
-    assert "1 model call sent" in printed and KEY not in printed
+    assert "1 model call cost" in printed and "No cost is known for 3 model calls" in printed and KEY not in printed
 
 
 @pytest.mark.parametrize("second_attempt", [None, Fail(529, {"type": "error", "error": {"message": "Overloaded"}})])

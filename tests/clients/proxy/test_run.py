@@ -12,7 +12,6 @@ import pytest
 from tests.clients.python.support import ULLAGE, complaint, on_terminal, output, ullage, unix_only
 from tests.stand_ins.streaming_provider import DONE, StreamingProvider
 from tests.support import TIMEOUT
-from ullage_client.proxy.savings import Savings
 
 GUARDED = "guard_appends = 'reject'"
 THREE_SDKS = """
@@ -56,7 +55,7 @@ def test_each_sdk_reaches_the_base_url_that_the_user_had_set(upstream, tmp_path)
         "/g/v1beta/models/gemini-2.5-pro:generateContent",
         "/o/v1/chat/completions",
     ]
-    assert "ullage: 3 model calls sent about" in done.stderr
+    assert "ullage: 3 model calls cost" in done.stderr
 
 
 def test_the_program_keeps_its_arguments_streams_and_status(run):
@@ -146,12 +145,3 @@ def test_a_bypass_is_told_at_the_start_and_a_guard_refuses_it(run, home, options
     assert (done.returncode, second[:22]) == ((0, "started") if starts else (2, "ullage: A guard is set"))
 
 
-def test_the_saving_is_in_tokens_and_is_never_negative():
-    savings = Savings()
-    savings.add({"originalTokens": 1000, "tokensAfter": 1200, "cachedTokensLost": 0})
-    assert savings.lines() == ["1 model call sent about 1.2k input tokens. None were saved."]
-    savings.add({"originalTokens": 9000, "tokensAfter": 2800, "cachedTokensLost": 700})
-    assert savings.lines() == [
-        "2 model calls sent about 4.0k input tokens in place of 10.0k, which saved 6.0k (60.0%).",
-        "That is not the saving on your bill: cached tokens cost less, and 1 call changed the cached prefix.",
-    ]

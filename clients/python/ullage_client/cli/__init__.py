@@ -18,6 +18,7 @@ COMMANDS = {
     "run": "Run an agent, and fit each of its requests into a budget.",
     "proxy": "Fit the requests that are sent to a local port, and forward them.",
     "report": "Show what fills the context window, what it cost, and what to do about it.",
+    "seen": "Show what the model sees of an agent under ullage, and what has gone.",
     "replay": "Show what ullage would have sent and saved in a conversation.",
     "snapshot": "Show how full the context window is, in one line.",
     "count": "Count the tokens of a conversation or a text.",

@@ -46,7 +46,7 @@ def make_proxy(args: Namespace, savings: Savings) -> Proxy:
     params = prepare_params(cast(Options, chosen))
     if chosen.keys() & _NAMED_IN_CONFIG:
         _check_names(args, params)
-    return Proxy(on_call=savings.add, on_unfitted=savings.add_unfitted, **chosen)
+    return Proxy(on_call=savings.add, on_unfitted=savings.add_unfitted, on_charge=savings.add_charge, **chosen)
 
 
 def _check_names(args: Namespace, params: Json) -> None:

@@ -49,7 +49,7 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
             await to_thread.run_sync(call.prepare, abandon_on_cancel=True)
         except UllageError as error:
             return refusal(error)
-        if not call.is_fitted:
+        if not (call.is_fitted or call.is_only_charged):
             return await self._send(request)
         on_held = request.extensions.get(ON_HELD, lambda response, chunk: None)
         while True:

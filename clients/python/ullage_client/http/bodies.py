@@ -19,6 +19,14 @@ def read_object(body: bytes, headers: Mapping[str, str]) -> JsonObject:
     return request
 
 
+def model_in(body: bytes, headers: Mapping[str, str]) -> str | None:
+    try:
+        model = read_object(body, headers).get("model")
+    except InvalidParams:
+        return None
+    return model if isinstance(model, str) else None
+
+
 def encode(request: JsonObject) -> bytes:
     # Half of a surrogate pair has no UTF-8, and its backslash escape is JSON's too.
     return json.dumps(request, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")

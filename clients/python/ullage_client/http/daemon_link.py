@@ -3,6 +3,7 @@
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
@@ -42,12 +43,18 @@ class DaemonLink:
         except Disconnected:
             return self._call(self._connect(lost=connection), method, params)
 
-    def tell(self, method: str, params: Json) -> None:
+    def tell(self, method: str, params: Json, on_result: Callable[[Json], object] | None = None) -> None:
         """Never blocks or fails, so that it can run while a task is being cancelled."""
         if connection := self._connection:
             outcome: Future[Event] = Future()
+
+            def settle(event: Event) -> None:
+                if on_result and isinstance(event, dict):
+                    on_result(event)  # first, so that it has run by the time that `close` returns
+                outcome.set_result(event)
+
             with suppress(UllageError):
-                connection.begin(method, params, outcome.set_result, progress=False)
+                connection.begin(method, params, settle, progress=False)
                 self._notices.add(outcome)
                 outcome.add_done_callback(self._notices.discard)
 

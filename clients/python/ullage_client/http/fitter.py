@@ -24,6 +24,7 @@ class Fitter:
     def __init__(self, options: Options, send_probe: SendProbe | None = None) -> None:
         self.params = prepare_params(options)
         self.on_call, self.on_unfitted = options.get("on_call"), options.get("on_unfitted")
+        self.on_charge = options.get("on_charge")
         self.windows = Windows(send_probe) if send_probe and "contextWindow" not in self.params else None
         self.daemon = DaemonLink(_PATIENCE_WITH_SUMMARIZER_SECONDS if options.get("summarizer") else _PATIENCE_SECONDS)
         self._config_sets_guard: bool | None = None

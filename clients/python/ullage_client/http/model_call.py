@@ -14,6 +14,7 @@ from ullage_protocol.routes import ABOUT_THE_KEY, MAX_RETRIES, WARNING_CODES, WI
 
 T = TypeVar("T")
 _log = logging.getLogger("ullage_client")
+_READABLE = {"accept-encoding": "identity"}  # a compressed response could not be read as it passes
 
 
 class ModelCall:
@@ -29,6 +30,7 @@ class ModelCall:
         self._observed: Recording | None = None
         self._retries = 0
         self.is_fitted = False
+        self.is_only_charged = False  # it is not fitted, but its answer is wanted for the account
         self.body = body
         self.added_headers: dict[str, str] = {}
 
@@ -49,6 +51,8 @@ class ModelCall:
             if self._route.kind != "count":
                 self._fitter.warn_once(f"ullage is sending a request unchanged. {error.message}")
                 _notify(self._fitter.on_unfitted, self._route.name)
+                self.is_only_charged = bool(self._fitter.on_charge) and not routes.is_signed(self._url, self._headers)
+                self.added_headers = dict(_READABLE) if self.is_only_charged else {}
         return None
 
     def should_resend(self, status: int, response: Recording) -> bool:
@@ -61,6 +65,7 @@ class ModelCall:
             helps = observed.get("retry", observed["overflow"])
             if helps or response.is_whole:
                 self._observed = response
+                self._charge(observed)
             if note := observed.get("note"):
                 self._fitter.warn_once(f"ullage read the provider's error. {note}")
             if not helps or self._retries == MAX_RETRIES:
@@ -78,9 +83,19 @@ class ModelCall:
             _notify(self._fitter.on_call, self._prepared)
 
     def finish(self, status: int, response: Recording) -> None:
-        if self._prepared and self._observed is not response and status < 300:
-            self._observed = response
-            self._fitter.daemon.tell("context/observe", self._report(status, response))
+        if self._observed is response or status >= 300:
+            return
+        self._observed = response
+        if self._prepared:
+            self._fitter.daemon.tell("context/observe", self._report(status, response), self._charge)
+        elif self.is_only_charged:
+            known = {"conversationId": routes.conversation_id(self._headers), "url": routes.bare_url(self._url)}
+            known["model"] = self._fitter.params.get("model") or bodies.model_in(self._original, self._headers)
+            self._fitter.daemon.tell("context/unfitted", known | self._answer(status, response), self._charge)
+
+    def _charge(self, result: JsonObject) -> None:
+        if charge := result.get("charge"):
+            _notify(self._fitter.on_charge, charge)
 
     def _check(self) -> None:
         """Guards a request that goes as it is."""
@@ -103,10 +118,7 @@ class ModelCall:
         request = prepared.pop("request", None)
         self.is_fitted, self._prepared = True, None if self._route.kind == "count" else prepared
         self.body = self._original if request is None else bodies.encode(request)
-        # A compressed response could not be read as it passes.
-        self.added_headers = routes.merged_headers(
-            self._headers, {**prepared["headers"], "accept-encoding": "identity"}
-        )
+        self.added_headers = routes.merged_headers(self._headers, {**prepared["headers"], **_READABLE})
 
     def _params(self, after_overflow: bool) -> JsonObject:
         if self._route.kind == "unread":
@@ -133,9 +145,11 @@ class ModelCall:
 
     def _report(self, status: int, response: Recording) -> JsonObject:
         assert self._prepared
-        body = routes.without_keys(response.text(), self._url, self._headers)
         named = {key: self._prepared[key] for key in ("sessionId", "callId") if self._prepared[key]}
-        return named | {"response": {"status": status, "body": body}}
+        return named | self._answer(status, response)
+
+    def _answer(self, status: int, response: Recording) -> JsonObject:
+        return {"response": {"status": status, "body": routes.without_keys(response.text(), self._url, self._headers)}}
 
 
 def _unchecked(error: UllageError) -> UllageError:

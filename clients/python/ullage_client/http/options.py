@@ -13,8 +13,9 @@ from ullage_protocol.settings import CounterName, FormatName
 
 
 class Options(TypedDict, total=False):
-    """Parameters of `context/prepare`, and two listeners. `on_call` gets its result for each model call, without
-    `request`. `on_unfitted` gets the end of the path of each model call that is sent as it came."""
+    """Parameters of `context/prepare`, and listeners. `on_call` gets its result for each model call, without
+    `request`. `on_unfitted` gets the end of the path of each model call that is sent as it came.
+    `on_charge` gets what each answered call cost, fitted or not. It must not block."""
 
     budget: int | Literal["window"] | None
     conversation_id: str | None
@@ -25,6 +26,7 @@ class Options(TypedDict, total=False):
     guards: list[str] | None
     on_call: Callable[[JsonObject], object] | None
     on_unfitted: Callable[[str], object] | None
+    on_charge: Callable[[JsonObject], object] | None
     format: FormatName | None
     model: str | None
     context_window: int | None

@@ -44,7 +44,7 @@ class Transport(httpx2.BaseTransport):
             call.prepare()
         except UllageError as error:
             return refusal(error)
-        if not call.is_fitted:
+        if not (call.is_fitted or call.is_only_charged):
             return self._send(request)
         while True:
             response = self._send(request_to_send(request, call))

@@ -1,48 +1,36 @@
-"""What fitting saved over many model calls."""
+"""What one run of the proxy saved. A conversation's own account may span several runs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from ullage_client.connection import Json
-from ullage_client.render.figures import counted, share, tokens
+from ullage_client.render import account
+from ullage_client.render.figures import counted
 
 
 @dataclass
 class Savings:
-    calls: int = 0
-    original_tokens: int = 0
-    sent_tokens: int = 0
-    cache_breaks: int = 0
+    fitted: int = 0
     unfitted: Counter[str] = field(default_factory=Counter)
+    total: Json = field(default_factory=lambda: defaultdict(int))
 
     def add(self, prepared: Json) -> None:
-        self.calls += 1
-        self.original_tokens += prepared["originalTokens"]
-        self.sent_tokens += prepared["tokensAfter"]
-        if prepared["cachedTokensLost"]:
-            self.cache_breaks += 1
+        self.fitted += 1
 
     def add_unfitted(self, path: str) -> None:
         self.unfitted[path] += 1
 
-    def lines(self) -> list[str]:
-        if not self.unfitted:
-            return self._fitted_lines()
-        paths = ", ".join(f"{times:,} to {path}" for path, times in self.unfitted.most_common())
-        passed = f"{counted(self.unfitted.total(), 'model call')} passed through unfitted: {paths}."
-        return [*(self._fitted_lines() if self.calls else ()), passed]
+    def add_charge(self, charge: Json) -> None:
+        for name, value in charge.items():
+            self.total[name] += value
 
-    def _fitted_lines(self) -> list[str]:
-        """Speaks of tokens and not of money: most of those that were left out would have been cheap cache reads."""
-        if not self.calls:
+    def lines(self) -> list[str]:
+        if not self.fitted and not self.unfitted:
             return ["No model call was fitted. If the program made any, they did not go through ullage, or failed."]
-        sent = f"{counted(self.calls, 'model call')} sent about {tokens(self.sent_tokens)} input tokens"
-        saved = self.original_tokens - self.sent_tokens
-        if saved <= 0:
-            return [f"{sent}. None were saved."]
-        return [
-            f"{sent} in place of {tokens(self.original_tokens)}, "
-            f"which saved {tokens(saved)} ({share(saved, self.original_tokens)}).",
-            "That is not the saving on your bill: cached tokens cost less, "
-            f"and {counted(self.cache_breaks, 'call')} changed the cached prefix.",
-        ]
+        lines = account.sentences(self.total)
+        if (missing := self.fitted + self.unfitted.total() - self.total["calls"]) > 0:
+            lines.append(f"No cost is known for {counted(missing, 'model call')}, which failed or gave no usage.")
+        if self.unfitted:
+            paths = ", ".join(f"{times:,} to {path}" for path, times in self.unfitted.most_common())
+            lines.append(f"{counted(self.unfitted.total(), 'model call')} passed through unfitted: {paths}.")
+        return lines

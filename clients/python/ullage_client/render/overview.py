@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ullage_client.render import layout
+from ullage_client.render import account, layout
 from ullage_client.render.figures import counted, percent, share, tokens
 from ullage_client.render.layout import BOLD, CYAN, DIM, PLAIN, YELLOW, Line, Span, flow, heading, line_cells, wrap
 from ullage_client.render.page import Page, Row
@@ -45,7 +45,7 @@ def summary(page: Page) -> list[Line]:
     capacity = []
     if report["headroomTokens"] is not None:
         capacity.append(f"Headroom {tokens(report['headroomTokens'])}")
-    if report["compactionEnabled"]:
+    if report["compactionEnabled"] and not account.active_in(report):
         capacity.append(f"Compaction reserve {tokens(report['reserveTokens'])}")
     if report["pressurePercent"] is not None:
         capacity.append(f"Pressure {percent(report['pressurePercent'])}")
@@ -54,6 +54,14 @@ def summary(page: Page) -> list[Line]:
         *flow(([(part, PLAIN)] for part in capacity), "  ·  ", page.width),
         *note(report, page.width),
     ]
+
+
+def under_ullage(page: Page) -> list[Line]:
+    if not (under := page.report.get("underUllage")):
+        return []
+    lines = heading(*account.headline(under), page.width)
+    lines += [line for text in account.sentences(under["charge"]) for line in wrap(text, page.width, prefix="  ")]
+    return lines + [line for each in under["warnings"] for line in wrap(each["message"], page.width, YELLOW, "  ! ")]
 
 
 def bar(page: Page) -> list[Line]:

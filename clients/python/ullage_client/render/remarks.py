@@ -16,7 +16,8 @@ def compaction(page: Page) -> list[Line]:
     lines: list[Line] = [[("↳ Compaction present on the active branch", DIM)]]
     shown, more = page.preview(list(enumerate(page.report["compactions"], 1))[::-1], _PREVIEW_COMPACTIONS)
     for number, each in shown:
-        facts = [f"{each[kind]:,} {kind}" for kind in ("removed", "shortened") if each[kind]]
+        facts = ["by ullage"] if each.get("byUllage") else []
+        facts += [f"{each[kind]:,} {kind}" for kind in ("removed", "shortened") if each[kind]]
         facts += [f"recall {each['handles']}"] if each["handles"] else []
         sizes = f"{tokens(each['tokensBefore'])} → {tokens(each['tokensAfter'])}"
         lines.append([(f"  {number}. ", DIM), (sizes, PLAIN), ("".join(f" · {fact}" for fact in facts), DIM)])

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from ullage_client.render import bill, consumers, overview, prompt, remarks
+from ullage_client.render.account import against_the_limit
 from ullage_client.render.layout import BOLD, Line, paint
 from ullage_client.render.page import FULL_HINT, Page
 from ullage_client.render.text import DEFAULT_WIDTH, clean_json
 
 _SECTIONS = (
     overview.summary,
+    overview.under_ullage,
     overview.bar,
     overview.categories,
     overview.growth,
@@ -43,7 +45,7 @@ def render_report(
     hint: str = FULL_HINT,
 ) -> str:
     """The result of `context/report` as text, without a final newline."""
-    page = Page(clean_json(dict(report)), width, full, hint)
+    page = Page(against_the_limit(clean_json(dict(report))), width, full, hint)
     lines: list[Line] = [[("◆ Context Usage", BOLD)]]
     for section in _SECTIONS:
         if drawn := section(page):

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ullage_client.render.figures import percent, tokens
+from ullage_client.render import account
+from ullage_client.render.figures import counted, percent, tokens
 from ullage_client.render.layout import DIM, GREEN, PLAIN, RED, YELLOW, Line, Span, paint, wrap
 from ullage_client.render.text import DEFAULT_WIDTH, clean_json, cut
 
@@ -13,7 +14,7 @@ def render_snapshot(
 ) -> str:
     """The result of `context/snapshot` as text, without a final newline."""
     snapshot = clean_json(dict(snapshot))
-    return paint(expanded(snapshot, width) if full else [_collapsed(snapshot)], width, colour)
+    return paint(expanded(snapshot, width) if full else [gauge(snapshot)], width, colour)
 
 
 def health_dot(snapshot: Mapping[str, Any]) -> Span:
@@ -37,12 +38,27 @@ def _shown(value: Any, form: Callable[[Any], str]) -> str:
     return "unavailable" if value is None else form(value)
 
 
-def _collapsed(snapshot: Mapping[str, Any]) -> Line:
+def gauge(snapshot: Mapping[str, Any]) -> Line:
+    if under := account.active_in(snapshot):
+        return _under_ullage(snapshot, under)
     used = "/".join(tokens(count) for count in (snapshot["usedTokens"], snapshot["contextWindow"]) if count is not None)
     headroom, pressure = _shown(snapshot["headroomTokens"], tokens), _shown(snapshot["pressurePercent"], percent)
     return [
         health_dot(snapshot),
         (f" {used} used · headroom {headroom} · pressure {pressure}", PLAIN),
+        (f" · {snapshot['modelName']}", DIM),
+    ]
+
+
+def _under_ullage(snapshot: Mapping[str, Any], under: Mapping[str, Any]) -> Line:
+    """Warnings come early, since a narrow terminal cuts the end."""
+    sent = "/".join(tokens(count) for count in (snapshot["usedTokens"], under["limit"]) if count is not None)
+    facts = filter(None, (counted(under["compactions"], "compaction"), account.outcome(under["charge"])))
+    return [
+        health_dot(snapshot),
+        (f" {sent} sent", PLAIN),
+        *((f" · ! {each['label']}", YELLOW) for each in under["warnings"]),
+        (f" · ullage: {', '.join(facts)}", PLAIN),
         (f" · {snapshot['modelName']}", DIM),
     ]
 
@@ -59,4 +75,9 @@ def expanded(snapshot: Mapping[str, Any], width: int) -> list[Line]:
         "Pressure": _shown(snapshot["pressurePercent"], percent),
         "Compacted": "yes" if snapshot["compacted"] else "no",
     }
-    return labelled(rows, width) + note(snapshot, width)
+    warnings: list[Line] = []
+    if under := account.active_in(snapshot):
+        rows["Limit"], rows["Compactions"] = _shown(under["limit"], tokens), f"{under['compactions']:,} by ullage"
+        rows["So far"] = account.outcome(under["charge"]) or "the same cost as without ullage"
+        warnings = [line for each in under["warnings"] for line in wrap(each["message"], width, YELLOW)]
+    return labelled(rows, width) + warnings + note(snapshot, width)

@@ -5,6 +5,7 @@ from importlib.resources import files
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
+from ullage_client.render import account
 from ullage_client.render.consumers import kind_of, without_cwd
 from ullage_client.render.figures import counted, percent, share, tokens
 from ullage_client.render.overview import CATEGORIES, outlook
@@ -19,7 +20,7 @@ _PREVIEW_ROWS = 10
 
 def render_html(report: Mapping[str, Any], *, full: bool = False, replay: Mapping[str, Any] | None = None) -> str:
     """The result of `context/report` as a page. It is ASCII, so that no shell's redirection can garble it."""
-    page = Page(clean_json(dict(report)), DEFAULT_WIDTH, full)
+    page = Page(account.against_the_limit(clean_json(dict(report))), DEFAULT_WIDTH, full)
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -31,6 +32,7 @@ def render_html(report: Mapping[str, Any], *, full: bool = False, replay: Mappin
     body = tag(
         "body",
         _summary(page.report),
+        _under_ullage(page.report),
         replay_section(clean_json(dict(replay))) if replay else None,
         _usage(page.report),
         _growth(page.report),
@@ -48,7 +50,7 @@ def render_html(report: Mapping[str, Any], *, full: bool = False, replay: Mappin
 def _summary(report: Row) -> Element:
     figures = {
         "Used": (report["usedTokens"], tokens),
-        "Window": (report["contextWindow"], tokens),
+        "Limit" if account.active_in(report) else "Window": (report["contextWindow"], tokens),
         "Headroom": (report["headroomTokens"], tokens),
         "Pressure": (report["pressurePercent"], percent),
     }
@@ -62,6 +64,16 @@ def _summary(report: Row) -> Element:
         tag("h1", "Context usage ", tag("small", report["modelName"])),
         tag("dl", *known),
         tag("p", report["approximationNote"], class_="note") if report["approximationNote"] else None,
+    )
+
+
+def _under_ullage(report: Row) -> Element | None:
+    if not (under := report.get("underUllage")):
+        return None
+    return section(
+        *account.headline(under),
+        tag("p", " ".join(account.sentences(under["charge"]))),
+        *(tag("p", each["message"], class_="note") for each in under["warnings"]),
     )
 
 

@@ -1,0 +1,27 @@
+"""`ullage seen`: what the model sees of an agent's history, and what has gone."""
+
+from argparse import ArgumentParser, Namespace
+
+from ullage_client.cli import options
+from ullage_client.cli.inputs import open_source
+from ullage_client.cli.server import Server
+from ullage_client.cli.terminal import print_json
+from ullage_client.render.seen import render_seen
+from ullage_client.status import SUCCESS
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_source(parser, default="this folder's newest transcript")
+    options.add_display(parser, full="list everything, with the text that ullage sends in place of what has gone")
+    options.add_json(parser)
+    parser.set_defaults(no_daemon=False)  # a private server has seen no history
+
+
+def run(args: Namespace) -> int:
+    with open_source(args) as source, Server(args) as server:
+        seen = source.ask(server, "context/seen", {})
+    if args.json:
+        print_json(seen)
+    else:
+        print(render_seen(seen, **options.display(args)))
+    return SUCCESS
