@@ -143,5 +143,3 @@ def test_a_bypass_is_told_at_the_start_and_a_guard_refuses_it(run, home, options
     first, second, *_ = done.stderr.splitlines()
     assert first == "ullage: The environment sets CLAUDE_CODE_USE_BEDROCK, so model calls may bypass ullage."
     assert (done.returncode, second[:22]) == ((0, "started") if starts else (2, "ullage: A guard is set"))
-
-

@@ -1,4 +1,7 @@
-"""Whole fitted requests, to be read as the model would. To renew them: `python -m tests.engine.compaction.test_snapshots`."""
+"""Whole fitted requests, to be read as the model would.
+
+To renew them, run `python -m tests.engine.compaction.test_snapshots`.
+"""
 
 import json
 from pathlib import Path
@@ -74,7 +77,8 @@ def research():
     messages = [user("Compare the running costs of heat pumps in five towns. Cite each figure.")]
     for town, cost in zip(("Alby", "Borne", "Calder", "Dunmow", "Esk"), range(610, 900, 60), strict=True):
         page = f"{'We use cookies. ' * 80}\nA heat pump in {town} costs {cost} a year.\n{'Subscribe now. ' * 80}"
-        finding = f"{town}'s council gives {cost} a year, at https://{town.lower()}.example/heat. That leaves out servicing, so I will check it."
+        finding = f"{town}'s council gives {cost} a year, at https://{town.lower()}.example/heat. "
+        finding += "That leaves out servicing, so I will check it."
         messages += step("fetch_page", {"url": f"https://{town.lower()}.example/heat"}, page)
         messages += saying(finding, step("web_search", {"query": f"{town} heat pump servicing"}, "No match. " * 150))
     return messages

@@ -11,7 +11,7 @@ _CACHE_ONLY_WHAT_IS_MARKED = ("anthropic", "bedrock-converse")
 
 
 def lifetime_of(message_format: Format, frame: Frame, marked: JsonObject | None, model: str) -> int | None:
-    """In seconds, or None if that is not known. 0 if nothing is kept. `marked` is the last message with a cache mark."""
+    """In seconds, or None if that is not known. 0 if nothing is kept. `marked` has the last cache mark."""
     mark, fields = (marked and message_format.cache_mark(marked)) or {}, message_format.own_fields(frame)
     settings = [*mark.values(), *map(fields.get, _FIELDS)]
     if not any(settings) and message_format.name in _CACHE_ONLY_WHAT_IS_MARKED:

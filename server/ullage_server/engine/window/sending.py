@@ -16,6 +16,7 @@ from ullage_server.engine.counting.token_rules import TokenRules
 from ullage_server.engine.editing import lint, thinking
 from ullage_server.engine.editing.order import settle_order, with_note
 from ullage_server.engine.editing.sizer import Sizer
+from ullage_server.engine.formats.cache_lifetime import lifetime_of
 from ullage_server.engine.messages.calls import ToolRoles
 from ullage_server.engine.messages.conversation import Conversation, Entry, Frame
 from ullage_server.engine.session import auto_recall
@@ -69,6 +70,10 @@ class Sender:
         if not (known := self._memo.frame_tokens) or known[0] != key:
             known = self._memo.frame_tokens = key, sum(self.sizer.frame(frame, first).parts.values())
         return known[1]
+
+    def cache_seconds(self) -> int | None:
+        marked = self.history.given[self.history.marked[-1]] if self.history.marked else None
+        return lifetime_of(self.format, self.frame, marked, self.model or "")
 
     def attempt(self, frame: Frame, length: int, pins: list[int]) -> Attempt:
         """A draft of the first `length` messages. Each stub has its original, since that may be about to go."""

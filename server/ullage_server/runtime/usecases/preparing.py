@@ -23,7 +23,6 @@ from ullage_server.engine.compaction.attempt import Note, SummaryWanted
 from ullage_server.engine.counting.capacity import Reading
 from ullage_server.engine.counting.choice import choose_token_rules
 from ullage_server.engine.formats import FORMATS, check_messages, format_of
-from ullage_server.engine.formats.cache_lifetime import lifetime_of
 from ullage_server.engine.formats.requests import read_url, split_request
 from ullage_server.engine.messages import hosts
 from ullage_server.engine.messages.conversation import Entry, Frame
@@ -116,9 +115,7 @@ class _Call:
         self._summarising.window = reading.window()[0]
         if params.budget is None:
             rates = self._preferences.rates_of(self._model or "", before.tokens, aim.now)
-            marked = history.given[history.marked[-1]] if history.marked else None
-            seconds = lifetime_of(self._format, self._frame, marked, self._model or "")
-            aim = replace(aim, terms=cache_terms(rates, seconds))
+            aim = replace(aim, terms=cache_terms(rates, sender.cache_seconds()))
         outcome = before if reading.lacks_history else preparing.within(aim, before, name_of)
         if isinstance(outcome, SummaryWanted):
             return outcome
