@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from ullage_protocol.base import Input, JsonObject, Params, wire_names
 
 # The registry of formats: the server loads the package of each name, and tries them in this order.
-FormatName = Literal["openai-chat", "anthropic", "openai-responses", "pi", "gemini", "bedrock-converse"]
+FormatName = Literal["ollama", "openai-chat", "anthropic", "openai-responses", "pi", "gemini", "bedrock-converse"]
 CounterName = Literal["auto", "o200k", "cl100k", "ratio"]
 
 # Above any real window, and small enough for every client's floats.

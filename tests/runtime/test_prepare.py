@@ -12,7 +12,7 @@ from tests.stand_ins.media import is_marked, mark
 from tests.stand_ins.provider_rules import listed, size
 from tests.support import assistant, user
 
-APIS = ["anthropic", "openai-chat", "openai-responses", "gemini", "bedrock-converse"]
+APIS = ["anthropic", "openai-chat", "openai-responses", "gemini", "bedrock-converse", "ollama"]
 
 
 class Caller:

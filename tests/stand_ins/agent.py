@@ -16,6 +16,7 @@ MODELS = {
     "pi": "claude-opus-4-5",
     "openai-chat": "gpt-4o",
     "openai-responses": "gpt-5",
+    "ollama": "qwen3:8b",
     "gemini": "gemini-3-flash-preview",
     "bedrock-converse": "us.anthropic.claude-opus-4-5-20251101-v1:0",
 }
@@ -49,6 +50,7 @@ def start(name, system="You are careful. " * 5, model=None):
         },
         "pi": {"systemPrompt": system, "tools": [{**tool, "parameters": schema}], "messages": []},
     }
+    fields["ollama"] = fields["openai-chat"]
     return {"model": model or MODELS[name], **fields[name]}
 
 
@@ -56,7 +58,7 @@ class Agent:
     """Every text starts and ends with a tag of its own, so that a test can tell what became of it."""
 
     def __init__(self, name, seed=0, thinks=False, model=None, sends_ids=True):
-        """Only Gemini's calls can do without ids."""
+        """Only Gemini's and Ollama's calls can do without ids."""
         self.name, self.thinks, self.sends_ids = name, thinks, sends_ids
         self.model = model or (THINKERS if thinks else MODELS)[name]
         self.chance, self.numbers = random.Random(seed), itertools.count()
@@ -81,6 +83,7 @@ class Agent:
         write = {
             "openai-chat": self._chat_reply,
             "openai-responses": self._responses_reply,
+            "ollama": self._ollama_reply,
             "gemini": self._gemini_reply,
             "bedrock-converse": self._bedrock_reply,
         }.get(self.name, self._block_reply)
@@ -89,6 +92,14 @@ class Agent:
     def _chat_reply(self, request, text, made):
         calls = [{"id": i, "type": "function", "function": {"name": "read", "arguments": compact(a)}} for i, a in made]
         return [{"role": "assistant", "content": text, **({"tool_calls": calls} if made else {})}]
+
+    def _ollama_reply(self, request, text, made):
+        calls = [{**self._id("id", i), "function": {"name": "read", "arguments": a}} for i, a in made]
+        more = ({"tool_calls": calls} if made else {}) | ({"thinking": self.text(20)} if self.thinks else {})
+        return [{"role": "assistant", "content": text, **more}]
+
+    def _id(self, key, call_id):
+        return {key: call_id} if self.sends_ids else {}
 
     def _responses_reply(self, request, text, made):
         items = [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}]
@@ -113,7 +124,7 @@ class Agent:
         return [{"role": "model", "parts": parts}]
 
     def _gemini_name(self, call_id):
-        return {"id": call_id, "name": "read"} if self.sends_ids else {"name": "read"}
+        return {**self._id("id", call_id), "name": "read"}
 
     def _bedrock_reply(self, request, text, made):
         content = [{"text": text}, *({"toolUse": {"toolUseId": i, "name": "read", "input": a}} for i, a in made)]
@@ -153,6 +164,10 @@ class Agent:
             return [
                 {"role": "toolResult", "toolCallId": i, "toolName": "read", "content": [{"type": "text", "text": t}]}
                 for i, t in pairs
+            ]
+        if self.name == "ollama":
+            return [
+                {"role": "tool", "tool_name": "read", **self._id("tool_call_id", i), "content": t} for i, t in pairs
             ]
         if self.name == "openai-chat":
             return [{"role": "tool", "tool_call_id": i, "content": t} for i, t in pairs]

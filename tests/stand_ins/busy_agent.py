@@ -2,7 +2,7 @@
 
 from tests.stand_ins.agent import MISTRAL, MODELS, Agent, start
 from tests.stand_ins.bodies import blocks, listed
-from tests.stand_ins.media import add_to_result, as_list, image, mark
+from tests.stand_ins.media import add_to_result, as_list, attach, image, mark
 from tests.stand_ins.rules.common import checks_the_prefix
 
 # Each habit, and the formats that can express it.
@@ -13,7 +13,7 @@ HABITS = {
     "media": set(MODELS),
     "cache-marks": {"anthropic", "bedrock-converse", "openai-chat", "openai-responses"},
     "running-calls": {"anthropic", "openai-responses"},
-    "unknown-kinds": set(MODELS),
+    "unknown-kinds": set(MODELS) - {"ollama"},
 }
 # A kind of block that no provider has, standing for one that is added after ullage's release.
 UNKNOWN = "hologram"
@@ -62,7 +62,7 @@ class BusyAgent(Agent):
     def user(self, words=12):
         message = super().user(words)
         if self.does("media"):
-            as_list(self.name, message).append(image(self.name))
+            attach(self.name, message, image(self.name))
         return message
 
     def reply(self, request, calls=(), text=None):

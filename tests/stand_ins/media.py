@@ -30,6 +30,7 @@ def image(name, data=None):
         "gemini": {"inlineData": {"mimeType": "image/png", "data": data}},
         "openai-chat": {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}},
         "openai-responses": {"type": "input_image", "image_url": f"data:image/png;base64,{data}", "detail": "auto"},
+        "ollama": data,
         "pi": {"type": "image", "mimeType": "image/png", "data": data},
     }[name]
 
@@ -42,6 +43,10 @@ def as_list(name, holder):
     return holder[key] if key in holder else blocks(holder)
 
 
+def attach(name, message, block):
+    (message.setdefault("images", []) if name == "ollama" else as_list(name, message)).append(block)
+
+
 def add_to_result(name, message, block):
     """Adds `block` to the last result in `message`."""
     if name == "gemini":
@@ -49,7 +54,7 @@ def add_to_result(name, message, block):
     elif name == "bedrock-converse":
         message["content"][-1]["toolResult"]["content"].append(block)
     else:
-        as_list(name, message["content"][-1] if name == "anthropic" else message).append(block)
+        attach(name, message["content"][-1] if name == "anthropic" else message, block)
 
 
 def mark(name, message, **ttl):

@@ -9,6 +9,7 @@ from tests.stand_ins.rules.anthropic import check_anthropic
 from tests.stand_ins.rules.bedrock import check_bedrock
 from tests.stand_ins.rules.chat import check_chat
 from tests.stand_ins.rules.gemini import check_gemini
+from tests.stand_ins.rules.ollama import check_ollama
 from tests.stand_ins.rules.pi import check_pi
 from tests.stand_ins.rules.responses import check_responses
 from tests.stand_ins.signatures import signature
@@ -20,6 +21,7 @@ CHECKS = {
     "anthropic": check_anthropic,
     "bedrock-converse": check_bedrock,
     "gemini": check_gemini,
+    "ollama": check_ollama,
     "openai-chat": check_chat,
     "openai-responses": check_responses,
     "pi": check_pi,

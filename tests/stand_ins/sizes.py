@@ -32,6 +32,8 @@ def pieces(value):
         given = list(answer["response"].values())
         is_text = len(given) == 1 and isinstance(given[0], str)
         return [given[0] if is_text else compact(answer["response"]), *pieces(answer.get("parts"))]
+    if "images" in value:
+        return [IMAGE] * len(value["images"]) + pieces({key: value[key] for key in value if key != "images"})
     if "json" in value:
         return [compact(value["json"])]
     if "inputSchema" in value:

@@ -217,4 +217,6 @@ def test_damaged_requests_are_found_and_repaired(server, target):
             assert not fit(server, request=result["request"], budget=result["budget"], **settings)["changed"]
         return {problem["rule"] for problem in errors(linted)}
 
-    assert for_each_seed(range(1, SEEDS, 2), trial) >= {"missing-result", "orphan-result"}
+    # Ollama takes a result that has no call, so that is no fault there.
+    expected = {"missing-result"} if target == "ollama" else {"missing-result", "orphan-result"}
+    assert for_each_seed(range(1, SEEDS, 2), trial) >= expected

@@ -263,7 +263,14 @@ def broken_pi():
     yield "voided thinking", edited("pi", list, systemPrompt="Other.")
 
 
-BROKEN = [broken_anthropic, broken_chat, broken_responses, broken_gemini, broken_bedrock, broken_pi]
+def broken_ollama():
+    call = {"function": {"name": "f", "arguments": "{}"}}
+    yield "content is not a string", body("ollama", user([text()]))
+    yield "arguments are not an object", body("ollama", GO, {"role": "assistant", "tool_calls": [call]})
+    yield "call without its result", edited("ollama", list.pop)
+
+
+BROKEN = [broken_anthropic, broken_chat, broken_responses, broken_gemini, broken_bedrock, broken_pi, broken_ollama]
 
 
 def complaint(name, model, request, recorded=False):

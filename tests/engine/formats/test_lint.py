@@ -197,6 +197,13 @@ CASES = [
     ),
     ("bedrock-converse", "lone-document", "[0]", [user([{"document": {"name": "a", "source": {"text": "x"}}}])]),
 ]
+OLLAMA_CALLS = {"role": "assistant", "tool_calls": [{"function": {"name": name, "arguments": {}}} for name in "fg"]}
+CASES += [
+    ("ollama", "missing-result", "[1].tool_calls[0]", [GO, OLLAMA_CALLS, {"role": "tool", "tool_name": "g"}]),
+    ("ollama", "broken-text", "[0]", [user("Half an emoji: \ud83d")]),
+    ("ollama", "oversized-media", "[0]", [GO | {"images": [png(), png(width=8001)]}], "claude-opus-4-5"),
+    ("ollama", "too-much-media", "[0]", [GO | {"images": [png()] * 3001}], "claude-opus-4-5"),
+]
 for name, (call, answer, in_call, in_result) in CALLS_AND_RESULTS.items():
     says = FORMATS[name].user_message
     CASES.append((name, "missing-result", f"[1]{in_call}", [says("Go."), call, says("Go.")]))

@@ -27,7 +27,7 @@ def _build(counter: str, chars_per_token: float, model: str, format_name: str) -
     if counter == "ratio":
         return RatioRules(bytes_per_token=chars_per_token, adapts=False)
     is_openai = bool(OPENAI_MODEL.search(model))
-    framing = openai.openai_rules(model if is_openai else "", chat=format_name == "openai-chat")
+    framing = openai.openai_rules(model if is_openai else "", chat=format_name in ("openai-chat", "ollama"))
     if counter != "auto":
         return replace(framing, encoding=f"{counter}_base", margin=0, adapts=False, keeps_old_thinking=True)
     if is_openai:

@@ -60,7 +60,7 @@ def check_messages(expected: Format, messages: Sequence[JsonObject], first: int 
     """Refuse what would be miscounted in silence. `first` is the index of the first of them."""
     refuse_foreign_shapes(messages, first)
     for index, message in enumerate(messages, first):
-        if not expected.recognises(message) and (other := evident_format({}, [message])):
+        if not expected.could_have_written(message) and (other := evident_format({}, [message])):
             raise InvalidParams(
                 f"Message {index} is in the {other.name} format, but the conversation is {expected.name}."
             )

@@ -65,6 +65,10 @@ class Format(ABC):
     def recognises(self, message: JsonObject) -> bool:
         """Whether only this format could have written `message`."""
 
+    def could_have_written(self, message: JsonObject) -> bool:
+        """Even if another format recognises it."""
+        return self.recognises(message)
+
     def recognises_fields(self, fields: JsonObject) -> bool:
         return False
 
@@ -183,6 +187,10 @@ class Format(ABC):
         ]
         is_long = any("context-1m-" in each for each in asked) and "haiku" not in (model or "")
         return 1_000_000 if is_long else None
+
+    def served_window(self, frame: Frame, reported: int | None) -> int | None:
+        """The window that a local server will give this request. It has `reported` the one that it has now."""
+        return reported
 
     def media_limits(self, model: str) -> MediaLimits:
         return limits_of_model(model)

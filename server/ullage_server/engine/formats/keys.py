@@ -16,6 +16,10 @@ _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[\w+/=\r\n-]{100,}|[A-Za-z0-9+
 _DATA_URL = re.compile(r"data:[\w/+.-]+;base64,[A-Za-z0-9+/=]*")
 
 
+def _is_base64(value: object) -> bool:
+    return isinstance(value, str) and bool(_BASE64.fullmatch(value))
+
+
 def joined(tables: Sequence[Table]) -> Table:
     return type(tables[0])(*(sum(column, ()) for column in zip(*tables, strict=True)))
 
@@ -93,6 +97,8 @@ class FlowKeys(NamedTuple):
         if flow.is_data or not isinstance(holder, dict) or isinstance(key, int):
             return flow
         kind, role, value = holder.get("type"), holder.get("role"), holder.get(key)
+        if key in self.encoded and isinstance(value, list) and all(map(_is_base64, value)):
+            return None
         is_encoded = key in self.encoded or key.lower().endswith("signature") or key.startswith("encrypted_")
         not_text = _BASE64 if is_encoded else _DATA_URL
         if key in self.structure or (isinstance(value, str) and not_text.fullmatch(value)):

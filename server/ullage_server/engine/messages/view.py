@@ -99,6 +99,10 @@ class Part:
     is_open: bool = False  # a call whose result may come much later, or a result that another will follow
     loaded_tools: tuple[str, ...] = ()  # deferred tools that it shows to the model
 
+    def answers(self, call: "Part") -> bool:
+        """Whether this result may be that call's. Some formats give only the tool's name, or not even that."""
+        return self.call_id in (call.call_id, call.name, "")
+
     @property
     def is_provider_summary(self) -> bool:
         return self.nature == "summary"

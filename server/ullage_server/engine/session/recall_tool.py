@@ -75,7 +75,7 @@ def with_answers(message_format: Format, message: JsonObject, earlier: list[Entr
     for entry in earlier[start:]:
         waiting += [call for call in entry.view.of_kind("call") if call.name == NAME]
     for index, part in enumerate(message_format.read(message).parts if waiting else ()):
-        calls = (call for call in waiting if part.kind == "result" and part.call_id in (call.call_id, call.name))
+        calls = (call for call in waiting if part.kind == "result" and part.answers(call))
         if call := next(calls, None):
             waiting = [each for each in waiting if each is not call]
             message = message_format.with_new_result(message, index, answer(call, Archive.of(earlier[:start])))

@@ -206,7 +206,8 @@ class _Call:
 
     def _reading(self, sender: Sender, gauge: Gauge) -> Reading:
         count = GaugedCount(sender.sizer.token_rules, self._format, gauge, self._model)
-        learnt = self._params.server_window or self._last.windows.get(self._model or "")
+        served = self._format.served_window(self._frame, self._params.server_window)
+        learnt = served or self._last.windows.get(self._model or "")
         conversation = sender.conversation(self._frame, [])
         return Reading(
             conversation,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from ullage_protocol.base import JsonObject
+from ullage_protocol.settings import FormatName
 from ullage_server.engine.formats.base import Format, Reply
 from ullage_server.engine.formats.content import (
     CONTENT_KINDS,
@@ -19,6 +20,7 @@ from ullage_server.engine.formats.content import (
 from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
 from ullage_server.engine.formats.openai_chat import lint
 from ullage_server.engine.formats.repairs import Repairs
+from ullage_server.engine.formats.rules import Rule
 from ullage_server.engine.formats.turns import may_be_strict, strictly_between
 from ullage_server.engine.formats.vendors import OPENAI_MODEL
 from ullage_server.engine.messages.conversation import Entry, Frame
@@ -31,7 +33,7 @@ _GATEWAYS_THINKING = ("reasoning_details", "thinking_blocks")
 
 
 class OpenAIChat(Format):
-    name = "openai-chat"
+    name: ClassVar[FormatName] = "openai-chat"
     title = "OpenAI Chat"
     path = re.compile(r"/chat/completions$")
     system_key = None
@@ -44,7 +46,7 @@ class OpenAIChat(Format):
         "function": "tool",
     }
     kinds = CONTENT_KINDS
-    rules = lint.RULES
+    rules: ClassVar[tuple[Rule, ...]] = lint.RULES
     usage_keys = UsageKeys(
         whole_prompt=("prompt_tokens",),
         read_within=("prompt_tokens_details.cached_tokens",),
