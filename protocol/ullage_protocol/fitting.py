@@ -34,6 +34,7 @@ NoteCode = Literal[
     "overBudget",
     "storeFailed",
     "configBroken",
+    "serverCut",
 ]
 
 

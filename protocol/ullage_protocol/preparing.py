@@ -40,7 +40,8 @@ class PrepareParams(Settings, Params):
     if_changed: bool = Field(default=False, description="Leave `request` out when it is the one that was given.")
     dry_run: bool = Field(default=False, description="Give what would be sent, and change no state. To count tokens.")
     server_window: Tokens | None = Field(
-        default=None, description="The window that the model's server reports. `contextWindow` overrides it."
+        default=None,
+        description="The window that the model's server reports. The smaller of it and `contextWindow` counts.",
     )
     headers: dict[str, str] | None = Field(
         default=None, description="The request's headers that can change the window, in lower case: `anthropic-beta`."

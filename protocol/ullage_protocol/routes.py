@@ -36,7 +36,15 @@ SIGNED_QUERY = "x-amz-signature"
 
 MAX_RETRIES = 2
 # The notes of `context/prepare` that the user must hear of.
-WARNING_CODES = ("noSummary", "requestClipped", "instructionsCut", "overBudget", "storeFailed", "configBroken")
+WARNING_CODES = (
+    "noSummary",
+    "requestClipped",
+    "instructionsCut",
+    "overBudget",
+    "storeFailed",
+    "configBroken",
+    "serverCut",
+)
 
 # A response is held back for as long as its lines are quiet, because an overflow may follow them. One of AWS's binary
 # frames counts as a line. Whatever is not known to be quiet counts as content, so an unknown stream is never delayed.
@@ -95,6 +103,8 @@ WINDOW_SOURCES = (
 DEFAULT_TAG = ":latest"
 # The field of a request whose figures and switches say how to load the model.
 LOAD_OPTIONS = "options"
+# The one of those that chooses the window. What a server said under another value no longer holds.
+WINDOW_OPTION = "num_ctx"
 # A question about the window has the call's headers, apart from these.
 BODY_HEADER = r"^(content-|accept|transfer-encoding$|expect$|idempotency-key$)"
 # How long to wait for an answer, and for a model to load.

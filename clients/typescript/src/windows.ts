@@ -28,7 +28,7 @@ export async function findWindow(send: SendProbe, call: ModelCall, request: Json
   const isEmpty = Array.isArray(request.messages) && !request.messages.length;
   if (!root || typeof model !== "string" || isEmpty) return undefined;
   if (memories.size >= MAX_REMEMBERED) memories.clear();
-  const key = `${root} ${model}`;
+  const key = `${root} ${model} ${JSON.stringify(pick(request, `${table.LOAD_OPTIONS}.${table.WINDOW_OPTION}`))}`;
   const memory = memories.get(key) ?? { expiry: 0 };
   memories.set(key, memory);
   if (afresh || Date.now() >= memory.expiry) {
@@ -89,8 +89,8 @@ class Inquiry {
       const hasList = isObject(answer) && Array.isArray(answer[source.entries.split(".")[0]!]);
       if (!window && !(source.onDemand && hasList)) continue;
       if (isNew) Object.assign(memory, { source, window: undefined });
-      // At first even a loaded model is loaded, because another program may have chosen its window.
-      if (source.load && (isNew || (memory.window && !window))) window = await this.#load(source);
+      // Even a loaded model is loaded if its window is news, because another program may have chosen that.
+      if (source.load && (isNew || (memory.window && window !== memory.window))) window = await this.#load(source);
       memory.window = window ?? memory.window;
       // This call will load the model, so the next can learn its window.
       return isNew && !window ? 0 : lifetimeOf(memory);

@@ -47,7 +47,7 @@ class Windows:
 
     def __init__(self, send: SendProbe) -> None:
         self._send = send
-        self._memories: dict[tuple[str, str], _Memory] = {}
+        self._memories: dict[tuple[str, str, str], _Memory] = {}
 
     def find(self, url: str, headers: Mapping[str, str], request: JsonObject, *, afresh: bool) -> int | None:
         """The window for this call. It may block, and never fails."""
@@ -57,7 +57,8 @@ class Windows:
             return None
         if len(self._memories) >= _MAX_REMEMBERED:
             self._memories.clear()
-        memory = self._memories.setdefault((root, model), _Memory())
+        chosen = _pick(request, f"{table.LOAD_OPTIONS}.{table.WINDOW_OPTION}")
+        memory = self._memories.setdefault((root, model, str(chosen)), _Memory())
         with memory.lock:
             if afresh or time.monotonic() >= memory.expiry:
                 inquiry = _Inquiry(self._send, root, headers, model, request)
@@ -96,8 +97,8 @@ class _Inquiry:
             if not window and not (source["onDemand"] and has_list):
                 continue
             memory.source, memory.window = source, None if is_new else memory.window
-            # At first even a loaded model is loaded, because another program may have chosen its window.
-            if source["load"] and (is_new or (memory.window and not window)):
+            # Even a loaded model is loaded if its window is news, because another program may have chosen that.
+            if source["load"] and (is_new or (memory.window and window != memory.window)):
                 window = self._load(source)
             memory.window = window or memory.window
             # This call will load the model, so the next can learn its window.

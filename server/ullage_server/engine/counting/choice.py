@@ -17,6 +17,11 @@ def choose_token_rules(settings: Mapping[str, Any], model: str | None, format_na
     return _shared(_build(counter, chars_per_token, (model or "").lower(), format_name))
 
 
+def on_a_local_server(token_rules: TokenRules) -> TokenRules:
+    """Many local tokenizers take a token for each digit, and most templates drop the reasoning of earlier turns."""
+    return _shared(replace(token_rules, margin=0.35, keeps_old_thinking=False)) if token_rules.adapts else token_rules
+
+
 @lru_cache(maxsize=256)
 def _shared(token_rules: TokenRules) -> TokenRules:
     return token_rules

@@ -19,6 +19,7 @@ from ullage_server.engine.session import sections
 from ullage_server.engine.session.reminders import Moment, Schedule
 from ullage_server.engine.window.gauge import Gauge, estimate_of
 from ullage_server.engine.window.history import digest_of
+from ullage_server.engine.window.local_servers import optional_tokens
 from ullage_server.engine.window.records import Call, Cut, Guidance, Told
 from ullage_server.engine.window.schedule import KEPT_TOKENS, Rent, is_a_gain
 from ullage_server.engine.window.sending import Sender
@@ -156,7 +157,7 @@ class Preparing:
         start = history.end_of(gauge.replies_then) if gauge.prompt else len(history.entries)
         if is_cut:
             gauge = gauge.after_a_cut()
-        elif gauge.replies_then < history.replies:
+        elif gauge.replies_then < history.replies and not self._last.served:  # a template rewrites the reply
             reply = [
                 e for e in history.entries[start : history.end_of(gauge.replies_then + 1)] if e.view.role == "assistant"
             ]
@@ -167,7 +168,8 @@ class Preparing:
             (n + 1 for n in range(len(entries) - 1, -1, -1) if (entries[n].original.serial or start) < start), 0
         )
         unmeasured = estimate_of(sizer, entries[tail:]) if gauge.is_cut_since else gauge.estimate - gauge.estimate_then
-        return gauge, gauge.margin(rules, unmeasured)
+        optional = optional_tokens(sizer, entries, tail if gauge.prompt and not gauge.is_cut_since else 0)
+        return replace(gauge, optional=optional), gauge.margin(rules, unmeasured)
 
     def within(self, aim: Aim, before: Outcome, name_of: Callable[[Cut], str]) -> Outcome | SummaryWanted:
         """`before`, or a new compaction if the budget needs one or if it pays."""

@@ -64,6 +64,8 @@ class Call:
     is_answered: bool = False
     is_lasting: bool = True  # false for what may be a one-off request, which is kept only in memory
     windows: dict[str, int] = field(default_factory=dict)  # by model, as the provider's refusals have shown
+    served: dict[str, int] = field(default_factory=dict)  # and as a local server last reported
+    was_cut: bool = False  # the server has dropped a part of a prompt in silence
     cap: int | None = None  # on the budget, until the next usage report
     warned: list[str] = field(default_factory=list)  # the codes of the notes that are given only once
 

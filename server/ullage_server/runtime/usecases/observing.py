@@ -15,6 +15,7 @@ from ullage_server.engine.session import events, observing
 from ullage_server.engine.session.bookkeeping import Bill
 from ullage_server.engine.session.state import Session
 from ullage_server.engine.window.gauge import GaugedCount
+from ullage_server.engine.window.local_servers import after_usage
 from ullage_server.engine.window.records import Call, Tip
 from ullage_server.runtime.core.followed import tip_of
 from ullage_server.runtime.core.windows import BILL
@@ -67,8 +68,8 @@ def _in_a_window(workspace: Workspace, params: ObserveParams, answer: Answer) ->
         usage, bill = Usage(**event["usage"]), windows.load(Bill, session_id, BILL) or Bill()
         bill.add_call(usage, tip.model)
         rows.append(windows.row(session_id, BILL, bill))
-        if is_its_own:
-            call = replace(call, is_answered=True, cap=None, gauge=call.gauge.measured(usage, call.replies))
+        if is_its_own and answer.usage:
+            call = after_usage(replace(call, is_answered=True, cap=None), tip.model or "", answer.usage)
     elif event and is_its_own:
         call = replace(call, cap=event.get("cap"))
     if refuses := answer.refuses_thinking and is_its_own and call.refused < (length := int(name.partition("-")[0])):

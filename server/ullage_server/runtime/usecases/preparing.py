@@ -20,15 +20,15 @@ from ullage_protocol.settings import MAX_TOKENS
 from ullage_server.engine.billing.prices import cache_terms
 from ullage_server.engine.compaction.attempt import Note, SummaryWanted
 from ullage_server.engine.counting.capacity import Reading
-from ullage_server.engine.counting.choice import choose_token_rules
-from ullage_server.engine.formats import FORMATS, check_messages, format_of
+from ullage_server.engine.counting.choice import choose_token_rules, on_a_local_server
+from ullage_server.engine.formats import FORMATS, check_messages, counting_routes, format_of
 from ullage_server.engine.formats.requests import read_url, split_request
 from ullage_server.engine.messages import hosts
 from ullage_server.engine.messages.conversation import Entry, Frame
 from ullage_server.engine.session import recall_tool
 from ullage_server.engine.session.bookkeeping import Bill
 from ullage_server.engine.session.state import Session
-from ullage_server.engine.window import lineage
+from ullage_server.engine.window import lineage, local_servers
 from ullage_server.engine.window.gauge import Gauge, GaugedCount, estimate_of
 from ullage_server.engine.window.history import digest_of
 from ullage_server.engine.window.preparing import Aim, Outcome, Preparing, ceiling_of
@@ -47,7 +47,11 @@ from ullage_server.runtime.usecases.summaries import Summarising, find_model
 
 # Lower than a session's, so that a history that only just outgrows the budget still costs less. See docs/bill.md.
 _LOW_WATER_PERCENT = 60
-_GIVEN_ONCE = ("overBudget", "requestClipped", "instructionsCut", "storeFailed", "configBroken")
+_GIVEN_ONCE = ("overBudget", "requestClipped", "instructionsCut", "storeFailed", "configBroken", "serverCut")
+_SERVER_CUT = (
+    "The model's server dropped the start of an earlier prompt in silence. Its window seems to be {:,} tokens, "
+    "so ullage now stays within that. Give the server a larger window, or set contextWindow (--context-window)."
+)
 
 
 async def prepare(workspace: Workspace, params: PrepareParams) -> Prepared:
@@ -74,14 +78,11 @@ class _Call:
     def work(self) -> Prepared | SummaryWanted:
         self._read()
         self._find_the_last_call()
+        self._last = local_servers.with_served_window(self._last, self._model or "", self._served_window)
         params, history, windows = self._params, self._history, self._windows
-        sender = Sender(
-            history,
-            self._memo,
-            self._frame,
-            self._model,
-            choose_token_rules(self._settings, self._model, self._format.name),
-        )
+        rules = choose_token_rules(self._settings, self._model, self._format.name)
+        rules = on_a_local_server(rules) if (self._model or "") in self._last.served else rules
+        sender = Sender(history, self._memo, self._frame, self._model, rules)
         sender.roles, sender.offers_recall = (
             self._preferences.tool_roles,
             recall_tool.is_callable(self._format, self._frame),
@@ -115,6 +116,7 @@ class _Call:
         if isinstance(outcome, SummaryWanted):
             return outcome
         notes = [*notes_on(reading, self._budget, budget), *outcome.notes, *self._summarising.notes]
+        notes += [Note("serverCut", _SERVER_CUT.format(reading.learnt_window or 0))] if self._last.was_cut else []
         if not params.dry_run:
             report_and_check_cancel()
             notes = self._store(outcome, guidance, reading, notes)
@@ -128,12 +130,16 @@ class _Call:
     def _read(self) -> None:
         params, preferences, salt = self._params, self._preferences, self._windows.rows.salt()
         named, model = read_url(params.url or "")
-        self._format, frame, messages = split_request(params.request, params.format or named, params.model or model)
+        request = counting_routes.request_in(params.request, params.url)
+        self._format, frame, messages = split_request(request, params.format or named, params.model or model)
         self._given, messages = self._format.with_preamble(frame, messages)
         if not messages:
             raise InvalidParams("The request has no messages to prepare.")
         chosen = {key: value for key, value in params.chosen().items() if value is not None and key != "format"}
         self._model = params.model or model or self._format.model_in(frame.fields) or preferences.settings.get("model")
+        self._served_window = self._format.served_window(frame, params.server_window)
+        if self._served_window and not params.model:
+            self._model = local_servers.name_on_a_server(self._model)
         self._chosen = chosen | ({"model": self._model} if self._model else {})
         if "contextWindow" not in chosen and (
             window := self._format.window_in(frame, params.headers or {}, self._model)
@@ -206,8 +212,6 @@ class _Call:
 
     def _reading(self, sender: Sender, gauge: Gauge) -> Reading:
         count = GaugedCount(sender.sizer.token_rules, self._format, gauge, self._model)
-        served = self._format.served_window(self._frame, self._params.server_window)
-        learnt = served or self._last.windows.get(self._model or "")
         conversation = sender.conversation(self._frame, [])
         return Reading(
             conversation,
@@ -215,7 +219,7 @@ class _Call:
             self._settings,
             self._model,
             self._preferences.window_of,
-            learnt_window=learnt,
+            learnt_window=self._last.windows.get(self._model or ""),
             cap=self._last.cap,
         )
 
@@ -226,9 +230,6 @@ class _Call:
         told = name_of(outcome.told) if outcome.told != Told() else ""
         is_retry = self._replies_then == history.replies
         call = replace(outcome.call, told=told, told_before=last.told_before if is_retry else self._told_name)
-        call = replace(
-            call, windows=call.windows | ({self._model or "": reading.learnt_window} if reading.learnt_window else {})
-        )
         is_new = session_id != self._source
         rows = [
             windows.row(session_id, own, record)
@@ -295,6 +296,7 @@ class _Call:
         )
         unseen = history.end_of(self._replies_then) if self._replies_then is not None else 0
         request = sender.request(outcome.frame, outcome.entries) if is_changed else None
+        request = request and counting_routes.body_with(request, self._params.request, self._params.url)
         return Prepared(
             request=request or (None if self._params.if_changed else self._params.request),
             changed=is_changed,

@@ -36,7 +36,7 @@ _OWN_BLOCKS = (
 class Anthropic(Format):
     name = "anthropic"
     title = "Anthropic Messages"
-    path = re.compile(r"/messages$|/models/(?P<model>[^/]+):(stream)?[rR]awPredict$")
+    path = re.compile(r"/messages(/count_tokens)?$|/models/(?P<model>[^/]+):(stream)?[rR]awPredict$")
     system_key = "system"
     roles: ClassVar[dict[str, Role]] = {"user": "user", "assistant": "assistant", "system": "system"}
     kinds = blocks.KINDS

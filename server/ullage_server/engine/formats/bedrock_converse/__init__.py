@@ -23,7 +23,7 @@ from ullage_server.engine.messages.view import PROVIDER_TOOLS, Part, RequestOpti
 class BedrockConverse(Format):
     name = "bedrock-converse"
     title = "Bedrock Converse"
-    path = re.compile(r"/model/(?P<model>.+)/converse(-stream)?$")
+    path = re.compile(r"/model/(?P<model>.+)/(converse(-stream)?|count-tokens)$")
     system_key = "system"
     tools_key = "toolConfig"
     roles: ClassVar[dict[str, Role]] = {"user": "user", "assistant": "assistant", "system": "system"}

@@ -35,7 +35,7 @@ _CHARGED_SIGNATURE = "E"
 class Gemini(Format):
     name = "gemini"
     title = "Gemini"
-    path = re.compile(r"/(?P<model>[^/]+):(streamG|g)enerateContent$")
+    path = re.compile(r"/(?P<model>[^/]+):((streamG|g)enerateContent|countTokens)$")
     messages_key = "contents"
     content_key = "parts"
     system_key = "systemInstruction"

@@ -24,7 +24,7 @@ from ullage_server.engine.formats.rules import Rule
 from ullage_server.engine.formats.turns import may_be_strict, strictly_between
 from ullage_server.engine.formats.vendors import OPENAI_MODEL
 from ullage_server.engine.messages.conversation import Entry, Frame
-from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text, compact
+from ullage_server.engine.messages.loose_json import as_count, as_object, as_objects, as_text, compact
 from ullage_server.engine.messages.view import Part, PartKind, Role, View
 
 # Compatible servers return their reasoning under one of these names. Gateways pass Claude's signed blocks on too.
@@ -90,6 +90,19 @@ class OpenAIChat(Format):
 
     def recognises_tools(self, tools: list[JsonObject]) -> bool:
         return any("function" in tool for tool in tools)
+
+    def usage_in(self, response: JsonObject) -> JsonObject:
+        """llama.cpp's stream has no usage unless the request asks for it, but it ends with timings."""
+        timings = as_object(response.get("timings"))
+        if response.get("usage") or not (fresh := as_count(timings.get("prompt_n"))):
+            return super().usage_in(response)
+        if (cached := as_count(timings.get("cache_n"))) is None:
+            return {}  # an old release, which does not say how much it had cached
+        return {
+            "prompt_tokens": cached + fresh,
+            "prompt_tokens_details": {"cached_tokens": cached},
+            "completion_tokens": timings.get("predicted_n"),
+        }
 
     def tools_in(self, fields: JsonObject) -> list[JsonObject]:
         return as_objects(fields.get("tools") or fields.get("functions"))

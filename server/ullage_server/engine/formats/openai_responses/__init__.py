@@ -27,7 +27,7 @@ _BLANK_IMAGE = (
 class OpenAIResponses(Format):
     name = "openai-responses"
     title = "OpenAI Responses"
-    path = re.compile(r"/responses$")
+    path = re.compile(r"/responses(/input_tokens)?$")
     messages_key = "input"
     system_key = "instructions"
     roles: ClassVar[dict[str, Role]] = {
