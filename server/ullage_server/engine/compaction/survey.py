@@ -127,7 +127,7 @@ class Survey:
             if part.kind == "call":
                 calls.append(part)
             elif part.kind == "result" and step:
-                call = next((each for each in calls if each.call_id == part.call_id), Part("call"))
+                call = next((each for each in calls if part.answers(each)), Part("call"))
                 calls = calls if part.is_open else [each for each in calls if each is not call]
                 self._add_result(step, Done(call, part, place, self._ending(place, call)))
             elif part.loaded_tools:
