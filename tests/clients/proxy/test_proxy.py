@@ -149,8 +149,8 @@ def test_errors_pass_through_and_no_key_is_kept(start_proxy, upstream, home):
     assert read_files(proxy.url) == DONE
     assert KEY not in proxy.stop()
     stored = b"".join(path.read_bytes() for path in home.parent.rglob("*") if path.is_file())
-    assert b"Read the files." in stored
-    assert KEY.encode() not in stored
+    assert (home / "cuts.sqlite").exists()
+    assert [text for text in (KEY, "Read the files.", "a line of text") if text.encode() in stored] == []
 
 
 def test_many_agents_share_it_and_it_outlives_the_daemon(start_proxy, upstream):
@@ -164,7 +164,7 @@ def test_many_agents_share_it_and_it_outlives_the_daemon(start_proxy, upstream):
 
 @pytest.mark.parametrize(("options", "sent"), [(["--guard-appends", "off"], 1), ([], 0)])
 def test_when_the_daemon_fails_it_forwards_unless_a_guard_may_be_set(start_proxy, upstream, home, options, sent):
-    (home / "config.toml").write_text("not toml")
+    (home / "config.toml").write_text("guard_appends = unquoted")
     proxy = start_proxy(*options)
     status, body, _ = fetch(proxy, body=json.dumps(HELLO))
     assert [call.body for call in upstream.calls] == [json.dumps(HELLO).encode()] * sent

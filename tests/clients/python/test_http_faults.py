@@ -220,12 +220,12 @@ def test_a_summarizer_that_fails_is_reported(daemon, shared_home, model, caplog)
     assert "No summary was made. m needs a key in UNSET" in caplog.text
 
 
-def test_a_request_that_cannot_fit_is_sent_unchanged_with_a_warning(daemon, model, caplog):
+def test_a_request_that_cannot_meet_its_budget_is_sent_with_a_warning(daemon, model, caplog):
     request = claude_request() | {"system": "Lemons are yellow. " * 500}
     with claude(model, budget=100) as client:
         client.messages.create(**request)
     assert model.calls[0].request == request
-    assert "sending a request unchanged" in caplog.text and "Lemons" not in caplog.text
+    assert "The budget of 100 tokens cannot be met" in caplog.text and "Lemons" not in caplog.text
 
 
 @pytest.mark.parametrize("loop", [sdk_loops.anthropic_loop, sdk_loops.async_responses_loop])

@@ -162,6 +162,16 @@ def test_a_window_is_learnt_once_the_model_is_loaded_and_again_after_an_overflow
     assert load == {"model": "local", "options": {"num_gpu": 1}}
 
 
+def test_a_window_that_one_request_chose_is_not_taken_for_the_next_one_s(send, model):
+    def load(call):
+        window = json.loads(call.body)["options"].get("num_ctx", 4096)
+        model.about["/api/ps"] = {"models": [{"name": "local:latest", "context_length": window}]}
+
+    model.about = {"/api/ps": {"models": []}, "/api/generate": load}
+    send(*(post(f"{model.url}/api/chat", CHAT | more) for more in ({"options": {"num_ctx": 9000}}, {})))
+    assert send.prepared("serverWindow") == [9000, 4096]
+
+
 def test_a_given_window_is_not_asked_for_and_a_header_that_changes_it_is_passed_on(send, model):
     send(post(f"{model.url}/v1/messages", CHAT, anthropic_beta="context-1m", x_other="no"), contextWindow=9000)
     assert (model.probes, send.prepared("headers")) == ([], [{"anthropic-beta": "context-1m"}])
@@ -285,14 +295,17 @@ def test_with_a_guard_no_body_leaves_unchecked(send, model):
         post(f"{url}/v1/completions", {"prompt": "ACME-12"}),
         post(f"{url}/unknown", {"id": "ACME-12"}, "PUT"),
         post(f"{url}/model/m/converse", blocks, authorization="AWS4-HMAC-SHA256 made-up"),
-        post(f"{url}/model/m/count-tokens", {"input": {"converse": blocks}}),
-        post(f"{url}/v1beta/models/m:countTokens", {"generateContentRequest": parts}),
         upload(f"{url}/v1/files", lines),
         upload(f"{url}/v1/files", b"\x89PNG"),
         post(f"{url}/v1/embeddings", gzip.compress(b"{}"), content_encoding="gzip"),
         post(f"{url}/unknown", b"text=ACME%2D12"),
     ]
-    answers = send(*clean, *refused, guards=["tickets"])
-    assert [status for status, _ in answers] == [200] * len(clean) + [400] * len(refused)
-    assert [call.body.hex() for call in model.calls] == [body for *_, body in clean]
-    assert ["A guard tripped" in text for _, text in answers[len(clean) :]] == [True] * 8 + [False] * 3
+    redacted = [
+        post(f"{url}/model/m/count-tokens", {"input": {"converse": blocks}}),
+        post(f"{url}/v1beta/models/m:countTokens", {"generateContentRequest": parts}),
+    ]
+    answers = send(*clean, *redacted, *refused, guards=["tickets"])
+    assert [status for status, _ in answers] == [200] * len(clean + redacted) + [400] * len(refused)
+    assert [call.body.hex() for call in model.calls[:-2]] == [body for *_, body in clean]
+    assert [(b"ACME" in call.body, b"[REDACTED" in call.body) for call in model.calls[-2:]] == [(False, True)] * 2
+    assert ["A guard tripped" in text for _, text in answers[-len(refused) :]] == [True] * 6 + [False] * 3

@@ -169,11 +169,11 @@ def test_the_caller_gets_the_overflow_when_nothing_more_can_be_done(script, mode
         url=f"{model.url}/v1/messages",
         body=json.dumps(LONG),
     )
-    first, second, third, unfitted = (call.tokens for call in model.calls)
-    assert unfitted == first > second > third
+    first, second, third, *smallest = (call.tokens for call in model.calls)
+    assert first > second > third > smallest[-1]
     assert f"too long: {third} tokens" in retried["error"]["message"]
-    assert f"too long: {first} tokens" in too_small["error"]["message"]
-    assert [warning.partition(".")[0] for warning in warnings] == ["ullage sent a request unchanged"]
+    assert f"too long: {smallest[-1]} tokens" in too_small["error"]["message"]
+    assert any("The budget of 5 tokens cannot be met" in warning for warning in warnings)
 
 
 def test_an_overflow_is_found_behind_large_opening_events(script, model):

@@ -141,8 +141,9 @@ def test_without_a_daemon_requests_go_unchanged_unless_a_guard_is_set(agents, ru
 
 def test_a_guard_keeps_a_secret_from_the_provider(agents, run):
     rejecting, redacting = agents({"guardAppends": "reject"}), agents({"guardAppends": "redact"}, steps=2)
-    for agent in rejecting + redacting:
-        agent.file = f"AWS_ACCESS_KEY_ID={SECRET}"
+    for number, agent in enumerate(rejecting + redacting):
+        # A message that the daemon has already checked is not warned of again.
+        agent.file = f"# Copy {number}\nAWS_ACCESS_KEY_ID={SECRET}"
     for agent in run(rejecting + redacting):
         assert not any(SECRET.encode() in call.body for call in agent.provider.calls), str(agent)
     for agent in rejecting:
