@@ -13,6 +13,7 @@ import httpx2
 from tests.support import ROOT, TIMEOUT, program, require
 
 MODEL = ROOT / ".ci/tools/model/tiny.gguf"
+STRICT_TEMPLATE = Path(__file__).with_name("strict.jinja")
 OLLAMA_TEMPLATE = """{{ if .Tools }}<|im_start|>system
 Tools: {{ .Tools }}<|im_end|>
 {{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}
@@ -52,10 +53,10 @@ class LocalServer:
 
 
 class LlamaServer(LocalServer):
-    def __init__(self, window, port=None, template=Path(__file__).with_name("strict.jinja")):
+    def __init__(self, window, port=None):
         super().__init__(port)
         options = f"-c {window} -t 1 -np 1 --no-warmup -fit off --cache-ram 0 --temp 0 --port {self.port}".split()
-        command = [program("llama-server"), "-m", MODEL, "--chat-template-file", template, *options]
+        command = [program("llama-server"), "-m", MODEL, "--chat-template-file", STRICT_TEMPLATE, *options]
         self._start(command, "/health", LLAMA_SERVER_SLOTS_DEBUG="1")
 
     def last_prompt(self):

@@ -49,6 +49,13 @@ OVERFLOWS = [
     (400, error("the request exceeds the available context size", n_prompt_tokens=9000, n_ctx=8192), 8192),
     (400, json.dumps({"error": "prompt too long; exceeded max context length by 808 tokens"}), None),
     (200, error(f"{TOO_LONG} However, you requested about 9000 tokens", code=400), 8192),
+    (400, error("You passed 9000 input tokens and requested 0 output tokens. The context length is only 8192"), 8192),
+    (400, error("The input (9000 tokens) is longer than the model's context length (8192 tokens)."), 8192),
+    (400, error("prompt token count of 9000 exceeds the limit of 8192"), 8192),
+    (400, error("Please reduce the length of the messages or completion."), None),
+    (400, error("The number of tokens to keep from the initial prompt is greater than the context length."), None),
+    (400, error("invalid params, context window exceeds limit"), None),
+    (400, error("Prompt exceeds max length"), None),
 ]
 LOOK_ALIKES = [
     (429, json.dumps({"message": "Too many tokens, please wait before trying again."})),

@@ -139,7 +139,7 @@ class StreamingProvider(ThreadingHTTPServer):
             self._read(call, match.groupdict())
         except (AssertionError, ValueError, LookupError, TypeError, AttributeError) as error:
             self.rejected.append(str(error))
-            return refusal(call.api, str(error))
+            return refusal(call.api, str(error).replace("voided thinking", "Invalid `signature` in `thinking` block"))
         if call.tokens > self.window:
             self.overflows.append(call)
             failure = overflow(call.api, call.tokens, self.window)

@@ -34,6 +34,7 @@ class Gauge:
     growth: tuple[float, float] = (0, 0)
     reply: tuple[int, int] | None = None  # the tokens and the estimate of the reply that the latest report counted
     hidden: int = 0  # thinking that was measured since the last cut, beyond its text
+    added: int = 0  # to the estimate since the call before
     optional: int = 0  # of the estimate, what a local server may not count
     is_lasting: bool = True  # false if only one daemon knows of the latest report, so that none may learn from it
 

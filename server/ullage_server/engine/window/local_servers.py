@@ -46,10 +46,11 @@ def optional_tokens(sizer: Sizer, entries: Sequence[Entry], start: int) -> int:
 def after_usage(call: Call, model: str, usage: Usage) -> Call:
     """A prompt that was cut says nothing of the request's size, but shows the window."""
     gauge = call.gauge
-    if is_a_vendors(model or "local") or not _falls_short(gauge, usage.prompt):
-        outgrown = not usage.is_sum and usage.prompt > call.windows.get(model, math.inf)
-        windows = {name: window for name, window in call.windows.items() if name != model or not outgrown}
-        return replace(call, windows=windows, gauge=gauge.measured(usage, call.replies))
+    is_local = not is_a_vendors(model or "local")
+    if is_local and not usage.is_sum and usage.prompt > call.windows.get(model, math.inf):
+        call = replace(call, windows=call.windows | {model: usage.prompt + usage.output})  # it has grown
+    if not (is_local and _falls_short(gauge, usage.prompt)):
+        return replace(call, gauge=gauge.measured(usage, call.replies))
     if window := _window_shown(gauge, usage.prompt):
         return replace(call, windows=call.windows | {model: window}, was_cut=True)
     return call  # the gap will grow if it was a cut, and close if it was not
@@ -64,7 +65,7 @@ def _falls_short(gauge: Gauge, prompt: int) -> bool:
 
 def _window_shown(gauge: Gauge, prompt: int) -> int | None:
     """Most windows are a power of two, so a prompt that stops just short of one needs no further proof."""
-    if 2 * prompt < _LEAST_WINDOW or (gauge.prompt and abs(prompt - (gauge.tokens - gauge.prompt)) < 0.1 * prompt):
+    if 2 * prompt < _LEAST_WINDOW or (gauge.prompt and abs(prompt - gauge.ratio * gauge.added) < 0.15 * prompt):
         return None  # the server reports only what it had not cached
     largest = max(prompt, gauge.prompt)
     if gauge.tokens > (usual := max(_LEAST_WINDOW, 1 << (largest - 1).bit_length())) and largest > 0.8 * usual:

@@ -169,7 +169,8 @@ class Preparing:
         )
         unmeasured = estimate_of(sizer, entries[tail:]) if gauge.is_cut_since else gauge.estimate - gauge.estimate_then
         optional = optional_tokens(sizer, entries, tail if gauge.prompt and not gauge.is_cut_since else 0)
-        return replace(gauge, optional=optional), gauge.margin(rules, unmeasured)
+        added = estimate - self._last.gauge.estimate
+        return replace(gauge, added=added or gauge.added, optional=optional), gauge.margin(rules, unmeasured)
 
     def within(self, aim: Aim, before: Outcome, name_of: Callable[[Cut], str]) -> Outcome | SummaryWanted:
         """`before`, or a new compaction if the budget needs one or if it pays."""
@@ -211,6 +212,7 @@ class Preparing:
         # Where the budget had to give way, it would otherwise compact on every call.
         limit = max(aim.budget, min(cut.limit, aim.ceiling)) if cut and cut.budget == aim.budget else aim.budget
         is_tried = cut is not None and cut.length == len(self._history.entries) and cut.budget == aim.budget
+        is_tried = is_tried and cut is not None and cut.limit <= limit  # or else a refusal has lowered the ceiling
         return outcome.padded_tokens > limit and not (is_tried and outcome.call.gauge == self._last.gauge)
 
     def _compacted(self, aim: Aim, name_of: Callable[[Cut], str]) -> Outcome | SummaryWanted:

@@ -78,7 +78,6 @@ class _Call:
     def work(self) -> Prepared | SummaryWanted:
         self._read()
         self._find_the_last_call()
-        self._last = local_servers.with_served_window(self._last, self._model or "", self._served_window)
         params, history, windows = self._params, self._history, self._windows
         rules = choose_token_rules(self._settings, self._model, self._format.name)
         rules = on_a_local_server(rules) if (self._model or "") in self._last.served else rules
@@ -184,7 +183,7 @@ class _Call:
         """And the session: that call's, or a new one for a history that leaves it."""
         windows, history = self._windows, self._history
         found, row = windows.earlier_call(history) or (None, None)
-        self._last = windows.decoded(Call, row) or Call()
+        self._last = self._on_its_server(windows.decoded(Call, row) or Call())
         self._source, self._told_name = found.session_id if found else "", self._last.told
         self._replies_then = found.replies if found else None
         self._goes_on = bool(found and lineage.goes_on(found, history, is_answered=self._last.is_answered))
@@ -198,7 +197,10 @@ class _Call:
         if found and not self._goes_on and not found.is_exact and found.replies == history.replies:
             self._told_name = self._last.told_before  # that call had messages which this history lacks
         if self._is_aside and (retried := windows.load(Call, self._session_id, history.name_at(len(history.entries)))):
-            self._last, self._replies_then = retried, history.replies
+            self._last, self._replies_then = self._on_its_server(retried), history.replies
+
+    def _on_its_server(self, call: Call) -> Call:
+        return local_servers.with_served_window(call, self._model or "", self._served_window)
 
     def _guidance(self, told: Told) -> Guidance:
         if self._goes_on:
@@ -313,7 +315,7 @@ class _Call:
             session_id=self._session_id,
             call_id=f"{history.name_at(len(history.entries))}.{gauge.estimate}",
             original_tokens=outcome.tokens + round(removed * gauge.ratio),
-            warnings=[each for n, each in self._warnings if n >= unseen or n < 0],
+            warnings=[each for n, each in self._warnings if n >= min(unseen, history.points[-1].start) or n < 0],
         )
 
 
