@@ -21,15 +21,15 @@ from ullage_protocol.settings import MAX_TOKENS
 from ullage_server.engine.billing.prices import cache_terms
 from ullage_server.engine.compaction.attempt import Note, SummaryWanted
 from ullage_server.engine.counting.capacity import Reading
-from ullage_server.engine.counting.choice import choose_token_rules
-from ullage_server.engine.formats import FORMATS, check_messages, format_of
+from ullage_server.engine.counting.choice import choose_token_rules, on_a_local_server
+from ullage_server.engine.formats import FORMATS, check_messages, counting_routes, format_of
 from ullage_server.engine.formats.requests import read_url, split_request
 from ullage_server.engine.messages import hosts
 from ullage_server.engine.messages.conversation import Entry, Frame
 from ullage_server.engine.session import auto_recall, recall_tool
 from ullage_server.engine.session.bookkeeping import Bill
 from ullage_server.engine.session.state import Session
-from ullage_server.engine.window import lineage
+from ullage_server.engine.window import lineage, local_servers
 from ullage_server.engine.window.gauge import Gauge, GaugedCount
 from ullage_server.engine.window.history import digest_of
 from ullage_server.engine.window.noting import noted
@@ -50,7 +50,11 @@ from ullage_server.runtime.usecases.summaries import Summarising, find_model
 
 # Lower than a session's, so that a history that only just outgrows the budget still costs less.
 _LOW_WATER_PERCENT = 60
-_GIVEN_ONCE = ("overBudget", "requestClipped", "instructionsCut", "storeFailed", "configBroken")
+_GIVEN_ONCE = ("overBudget", "requestClipped", "instructionsCut", "storeFailed", "configBroken", "serverCut")
+_SERVER_CUT = (
+    "The model's server dropped the start of an earlier prompt in silence. Its window seems to be {:,} tokens, "
+    "so ullage now stays within that. Give the server a larger window, or set contextWindow (--context-window)."
+)
 
 
 async def prepare(workspace: Workspace, params: PrepareParams) -> Prepared:
@@ -78,13 +82,9 @@ class _Call:
         self._read()
         self._find_the_last_call()
         params, history, windows = self._params, self._history, self._windows
-        sender = Sender(
-            history,
-            self._memo,
-            self._frame,
-            self._model,
-            choose_token_rules(self._settings, self._model, self._format.name),
-        )
+        rules = choose_token_rules(self._settings, self._model, self._format.name)
+        rules = on_a_local_server(rules) if (self._model or "") in self._last.served else rules
+        sender = Sender(history, self._memo, self._frame, self._model, rules)
         sender.roles, sender.offers_recall = (
             self._preferences.tool_roles,
             recall_tool.is_callable(self._format, self._frame),
@@ -120,6 +120,7 @@ class _Call:
         if isinstance(outcome, SummaryWanted):
             return outcome
         notes = [*notes_on(reading, self._budget, budget), *outcome.notes, *self._summarising.notes]
+        notes += [Note("serverCut", _SERVER_CUT.format(reading.learnt_window or 0))] if self._last.was_cut else []
         codes = [note.code for note in notes]
         outcome.call = noted(sender, aim, before, outcome, codes, self._summarising.paid(params.summarizer))
         if not params.dry_run:
@@ -135,12 +136,16 @@ class _Call:
     def _read(self) -> None:
         params, preferences, salt = self._params, self._preferences, self._windows.rows.salt()
         named, model = read_url(params.url or "")
-        self._format, frame, messages = split_request(params.request, params.format or named, params.model or model)
+        request = counting_routes.request_in(params.request, params.url)
+        self._format, frame, messages = split_request(request, params.format or named, params.model or model)
         self._given, messages = self._format.with_preamble(frame, messages)
         if not messages:
             raise InvalidParams("The request has no messages to prepare.")
         chosen = {key: value for key, value in params.chosen().items() if value is not None and key != "format"}
         self._model = params.model or model or self._format.model_in(frame.fields) or preferences.settings.get("model")
+        self._served_window = self._format.served_window(frame, params.server_window)
+        if self._served_window and not params.model:
+            self._model = local_servers.name_on_a_server(self._model)
         self._chosen = chosen | ({"model": self._model} if self._model else {})
         if "contextWindow" not in chosen and (
             window := self._format.window_in(frame, params.headers or {}, self._model)
@@ -187,7 +192,7 @@ class _Call:
         """And the session: that call's, or a new one for a history that leaves it."""
         windows, history = self._windows, self._history
         found, row = windows.earlier_call(history) or (None, None)
-        self._last = windows.decoded(Call, row) or Call()
+        self._last = self._on_its_server(windows.decoded(Call, row) or Call())
         self._source, self._told_name = found.session_id if found else "", self._last.told
         self._replies_then = found.replies if found else None
         self._goes_on = bool(found and lineage.goes_on(found, history, is_answered=self._last.is_answered))
@@ -201,7 +206,10 @@ class _Call:
         if found and not self._goes_on and not found.is_exact and found.replies == history.replies:
             self._told_name = self._last.told_before  # that call had messages which this history lacks
         if self._is_aside and (retried := windows.load(Call, self._session_id, history.name_at(len(history.entries)))):
-            self._last, self._replies_then = retried, history.replies
+            self._last, self._replies_then = self._on_its_server(retried), history.replies
+
+    def _on_its_server(self, call: Call) -> Call:
+        return local_servers.with_served_window(call, self._model or "", self._served_window)
 
     def _guidance(self, told: Told) -> Guidance:
         if self._goes_on:
@@ -215,7 +223,6 @@ class _Call:
 
     def _reading(self, sender: Sender, gauge: Gauge) -> Reading:
         count = GaugedCount(sender.sizer.token_rules, self._format, gauge, self._model)
-        learnt = self._params.server_window or self._last.windows.get(self._model or "")
         conversation = sender.conversation(self._frame, [])
         return Reading(
             conversation,
@@ -223,7 +230,7 @@ class _Call:
             self._settings,
             self._model,
             self._preferences.window_of,
-            learnt_window=learnt,
+            learnt_window=self._last.windows.get(self._model or ""),
             cap=self._last.cap,
         )
 
@@ -234,9 +241,6 @@ class _Call:
         told = name_of(outcome.told) if outcome.told != Told() else ""
         is_retry = self._replies_then == history.replies
         call = replace(outcome.call, told=told, told_before=last.told_before if is_retry else self._told_name)
-        call = replace(
-            call, windows=call.windows | ({self._model or "": reading.learnt_window} if reading.learnt_window else {})
-        )
         is_new = session_id != self._source
         rows = [
             windows.row(session_id, own, record)
@@ -304,6 +308,7 @@ class _Call:
         is_changed = outcome.frame != self._given or outcome.entries != history.entries or bool(outcome.call.changes)
         unseen = history.end_of(self._replies_then) if self._replies_then is not None else 0
         request = sender.request(outcome.frame, outcome.entries) if is_changed else None
+        request = request and counting_routes.body_with(request, self._params.request, self._params.url)
         return Prepared(
             request=request or (None if self._params.if_changed else self._params.request),
             changed=is_changed,
@@ -320,7 +325,7 @@ class _Call:
             session_id=self._session_id,
             call_id=f"{history.name_at(len(history.entries))}.{gauge.estimate}",
             original_tokens=outcome.tokens + outcome.call.baseline.left_out,
-            warnings=[each for n, each in self._warnings if n >= unseen or n < 0],
+            warnings=[each for n, each in self._warnings if n >= min(unseen, history.points[-1].start) or n < 0],
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from ullage_protocol.base import JsonObject
+from ullage_protocol.settings import FormatName
 from ullage_server.engine.formats.base import Format, Reply
 from ullage_server.engine.formats.content import (
     CONTENT_KINDS,
@@ -19,10 +20,11 @@ from ullage_server.engine.formats.content import (
 from ullage_server.engine.formats.keys import FlowKeys, UsageKeys
 from ullage_server.engine.formats.openai_chat import lint
 from ullage_server.engine.formats.repairs import Repairs
+from ullage_server.engine.formats.rules import Rule
 from ullage_server.engine.formats.turns import may_be_strict, strictly_between
 from ullage_server.engine.formats.vendors import OPENAI_MODEL
 from ullage_server.engine.messages.conversation import Entry, Frame
-from ullage_server.engine.messages.loose_json import as_object, as_objects, as_text, compact
+from ullage_server.engine.messages.loose_json import as_count, as_object, as_objects, as_text, compact
 from ullage_server.engine.messages.view import Part, PartKind, Role, View
 
 # Compatible servers return their reasoning under one of these names. Gateways pass Claude's signed blocks on too.
@@ -31,7 +33,7 @@ _GATEWAYS_THINKING = ("reasoning_details", "thinking_blocks")
 
 
 class OpenAIChat(Format):
-    name = "openai-chat"
+    name: ClassVar[FormatName] = "openai-chat"
     title = "OpenAI Chat"
     path = re.compile(r"/chat/completions$")
     system_key = None
@@ -44,7 +46,7 @@ class OpenAIChat(Format):
         "function": "tool",
     }
     kinds = CONTENT_KINDS
-    rules = lint.RULES
+    rules: ClassVar[tuple[Rule, ...]] = lint.RULES
     usage_keys = UsageKeys(
         whole_prompt=("prompt_tokens",),
         read_within=("prompt_tokens_details.cached_tokens",),
@@ -88,6 +90,19 @@ class OpenAIChat(Format):
 
     def recognises_tools(self, tools: list[JsonObject]) -> bool:
         return any("function" in tool for tool in tools)
+
+    def usage_in(self, response: JsonObject) -> JsonObject:
+        """llama.cpp's stream has no usage unless the request asks for it, but it ends with timings."""
+        timings = as_object(response.get("timings"))
+        if response.get("usage") or not (fresh := as_count(timings.get("prompt_n"))):
+            return super().usage_in(response)
+        if (cached := as_count(timings.get("cache_n"))) is None:
+            return {}  # an old release, which does not say how much it had cached
+        return {
+            "prompt_tokens": cached + fresh,
+            "prompt_tokens_details": {"cached_tokens": cached},
+            "completion_tokens": timings.get("predicted_n"),
+        }
 
     def tools_in(self, fields: JsonObject) -> list[JsonObject]:
         return as_objects(fields.get("tools") or fields.get("functions"))
