@@ -3,6 +3,7 @@
 The runs are tau-bench's, from ULLAGE_CORPUS, chained by ten.
 """
 
+import itertools
 import json
 import random
 import re
@@ -55,7 +56,7 @@ def has_its_ids(message, history, sent):
 
 def actions_in(messages):
     """Of each that succeeded: its tool and its subject."""
-    for message, result in zip(messages, messages[1:], strict=False):
+    for message, result in itertools.pairwise(messages):
         for call in (each["function"] for each in message.get("tool_calls") or ()):
             if call["name"].startswith(ACTS) and not result["content"].startswith("Error"):
                 arguments = json.loads(call["arguments"])
