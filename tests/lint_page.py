@@ -20,7 +20,7 @@ Fix: Add an error result that says it was interrupted.
 ```
 
 `context/lint` and `ullage lint` give each problem's rule, JSON path and fix. With `repair`, they also return the fixed
-request. A fix can make later [thinking blocks](fitting.md#thinking) invalid, and those blocks are then removed.
+request. A fix can make later [thinking blocks](compaction.md#thinking) invalid, and those blocks are then removed.
 `context/fit` makes the same repairs before it shrinks a request.
 
 - A repair removes content only where a provider is known to refuse it. A rule that only one vendor has applies to that

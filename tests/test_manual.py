@@ -12,6 +12,7 @@ import pytest
 from tests.support import ROOT, write_jsonl
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+GENERATED = {"methods.md", "lint.md"}
 
 
 def blocks(language):
@@ -41,14 +42,27 @@ def test_console_examples_print_what_they_show(warm_daemon, session):
         assert shell(command, daemon=True).stdout.strip() == shown.strip()
 
 
-def test_the_first_command_reports_on_the_sample():
+def test_the_first_command_replays_the_sample():
     first = blocks("sh")[0].values[0]
-    assert "Largest items" in shell(first.rpartition(".venv/bin/")[2]).stdout
+    assert "ullage would have saved" in shell(first.rpartition(".venv/bin/")[2]).stdout
 
 
-def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())]
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
+def test_the_manual_can_be_read_in_a_sitting():
+    words = {page.name: len(page.read_text("utf-8").split()) for page in PAGES if page.name not in GENERATED}
+    assert sum(words.values()) <= 18_000, words
+    assert words["figures.md"] <= 1_500
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in set(re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8"))):
+        linked = page.parent / path if path else page
+        assert linked.exists() and (not anchor or anchor in anchors(linked)), (path, anchor)
 
 
 def test_shell_examples_run(server, tmp_path):

@@ -1,6 +1,6 @@
 """The input bill through `context/prepare`, against the agent's own compaction: `python -m tests.benchmarks.bill`.
 
-docs/bill.md gives the method. The billing here shares no code with `context/replay`, which gives only the last table.
+docs/figures.md gives the method. The billing here shares no code with `context/replay`, which gives the last table.
 The exit status is 1 if the default costs more, or compacts more often, than the limits below.
 """
 

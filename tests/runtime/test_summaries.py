@@ -148,7 +148,7 @@ def test_a_client_that_leaves_does_not_hold_up_the_exit(start_server):
 
 @pytest.mark.parametrize(
     "example",
-    re.findall(r"```python\n(.*?)```", (ROOT / "docs/agent-loops.md").read_text(), re.S),
+    re.findall(r"```python\n(.*?)```", (ROOT / "docs/sessions.md").read_text(), re.S),
     ids=["anthropic", "openai"],
 )
 def test_the_agent_loops_in_the_manual(provider, tmp_path, example):

@@ -192,7 +192,7 @@ def test_a_missing_program_is_explained_without_an_error_at_startup(nvim, projec
 
 
 def test_the_example_in_the_manual(nvim, project):
-    (example,) = re.findall(r"```lua\n(.*?)```", (ROOT / "docs/neovim.md").read_text(), re.S)
+    (example,) = re.findall(r"```lua\n(.*?)```", (ROOT / "docs/editors.md").read_text(), re.S)
     drawn = nvim(f"{example}\nreturn vim.api.nvim_eval_statusline(vim.o.statusline, {{}}).str")
     assert ("[No Name]" in drawn, drawn.endswith("0:0")) == (True, True), drawn
 

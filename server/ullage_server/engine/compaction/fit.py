@@ -1,4 +1,4 @@
-"""Fits a request into a budget. docs/fitting.md gives the contract, and the order in which things are kept."""
+"""Fits a request into a budget. docs/fitting.md gives the contract, and docs/compaction.md says what is kept."""
 
 from dataclasses import dataclass, replace
 

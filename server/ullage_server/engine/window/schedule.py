@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ullage_server.engine.billing.prices import CacheTerms
 
-# Above the system prompt, the tools, what is in force and the user's own words. docs/bill.md has what it costs.
+# Above the system prompt, the tools, what is in force and the user's own words. docs/figures.md has what it costs.
 KEPT_TOKENS = 18_000
 # The rent at which to compact, in costs of a compaction. The end of a turn is the better moment for the model.
 _WITHIN_A_TURN, _BETWEEN_TURNS = 2.6, 1.8
