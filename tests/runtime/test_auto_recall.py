@@ -89,3 +89,17 @@ def test_it_is_not_stored_and_is_the_same_after_a_restart(server, start_server, 
 def test_in_long_chats_it_finds_many_more_answers_at_little_cost(server, path):
     on, off = long_chats.scores(server, path), long_chats.scores(server, path, autoRecall=False)
     assert on["answered"] >= off["answered"] + 15 and on["bill"] <= off["bill"] + 6
+
+
+def test_a_user_never_gets_the_passages_of_another_who_asks_the_same(server):
+    for name in ("Alice", "Bob"):
+        history = chat(user(ASK), assistant(f"Your locker combination is {name}-1111."))
+        request = {"model": "gpt-4o", "messages": [*history, user("What did you say my locker combination was?")]}
+        sent = server.call("context/prepare", request=request, budget=3000)["request"]["messages"]
+        assert re.findall(r"(\w+)-1111", sent[-1]["content"]) == [name]
+
+
+@pytest.mark.parametrize("paste", ["2019-03-04 12:00 the job died", "Due date: 2019-03-04"])
+def test_a_date_in_a_paste_dates_no_message(send, paste):
+    note = send(*chat(user(paste), assistant("I see."), user(ASK), assistant(ADVICE)), user(next(iter(TIPS))))[-1]
+    assert holds(note, ADVICE) and not re.search(r"\[Message \d+, ", note["content"])

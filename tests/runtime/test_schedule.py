@@ -75,3 +75,12 @@ def test_the_users_words_are_never_given_up_for_money(server):
 
 def test_a_model_with_no_price_gets_the_usual_rule(server):
     assert len(run(server, 60, model="home-made", contextWindow=500_000)[0]) == 1
+
+
+def test_nor_is_the_reply_that_the_user_is_answering(server):
+    agent = Agent("anthropic")
+    request, chapter = agent.loop(40, 700) | {"cache_control": {"type": "ephemeral"}}, agent.text(12_000)
+    server.call("context/prepare", request=request, at=START)
+    listed(request).extend([assistant(chapter), user("Translate the chapter that you just wrote.")])
+    result = server.call("context/prepare", request=request, at=START + 900)
+    assert result["edits"] and holds(result["request"], chapter)

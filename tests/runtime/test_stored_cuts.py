@@ -122,7 +122,7 @@ def test_a_one_off_request_leaves_nothing_on_disk(server, home):
     session = server.call("context/prepare", request={"model": "gpt-4o", "messages": [user("A title?")]})["sessionId"]
     snapshot = server.call("context/observe", sessionId=session, usage={"prompt_tokens": 50, "completion_tokens": 4})
     assert (snapshot["snapshot"]["usedTokens"], snapshot["snapshot"]["approximationNote"]) == (54, None)
-    assert in_the_store(home, "select * from ullage_cuts where session_id = ?", session) == []
+    assert in_the_store(home, "select * from ullage_cuts where session = ?", session) == []
 
 
 def test_idle_records_expire_when_a_daemon_starts(start_server, home):
@@ -195,3 +195,33 @@ def test_a_fault_during_a_run_changes_no_request_and_is_told_once(start_server, 
         assert size(caller.result["request"]) < 6000
         caller.run(1)
     assert codes == [code]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (("For Alice.", [user("Hi")]), ("For Bob.", [user("Hi")])),
+        (
+            ("Help.", [user("I am Alice."), assistant("Hello."), user("Go on.")]),
+            ("Help.", [user("I am Bob."), assistant("Hello."), user("Help me.")]),
+        ),
+    ],
+)
+def test_a_section_never_reaches_another_user_who_opens_alike(server, first, second):
+    def prepared(system, messages):
+        return server.call("context/prepare", request={"system": system, "messages": messages})
+
+    server.call("section/set", sessionId=prepared(*first)["sessionId"], label="Card", content="It ends in 4242.")
+    assert "4242" not in json.dumps(prepared(*second)["request"])
+    later = [assistant("Hello again."), user("And my card?")]
+    assert "4242" in json.dumps(prepared(first[0], [*first[1], *later])["request"])
+
+
+def test_an_agent_that_blanks_its_results_gets_no_more_summaries_than_it_needs(server, provider, configure):
+    provider.default, agent, compactions = lambda request: {"text": "So far, so good."}, Agent("anthropic"), 0
+    history = agent.loop(0)
+    for number in range(60):
+        blank_old_results(request := copy.deepcopy(history), number)
+        compactions += bool(server.call("context/prepare", request=request, budget=4000, summarizer="local")["edits"])
+        agent.step(history, [60], argument_words=60)
+    assert 0 < compactions < 10

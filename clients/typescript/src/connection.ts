@@ -1,4 +1,5 @@
 import { Disconnected, messageOf, UllageError } from "./errors.js";
+import { parseExactly } from "./exactJson.js";
 import { ServerProcess } from "./serverProcess.js";
 
 const METHOD_NOT_FOUND = -32601;
@@ -122,7 +123,7 @@ export class Connection {
 
 function parse(line: string): Message | undefined {
   try {
-    const message = JSON.parse(line);
+    const message = parseExactly(line);
     return message.jsonrpc === "2.0" ? message : undefined;
   } catch {
     return undefined;

@@ -1,6 +1,7 @@
 // What a request's URL, headers and body say, by the protocol's table.
 import { unescape } from "node:querystring";
 import type { Prepared } from "../protocol.js";
+import { parseExactly } from "./exactJson.js";
 import * as table from "./routes.js";
 
 type Kind = keyof typeof table.PATHS;
@@ -87,7 +88,7 @@ function textOf(content: ModelCall["body"]): string {
 function readObject({ body, headers }: ModelCall): Record<string, unknown> {
   requirePlain(headers);
   try {
-    const json = JSON.parse(textOf(body));
+    const json = parseExactly(textOf(body));
     if (json && typeof json === "object" && !Array.isArray(json)) return json;
   } catch {
     // The parser's message would quote the body.

@@ -252,3 +252,14 @@ def test_a_server_that_hangs_counts_as_down(script, model):
         body=json.dumps(REQUEST),
     )
     assert shown == ["ullage sent a request unchanged. The server gave no answer in 60 s.", 200]
+
+
+def test_a_large_integer_keeps_its_digits_in_an_edited_request(script, model):
+    body = json.dumps(LONG | {"metadata": {"order": 2**63 + 1}})
+    script(
+        'show((await ullageFetch({ budget: 4000 })(url, { method: "post", body })).status);',
+        url=f"{model.url}/v1/messages",
+        body=body,
+    )
+    (call,) = model.calls
+    assert len(call.body) < len(body) and call.request["metadata"] == {"order": 2**63 + 1}

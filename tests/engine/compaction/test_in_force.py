@@ -111,3 +111,44 @@ def test_what_the_host_wrote_is_no_request(server):
     assert [each in fitted for each in (clear, TASK, latest, notification)] == [False, True, True, True]
     said = [line for line in server.call("context/digest", request=request)["text"].split("\n") if line[:5] == "User:"]
     assert said == ["User: Port the parser.", "User: Now the tests."]
+
+
+def test_an_instruction_file_stays_as_it_was_read_in_parts_rewritten_or_amended(after):
+    parts = [step("Bash", {"command": f"sed -n '{n}p' SKILL.md"}, f"Never do thing {n}.") for n in ("1,200", "201,400")]
+    old = step("Read", {"file_path": "AGENTS.md"}, "Deploy to production.")
+    new = step("Write", {"file_path": "AGENTS.md", "content": "Staging only. Use tabs."})
+    amended = step("Edit", {"file_path": "AGENTS.md", "old_string": "tabs", "new_string": "four spaces"})
+    sent = after(*parts[0], *parts[1], *old, *new, *amended)
+    assert all(holds(sent, each) for each in ("thing 1,200", "thing 201,400", "Staging only", "four spaces"))
+    assert not holds(sent, "Deploy to production")
+
+
+def test_rules_that_differ_only_in_a_number_all_stay_but_a_clock_does_not(after):
+    texts = ["Never refund order 1001.", "Never refund order 2002.", *(f"It is 10:{n}0." for n in range(6))]
+    sent = after(*(each for text in texts for each in with_text(step("Read", {"file_path": "x"}), note(text))))
+    assert [holds(sent, text) for text in texts] == [True, True, *[False] * 5, True]
+
+
+@pytest.mark.parametrize("typed", ["[Request interrupted by user]\nstop, leave payments alone", "/payments"])
+def test_words_that_open_like_a_hosts_note_are_still_the_users(after, typed):
+    assert holds(after(*filler(2), user(typed), *filler(2), assistant("OK."), user("Go on.")), typed)
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "result"),
+    [
+        ("Bash", {"command": "make test"}, "The lockfile is unchanged.\nFAILED"),
+        ("get_order", {"order_id": "A17"}, '{"status": "cancelled", "note": "The address is unchanged"}'),
+    ],
+)
+def test_a_new_result_that_only_looks_like_a_stub_is_sent_as_it_is(server, tool, arguments, result):
+    history = [TASK, *step(tool, arguments, "All is well. " * 900), *filler(), *step(tool, arguments, result)]
+    assert (
+        server.call("context/prepare", request={"messages": history}, budget=4000)["request"]["messages"][-1]
+        == history[-1]
+    )
+
+
+def test_asking_for_a_summary_of_something_else_keeps_to_the_budget(server):
+    history = [TASK, *filler(), assistant("OK."), user("Your task is to create a detailed summary of this article.")]
+    assert server.call("context/prepare", request={"messages": history}, budget=4000)["tokensAfter"] < 4000

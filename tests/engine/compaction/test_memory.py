@@ -204,3 +204,24 @@ def test_a_session_rarely_changes_what_it_has_sent(server, corpus):
     for messages in fitting.transcripts(fitting.measures()).values():
         list(fitting.in_a_session(server, messages, [], 60_000, breaks))
     assert 0 < sum(breaks) <= 0.03 * len(breaks)
+
+
+@pytest.mark.parametrize(
+    ("result", "outcome"),
+    [
+        ("Payment failed: card declined.", "failed"),
+        ('{"status": "declined"}', "failed"),
+        ("Zahlung abgelehnt.", "ran"),
+        ("Payment completed.", "ok"),
+    ],
+)
+def test_an_action_is_on_record_as_a_success_only_if_its_result_shows_one(server, result, outcome):
+    request = [TASK, *step("charge_card", {"invoice_id": "INV-1"}, result)]
+    assert f"- [{outcome}] charge_card" in server.call("context/digest", request=request)["text"]
+
+
+def test_searches_push_no_lasting_action_off_the_record(after):
+    acts = [*step("Bash", {"command": "git push origin main"}), *step("change_order_status", {"order_id": "A17"})]
+    searches = (each for n in range(200) for each in step("web_search", {"query": f"topic {n}"}, "No match. " * 90))
+    sent = after(*acts, *searches, budget=4000)
+    assert holds(sent, "git push origin main") and holds(sent, "change_order_status")

@@ -26,14 +26,20 @@ def restored(
     call: Part | None = None
     for index, part in enumerate(entry.view.parts):
         call = calls.get(part.call_id) if part.kind == "result" else call  # a skill's stub is a text after its result
-        is_skill = call is not None and activity(call).action == "instruct"
-        if call and is_a_stub(part.text) and (part.kind == "result" or is_skill):
+        action, _, command = activity(call) if call else ("other", (), "")
+        # A command or an action gives a new result each time, whatever words that has.
+        is_asked_again = action == "instruct" or (
+            action in ("read", "lookup") and part.kind == "result" and not command
+        )
+        if call and is_asked_again and not part.is_error and is_a_stub(part.text):
             original = next(reversed(list(_answers_to(call, earlier))), None)
             if original is None or any(original in text for text in texts):
                 continue
             if part.kind == "result":
-                notes = [note.text for note in hosts.split_result(part.text)[1] if not is_a_stub(note.text)]
-                message = message_format.with_result(message, index, "\n\n".join([original, *notes])) or message
+                # The result stays too, since it may only look like a stub.
+                body, notes = hosts.split_result(part.text)
+                text = "\n\n".join([f"{body}{marks.RESTORED}{original}".lstrip(), *(note.text for note in notes)])
+                message = message_format.with_result(message, index, text) or message
             else:
                 message = message_format.with_texts(message, {index: original})
     return None if message is entry.message else message
@@ -50,7 +56,7 @@ def _answers_to(again: Part, earlier: Sequence[Entry]) -> Iterator[str]:
             elif part.kind == "result" and part.call_id in waiting:
                 skill = part.text.startswith(hosts.LAUNCHES_A_SKILL)
                 if not (skill or part.is_error or is_a_stub(part.text) or marks.shows_an_edit(part.text)):
-                    yield hosts.split_result(part.text)[0]
+                    yield hosts.split_result(part.text)[0].rpartition(marks.RESTORED.lstrip())[2]
             elif skill and part.kind == "text" and entry.view.role != "assistant" and not part.text.startswith("<sys"):
                 skill = False
                 yield from [] if is_a_stub(part.text) else [part.text]

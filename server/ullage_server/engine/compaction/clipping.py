@@ -91,8 +91,10 @@ class Clipper:
         )
         leaves = [path for *_, path in sorted(_leaves(self._json, ()), key=lambda leaf: leaf[:2])[: characters // 4]]
         for least, shortened in ways:
-            sizes = range(least, max(characters, least + 1))
-            fitting = bisect_right(sizes, characters, key=lambda size: len(compact(shortened(size))))
+            # An item takes several characters. One look at the smallest saves a search through a large value.
+            sizes = range(least, max(characters if least == _SHORT_STRING else characters // 4, least + 1))
+            can_fit = len(compact(shortened(least))) <= characters
+            fitting = can_fit and bisect_right(sizes, characters, key=lambda size: len(compact(shortened(size))))
             if fitting:
                 break
         return compact(shortened(sizes[max(0, fitting - 1)]))

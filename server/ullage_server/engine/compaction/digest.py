@@ -20,7 +20,7 @@ _OPENING = "ullage shortened this conversation to save room. Older calls and the
 _LOST = "Also removed, though still in force. Read or load each again before you rely on it"
 _TALK, _TODOS, _ROOT = "Said earlier, oldest first", "Your todo list", "Paths are relative to "
 _CHANGED, _READ = "Files changed", "Files read"
-_ACTIONS, _COMMANDS = "Calls already made, oldest first", "Commands and lookups already run, oldest first"
+_ACTIONS, _COMMANDS = "Calls already made, oldest first", "Lookups and commands already run"
 # Stored digests have these headings too. What stands under any other is carried on as it is.
 _NEWEST_FIRST = ("Commands and calls, with their last outcome", "Commands run")
 _TOOL_OUTPUT = ("Errors", "As last seen", "From the result of", "Paths and names in play")
@@ -31,6 +31,13 @@ _PATH = re.compile(r'"(?:[^"\\]|\\.)*"|[^,\s][^,]*')
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\x85\u2028\u2029]")
 _LONGEST_LINE = 160  # characters of a command, or of a call's arguments
 _UP_TO_THE_SUBJECT = re.compile(r'- \[\w+\] \S+ [^\s=]+=(?:"(?:[^"\\]|\\.)*"|[^\s\["]+)')
+# A command whose effect no file in the project shows, so that the model could not look it up.
+_LASTS = re.compile(
+    r"(?:^|[;&|] ?|-l?c ['\"]?|sudo )(?:git (?:push|reset|merge|rebase|tag)|"
+    r"gh \w+ (?:create|merge|close|comment|delete)|"
+    r"rm |psql|mysql|ssh |scp |(?:kubectl|terraform|helm) (?!get|plan|describe|logs)|curl .{0,300}(?:-X|-d |--data))|"
+    r"\b(?:deploy|publish|migrate)(?: |$)"
+)
 _MOST_LOST, _MOST_TRIES = 20, 5
 _HEADING = 12  # tokens, with the count of what it leaves out
 
@@ -51,6 +58,7 @@ class Record:
     actions: list[str] = field(default_factory=list)
     commands: dict[str, str] = field(default_factory=dict)  # each with its last outcome
     left_out: Counter[str] = field(default_factory=Counter)  # by earlier digests, under each heading
+    lookups: set[str] = field(default_factory=set)  # those among the commands. They go first
     known: set[str] = field(default_factory=set)  # what calls have named, and so is no new id
     is_brief: bool = False  # whether an action shows only its subject
     handles: str | None = None  # of what was removed, if the model can recall it
@@ -75,11 +83,14 @@ def _add(record: Record, done: Done, is_gone: bool) -> None:
         paths = record.changed if action == "change" else record.read
         for path in files if is_gone or action == "change" else ():
             paths[path] = paths.pop(path, None)
+    elif is_gone and action == "run" and _LASTS.search(command) and not job:
+        record.actions.append(f"- [{outcome}] {_one_line(command, _LONGEST_LINE * 3 // 4)}")
     elif is_gone and ((action == "run" and not shell.only_looks(command)) or action == "lookup"):
         record.commands.pop(line := _one_line(command or f"{done.call.name} {_arguments(done)}"), None)
         record.commands[line] = f"started as {job}" if job else outcome
+        record.lookups.update([] if command else [line])
     elif is_gone and (action in ("other", "report") or outcome == "refused"):
-        ids = new_ids(done.call, done.result.text) if action == "other" and outcome == "ok" else []
+        ids = new_ids(done.call, done.result.text) if action == "other" and outcome in ("ok", "ran") else []
         ids = [each for each in ids if each.rpartition("=")[2] not in record.known or each.startswith("stat")]
         line = f"- [{outcome}] {done.call.name} {_arguments(done)}{' → ' * bool(ids)}{' '.join(ids)}"
         # A later try at the same thing says all that matters of a failure.
@@ -127,7 +138,8 @@ def items_of(record: Record, name: ListName) -> list[str]:
         case "actions":
             return list(map(_in_brief, record.actions)) if record.is_brief else record.actions
         case "commands":
-            return [f"- [{outcome}] {line}" for line, outcome in record.commands.items()]
+            by_rank = sorted(record.commands, key=lambda line: line not in record.lookups)
+            return [f"- [{record.commands[line]}] {line}" for line in by_rank]
         case "todos":
             by_need = sorted(record.todo_list.values(), key=lambda item: item.status in todos.DONE)
             return [_todo_line(item) for item in reversed(by_need)]

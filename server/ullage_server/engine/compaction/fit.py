@@ -76,9 +76,12 @@ def floor_of(attempt: Attempt, survey: Survey) -> float:
 
 
 def words_of(attempt: Attempt, survey: Survey) -> float:
-    """The padded tokens of all that the user has said between the first turn and the current one."""
+    """The padded tokens of all that the user has said between the first turn and the current one, and of the
+    reply that they are answering. No saving is worth those."""
     selection = Selection(survey, attempt.draft, 0)
-    return sum(selection.tokens(piece.place) for turn in survey.turns[1:-1] for piece in turn.words)
+    said = [piece for turn in survey.turns[1:-1] for piece in turn.words]
+    answered = [turn.outcome for turn in survey.turns[-2:-1] if turn.outcome]
+    return sum(selection.tokens(piece.place) for piece in (*said, *answered))
 
 
 def compact(attempt: Attempt, survey: Survey, room: Room, summarizer: str | None) -> str | None:

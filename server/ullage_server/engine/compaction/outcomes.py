@@ -16,6 +16,17 @@ _FAILED = re.compile(
     r"exit(?:ed with)? code:? [1-9]|^Traceback \(most|\A(?:API )?Error\b|^<tool_use_error>|; the call failed[];]",
     re.IGNORECASE | re.MULTILINE,
 )
+# Most formats have no flag for an error, so a tool's own words have to show how its call ended.
+_SAYS_IT_FAILED = re.compile(
+    r"(?<!\b0 )(?<!\bno )\b(?:fail(?:ed|ure)|declined|denied|rejected|unable to|could ?n[o']t|can ?not|can't|invalid|"
+    r"error(?::| occurred)|not (?:found|allowed|available|sent|authori[sz]ed)|timed out|unsuccessful|insufficient)",
+    re.IGNORECASE,
+)
+_SAYS_IT_WORKED = re.compile(
+    r"\b(?:ok|done|true|success|succeed|complete|creat|book|reserv|sent|saved|updated|deleted|removed|added|cancel|"
+    r"recorded|confirmed|issued|scheduled|posted)",
+    re.IGNORECASE,
+)
 _REFUSED = re.compile(
     r"(?:Error: )?The user (?:doesn't want to (?:proceed|take)|rejected|dismissed)|\[Operation Cancelled\]|"
     r"Plan rejected\.|\w+ failed: \w+ \{ message: \"Rejected"
@@ -41,8 +52,13 @@ def ending_of(call: Part, result: Part, roles: ToolRoles) -> Ended:
         return Ended(done, "refused", "")
     is_files_text = done.action == "read" and not done.command
     ends = f"{head}\n{text[-200:]}" if done.action == "run" else head
-    if result.is_error or (not is_files_text and (_FAILED.search(ends) or _reports_a_failure(head, text))):
+    has_failed = _FAILED.search(ends) or _reports_a_failure(head, text, acts=done.action == "other")
+    if result.is_error or (has_failed and not is_files_text):
         return Ended(done, "failed", "")
+    if done.action == "other" and 0 < len(text) < _HEAD and parsed(text) is None and not _STARTS_A_JOB.search(head):
+        return Ended(
+            done, "failed" if _SAYS_IT_FAILED.search(text) else "ok" if _SAYS_IT_WORKED.search(text) else "ran", ""
+        )
     job = None if is_files_text else _STARTS_A_JOB.search(head)
     # A pipe's status is that of its last program, so it says nothing about the first.
     return Ended(done, "ran" if " | " in done.command else "ok", job[1] if job else "")
@@ -52,13 +68,14 @@ def looks_like_an_error(text: str) -> bool:
     return bool(_FAILED.search(text) or error_lines(text))
 
 
-def _reports_a_failure(head: str, text: str) -> bool:
-    if not head.startswith("{") or not re.search(r'"(error|errors|ok|success|isError)"', head):
+def _reports_a_failure(head: str, text: str, *, acts: bool) -> bool:
+    """In a lookup, a status is that of the thing looked up."""
+    if not head.startswith("{") or not re.search(r'"(error|errors|ok|success|isError|status)"', head):
         return False
     fields = as_object(parsed(text))
-    return any(map(fields.get, ("error", "errors", "isError"))) or any(
-        fields.get(k) is False for k in ("ok", "success")
-    )
+    says_no = any(fields.get(key) is False for key in ("ok", "success"))
+    has_error = any(map(fields.get, ("error", "errors", "isError")))
+    return says_no or has_error or (acts and str(fields.get("status")).lower() in ("failed", "error", "declined"))
 
 
 def new_ids(call: Part, result: str) -> list[str]:

@@ -104,7 +104,7 @@ class Chooser:
         self.each(ranks.unknown_notes, min(up_to, selection.used + 2 * self._large))
         # The request may say only "the second one".
         for answered in (turn.outcome for turn in survey.turns[-2:] if turn.outcome):
-            self._take(answered, up_to, self._large)
+            self._take(answered, up_to, self._large if self._room.keep is None else limit)
 
     def _open_the_digest(self, up_to: float) -> None:
         """Sets room aside for its first lines, which name what was lost."""

@@ -1,6 +1,7 @@
 """What each part of a history is. A compaction keeps or drops these pieces, in the order that `stages.py` gives."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -10,7 +11,7 @@ from ullage_server.engine.compaction.outcomes import Ended, ending_of, looks_lik
 from ullage_server.engine.compaction.plan import Place
 from ullage_server.engine.editing.draft import Draft
 from ullage_server.engine.editing.groups import MessageGroup, groups_of, unseen_step
-from ullage_server.engine.messages import hosts
+from ullage_server.engine.messages import hosts, marks
 from ullage_server.engine.messages.calls import ToolRoles
 from ullage_server.engine.messages.conversation import Entry
 from ullage_server.engine.messages.loose_json import as_text
@@ -23,6 +24,8 @@ Kind = hosts.TextKind | Literal["reply", "remark", "lookup", "result"]
 
 _ENDS_A_JOB = re.compile(r"completed|exited|killed|stopped|failed|finished", re.IGNORECASE)
 _STUB = re.compile(r"unchanged since|is unchanged|already (?:been )?(?:loaded|in your context)", re.IGNORECASE)
+_WHOLE_FILE = re.compile(r"(?:\S*sh -l?c )?['\"]?cat [^|;&]*")
+_SERIES = 5  # so many notes that differ only in their numbers are one that keeps changing, like a clock
 _LONGEST_STUB = 600
 _SHORT_RESULT, _SHORT_ANSWER = 300, 50  # characters
 _QUESTION = re.compile("[?？؟]")
@@ -54,6 +57,7 @@ class Piece:
     names: tuple[str, ...] = ()  # a later piece with the same name replaces it
     note: int | None = None  # its number among the notes of the part at `place`, unless it is all of that part
     is_replaced: bool = False
+    only_amends: bool = False  # it replaces no earlier piece of its name
 
     @property
     def done(self) -> Done | None:
@@ -185,8 +189,7 @@ class Survey:
 
     def _add_note(self, text: hosts.Text, place: Place, step: Step | None, number: int | None) -> None:
         # A note with no name is replaced only by its like.
-        names = text.names or ([re.sub(r"\d+", "", text.text)] if text.kind == "unknown" else [])
-        names = names or ([text.text] if text.kind == "rule" else [])
+        names = text.names or ([text.text] if text.kind in ("rule", "unknown") else [])
         self._add(text.kind, place, step, *names, note=number)
         if text.kind == "report":
             self._end_jobs(text.text)
@@ -204,6 +207,7 @@ class Survey:
             self._end_jobs(f"{done.call.text} {head}")
         kind, *names = _kind_of(done) if job not in self._jobs else ("result",)
         piece = self._add(kind, done.place, step, *names)
+        piece.only_amends = done.ended.activity.action == "change" and "content" not in (done.call.arguments or {})
         if job:
             self._jobs.setdefault(job, piece)
         for number, note in enumerate(self.notes_in(done.place)):
@@ -215,9 +219,12 @@ class Survey:
 
     def _mark_replaced(self) -> None:
         later: set[str] = set()
+        forms = {piece: re.sub(r"\d+", "", piece.names[0]) for piece in self.pieces if piece.kind == "unknown"}
+        counts = Counter(forms.values())
         for piece in reversed(self.pieces):
-            piece.is_replaced = bool(piece.names) and later.issuperset(piece.names)
-            later.update(piece.names)
+            names = (forms[piece],) if piece in forms and counts[forms[piece]] >= _SERIES else piece.names
+            piece.is_replaced = bool(names) and later.issuperset(names)
+            later.update(() if piece.only_amends else names)
 
 
 def _kind_of(done: Done) -> tuple[Kind, *tuple[str, ...]]:
@@ -238,11 +245,14 @@ def _kind_of(done: Done) -> tuple[Kind, *tuple[str, ...]]:
         return ("rule", hosts.PLAN) if "exit" in done.call.name.lower() else ("result",)
     if action == "instruct" and not text.startswith(hosts.LAUNCHES_A_SKILL):
         return "rule", hosts.SKILL + _subject(done.call)
-    if action == "read" and len(files) == 1 and hosts.INSTRUCTION_FILE.search(files[0]):
-        return "rule", same_call if len(done.call.arguments or ()) > 1 and not command else files[0]
+    if action in ("read", "change") and len(files) == 1 and hosts.INSTRUCTION_FILE.search(files[0]):
+        is_a_part = not _WHOLE_FILE.fullmatch(command) if command else len(done.call.arguments or ()) > 1
+        return "rule", same_call if action == "read" and is_a_part else files[0]
     if action == "report":
         return ("report",)
-    is_record = text.lstrip().startswith(("{", "[")) or (action == "lookup" and len(text) < _SHORT_RESULT)
+    is_record = text.lstrip().startswith(("{", "[")) or (
+        (action == "lookup" or outcome == "ran") and len(text) < _SHORT_RESULT
+    )
     if action in ("lookup", "other") and is_record and text:
         return "lookup", same_call
     return ("result", same_call) if action in ("read", "run", "lookup") else ("result",)
@@ -250,7 +260,8 @@ def _kind_of(done: Done) -> tuple[Kind, *tuple[str, ...]]:
 
 def is_a_stub(result: str) -> bool:
     """Whether the agent has only pointed at an earlier result."""
-    return len(result) < _LONGEST_STUB and bool(_STUB.search(result.lstrip().partition("\n")[0][:150]))
+    is_short = len(result) < _LONGEST_STUB and marks.RESTORED.strip() not in result and not result.startswith("{")
+    return is_short and bool(_STUB.search(result.lstrip().partition("\n")[0][:150]))
 
 
 def _subject(call: Part) -> str:

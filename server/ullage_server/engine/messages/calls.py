@@ -25,11 +25,13 @@ _KNOWN: dict[str, Action] = {
 }
 _WORD_OF_A_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _ONLY_LOOKS = frozenset(
-    "get list search find fetch lookup look query read view show check describe retrieve browse grep glob ls count "
-    "calculate think recall inspect status screenshot".split()
+    "get list search find fetch lookup look read show describe retrieve browse grep glob ls calculate think recall "
+    "inspect screenshot".split()
 )
+_ONLY_LOOKS_IF_FIRST = ("query", "view", "check", "count", "status")  # later in a name, each may be a noun
 _MAY_ACT = frozenset(
-    "and or then create update delete remove send set add book cancel write save mark in out execute run".split()
+    "and or then create update delete remove send set add book cancel write save mark in out execute run change post "
+    "submit clear".split()
 )
 _PATH_KEYS = (
     "path",
@@ -78,8 +80,9 @@ def activity(call: Part, roles: ToolRoles | None = None) -> Activity:
         return Activity("read", shown, command)
     if command:
         return Activity("run", command=command)
-    words = {word.lower() for word in _WORD_OF_A_NAME.findall(call.name.rpartition("__")[2])}
-    return Activity("lookup" if words & _ONLY_LOOKS and not words & _MAY_ACT else "other")
+    words = [word.lower() for word in _WORD_OF_A_NAME.findall(call.name.rpartition("__")[2])]
+    looks = not _ONLY_LOOKS.isdisjoint(words) or any(word in _ONLY_LOOKS_IF_FIRST for word in words[:1])
+    return Activity("lookup" if looks and _MAY_ACT.isdisjoint(words) else "other")
 
 
 def roles_with(tools: Iterable[ToolSpec], configured: ToolRoles) -> ToolRoles:

@@ -55,6 +55,8 @@ _SETTINGS = (
     *("collaboration_mode", "multi_agent_mode", "multi_agent_role", "skills_instructions", "personality_spec"),
     *("command_sessions", "codex_internal_context", "token_budget", "current_time_reminder"),
 )
+# These take arguments, but ask nothing of the model.
+_LOCAL_COMMANDS = "model mode effort compact clear config resume rename add-dir theme mcp plugin export".split()
 # What a text is, by how it opens. The first row that matches counts.
 _IN_ANY_TEXT = (
     _row("rule", SKILL + r"\1", r"Base directory for this skill: (?:[^\n]*[/\\])?([^\n/\\]{1,100})"),
@@ -67,7 +69,8 @@ _IN_ANY_TEXT = (
     _row("output", "", _tags("bash-[a-z]+", "user_shell_command", "local-command-std[a-z]+", "ullage-step")),
     _row("attachment", "", _tags("ide_[a-z_]+")),
     _row("noise", "", _tags("local-command-caveat", "command-[a-z]+", "turn_aborted", marks.RECALLED)),
-    _row("noise", "", "Caveat: The messages below", r"Tool loaded\.\Z", r"/[\w:-]{0,40}\Z", r"\[Request interrupted"),
+    _row("noise", "", "Caveat: The messages below", r"Tool loaded\.\Z", r"\[Request interrupted[^]]*]\Z"),
+    _row("noise", "", rf"/(?:{'|'.join(_LOCAL_COMMANDS)}|exit|quit)?\Z"),
     _row("noise", "", r"Skill \S+ is already loaded"),
     _row("digest", "", f"<{marks.DIGEST}>"),
     _row("gap", "", re.escape(marks.GAP) + r"\Z"),
@@ -101,6 +104,7 @@ _REMINDER = f"<{marks.NOTE}>"
 # The notes that a host adds at the end of a result or a message, by how each opens and closes.
 _AT_THE_END = (
     (_REMINDER, f"</{marks.NOTE}>"),
+    (f"<{marks.RECALLED}>", f"</{marks.RECALLED}>"),
     ("<hook_context>", "</hook_context>"),
     ("--- Newly Discovered Project Context ---", "--- End Project Context ---"),
 )
@@ -110,11 +114,10 @@ _NAMES_A_FILE = re.compile(
     r"(?: \([^\n]*\))?(?::| ---)?$",
     re.MULTILINE,
 )
-_COMMAND = re.compile(r"<command-name>/?([^<]{1,200})</command-name>.*?<command-args>\s*[^\s<]", re.DOTALL)
-# These take arguments, but ask nothing of the model.
-_LOCAL_COMMANDS = "model mode effort compact clear config resume rename add-dir theme mcp plugin export".split()
+_COMMAND = re.compile(r"<command-name>/?([^<]{1,200})</command-name>.{0,400}?<command-args>\s*[^\s<]", re.DOTALL)
 _ASKS_FOR_A_SUMMARY = re.compile(
-    r"Your task is to create a detailed summary of|You are performing a CONTEXT CHECKPOINT COMPACTION|"
+    r"Your task is to create a detailed summary of (?:the|this) conversation|"
+    r"You are performing a CONTEXT CHECKPOINT COMPACTION|"
     r"(?:[Gg]enerate (?:a new|the)|evaluate the) <state_snapshot>|"
     r"Provide a detailed (?:prompt for continuing|but concise summary of) our"
 )
@@ -128,7 +131,7 @@ def read(text: str) -> list[Text]:
     while text and len(found) < _MOST_NOTES:
         tag = _TAG.match(text)
         block, closing, rest = text.partition(f"</{tag[1]}>") if tag else (text, "", "")
-        command = _COMMAND.search(text) if text.startswith("<command-") else None
+        command = _COMMAND.search(text[:1000]) if text.startswith("<command-") else None
         known = _note(block + closing) if text.startswith(_REMINDER) else _look_up(_IN_ANY_TEXT, block + closing)
         if known is None or (command and command[1] not in _LOCAL_COMMANDS):
             break

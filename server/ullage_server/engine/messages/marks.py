@@ -7,6 +7,7 @@ SUMMARY_OPENING = "[Summary of earlier conversation]\n"
 CLEARED = "[tool result cleared]"
 CUT_OPENING = "[ullage cut "
 GAP = f"{CUT_OPENING}some turns here]"
+RESTORED = "\n\n[ullage had removed the earlier result of this call. Here it is again.]\n"
 # For a history that opens with a reply, where the provider needs the user to speak first.
 OPENING_NOTE = f"<{NOTE}>\nCarry on.\n</{NOTE}>"
 # Stored sessions hold tool output under this tag, in the user's role.

@@ -25,10 +25,11 @@ _WORD = re.compile(rf"([{UNSPACED}]+)|((?:[^\W_{UNSPACED}]|[\u0900-\u0963\u0966-
 _IDEOGRAPH = re.compile("[\u3400-\u9fff]")
 _STEM = 5  # letters. SQLite stems only English, and a word's start does nearly as well in most other languages
 _DAY = r"(?:\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[/.]\d\d?[/.]\d{4}|\d\d?\.? \w+,? \d{4}|[A-Z]\w+ \d\d?,? \d{4})"
-# A date that stamps a message: in brackets at its start, in a heading, or given as today's.
+# A date that stamps a message: in brackets or a heading at its start, or given as today's. Any other may be any day.
 _STAMP = re.compile(
-    rf"\A\s*(?:[\[(<#][^\n\])]{{0,50}}?)?({_DAY})|\A[^\n.]{{0,50}}?({_DAY})[^\n.]{{0,20}}\n|"
-    rf"(?i:today(?:'s date)? is|date:|date is now|<current_date>) ?(?:\w+, )?({_DAY})"
+    rf"(?:\A\s*[\[(#][^\n\])]{{0,50}}?|"
+    rf"(?i:\A(?:\w+ )?(?<!due )date:|today(?:'s date)? is|current.date.)[^\n.]{{0,25}}?)"
+    rf"({_DAY})"
 )
 _COMMON = 0.15  # a word that this share of the passages have is no clue
 _MOST_TERMS = 60
@@ -98,7 +99,7 @@ class Passages:
         for entry in entries:
             is_reply = entry.view.role == "assistant"
             stamps = (_STAMP.search(part.text[:1000]) for part in entry.view.of_kind("text") if not is_reply)
-            date = next((found[found.lastindex or 0] for found in stamps if found), self._dates[-1])
+            date = next((found[1] for found in stamps if found), self._dates[-1])
             runs = (run for text in texts_said_in(entry) for run in _RUN.findall(text[:_MOST_OF_A_TEXT].strip()))
             self.all += [Passage(entry.serial or 0, "Assistant" if is_reply else "User", run, date) for run in runs]
             self.entries.append(entry)

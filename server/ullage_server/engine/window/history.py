@@ -144,6 +144,10 @@ class History:
         """Of the call whose history was exactly the first `length` messages."""
         return f"{length}-{self.links[length - 1].exact}" if 0 < length <= len(self.links) else ""
 
+    def said_before(self, length: int) -> str:
+        """A hash that stays the same when the agent rewrites its results or its own notes."""
+        return self.links[length - 1].key if 0 < length <= len(self.links) else ""
+
     def end_of_the_last_reply(self) -> int:
         replies = (n for n in range(len(self.entries), 0, -1) if self.entries[n - 1].view.role == "assistant")
         return next(replies, 0)

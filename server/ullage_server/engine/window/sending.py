@@ -114,7 +114,7 @@ class Sender:
         length = min(cut.length, len(history.entries))
         head = self._memo.heads.get(self._head_key(name))
         if head is None or head.exact != history.name_at(min(head.reach + 1, cut.length)):
-            is_summary_stale = cut.summary is not None and cut.summarised != history.name_at(cut.plan.end)
+            is_summary_stale = cut.summary is not None and cut.summarised != history.said_before(cut.plan.end)
             if cut.plan.end > length or is_summary_stale or cut.shape != self.shape_of(cut.plan):
                 return None
             attempt = self.attempt(Frame(self.frame.fields), length, cut.pins)
@@ -147,7 +147,9 @@ class Sender:
         self._memo.passages[:] = [passages]
 
     def recalled_note(self, replies: int, numbers: list[int]) -> tuple[int, str]:
-        known, key = self.history.entries[self.history.end_of(replies) - 1].derived, ("recalled", *numbers)
+        # Histories that differ earlier on can share this entry.
+        end = self.history.end_of(replies)
+        known, key = self.history.entries[end - 1].derived, ("recalled", self.history.name_at(end), *numbers)
         if key not in known:
             with self.passages() as passages:
                 known[key] = auto_recall.note_of(passages.all, numbers)

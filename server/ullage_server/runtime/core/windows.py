@@ -87,9 +87,13 @@ class Windows:
     def follows(self, session_id: str) -> bool:
         return bool(_OWN_ID.fullmatch(session_id)) and self.rows.get(session_id, TIP) is not None
 
-    def earlier_call(self, history: History) -> tuple[Found, Row] | None:
+    def earlier_call(self, history: History, opening: str) -> tuple[Found, Row] | None:
+        """`opening` is the loose key of a first call with this system prompt."""
         for keys in lineage.keys_to_try(history):
-            rows = self.rows.find(keys)
+            rows = [row for row in self.rows.find(keys) if not self._may_be_anothers(row, keys)]
+            # Many users open with "Hi". Then only the system prompt can tell them apart, unless it changes itself.
+            if not history.replies or any(row.loose_key == opening for row in rows):
+                rows = [row for row in rows if row.key != history.points[0].key or row.loose_key == opening]
             tips = {(row.session_id, row.key) for row in rows if row.name == TIP}
             found = {
                 Found(
@@ -106,6 +110,11 @@ class Windows:
             if best := lineage.best_of(list(found), history):
                 return best, found[best]
         return None
+
+    def _may_be_anothers(self, row: Row, keys: dict[str, int]) -> bool:
+        """A first reply that is the same for everyone proves too little to hand over what a user has added."""
+        is_only_the_reply = row.key not in keys and keys[row.loose_key or ""] == 1
+        return is_only_the_reply and self.rows.get(row.session_id, GUIDANCE) is not None
 
     def closest(self, seed: str, options: object, message_format: Format, messages: list[JsonObject]) -> Seen:
         """From which the least has to be read again."""

@@ -191,7 +191,8 @@ class _Call:
     def _find_the_last_call(self) -> None:
         """And the session: that call's, or a new one for a history that leaves it."""
         windows, history = self._windows, self._history
-        found, row = windows.earlier_call(history) or (None, None)
+        self._opening = digest_of(history.points[0].key, self._given.system, self._given.preamble)
+        found, row = windows.earlier_call(history, self._opening) or (None, None)
         self._last = self._on_its_server(windows.decoded(Call, row) or Call())
         self._source, self._told_name = found.session_id if found else "", self._last.told
         self._replies_then = found.replies if found else None
@@ -273,7 +274,7 @@ class _Call:
             old.created_at if old else time.time(),
         )
         # The agent goes on from its summary or from its last call, and never from its request for that summary.
-        keys = (None, None) if self._is_aside else (point.key, point.loose_key or None)
+        keys = (None, None) if self._is_aside else (point.key, point.loose_key or self._opening)
         rows.append(
             windows.row(
                 session_id, TIP, tip, *((old_row.key, old_row.loose_key) if old_row and self._is_aside else keys)
