@@ -24,7 +24,9 @@ KEPT_VARIABLES = {"PATH", "LANG", "LC_ALL", "TMPDIR", "SYSTEMROOT", "CI", "ULLAG
 STARTING_ENVIRONMENT = dict(os.environ)
 LEAST_TESTS_TO_FORK = 8
 # Real agents and editors. Elsewhere, a long trial has the marker itself.
-SLOW_FOLDERS = [ROOT / "tests" / name for name in ("agents", "clients/nvim", "clients/pi", "clients/vscode")]
+SLOW_FOLDERS = [
+    ROOT / "tests" / name for name in ("agents", "local_servers", "clients/nvim", "clients/pi", "clients/vscode")
+]
 
 
 def pytest_configure():

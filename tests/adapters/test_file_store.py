@@ -35,6 +35,7 @@ def journal(server, home):
     return home / "sessions" / "s.jsonl"
 
 
+@pytest.mark.slow
 def test_acknowledged_writes_survive_kill_9(start_server):
     acknowledged, chance = [], random.Random(1)
     start_server().call("session/create", sessionId="s")

@@ -190,6 +190,7 @@ def test_progress_counts_the_calls_and_it_can_be_cancelled(server, tmp_path):
     assert server.receive()["error"]["code"] == -32800
 
 
+@pytest.mark.slow
 def test_real_logs_cost_less_and_the_model_is_near_the_logged_bill(server, corpus):
     replays = [
         server.call("context/replay", path=str(path))

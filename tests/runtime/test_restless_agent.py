@@ -179,7 +179,7 @@ class RestlessAgent:
         self.answer(branch, sent)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [SEEDS[0], *(pytest.param(each, marks=pytest.mark.slow) for each in SEEDS[1:])])
 def test_every_request_is_valid_and_made_only_of_its_own_history(start_server, provider, configure, seed):
     provider.default = lambda request: {"text": " ".join(f"«{tag}" for tag in sorted(tags_in(request))[-9:]) or "None."}
     restless = RestlessAgent(APIS[seed % len(APIS)], seed, start_server)

@@ -88,6 +88,7 @@ def test_branches_of_a_long_history_take_little_room(server, home):
     assert len(sessions(server)) == 11 and size_of_the_rows(home) - before < 100_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", ["[prepare]\nkeep_days = 0", "[store]\nmax_hot_megabytes = 1"])
 def test_many_conversations_in_turn_never_miss_the_cache(server, home, config):
     (home / "config.toml").write_text(config)

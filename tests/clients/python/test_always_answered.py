@@ -57,6 +57,7 @@ def add_something(agent, request, sent, asked, words):
     return listed(sent)[length:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS // 2))
 def test_an_overflow_reaches_the_agent_only_if_its_latest_message_cannot_fit(faulty_home, seed):
     name = list(PATHS)[seed % len(PATHS)]

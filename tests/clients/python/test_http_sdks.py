@@ -23,6 +23,7 @@ streamed_or_not = pytest.mark.parametrize("streams", [False, True], ids=["whole"
 pytestmark = pytest.mark.usefixtures("daemon")
 
 
+@pytest.mark.slow
 def test_a_long_loop_with_thinking_sees_no_error_and_pays_less(model):
     model.steps, model.window = 300, 24_000
     request = sdk_loops.claude_request()

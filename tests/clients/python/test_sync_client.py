@@ -33,9 +33,8 @@ def heard(client):
 
 def test_every_method_gives_its_result_model(client):
     for name, method in METHODS.items():
-        if not name.startswith(
-            ("agent/", "session/copy")
-        ):  # they need a model or a database, as in tests/runtime/agents
+        # These need a model, a database or an agent under ullage, and have tests of their own.
+        if not name.startswith(("agent/", "session/copy", "context/seen")):
             assert type(getattr(client, name.replace("/", "_"))(**method.example)) is method.result
 
 

@@ -72,6 +72,7 @@ def run(node):
     return run
 
 
+@pytest.mark.slow
 def test_a_long_loop_stays_in_a_small_window(agents, run):
     for agent in run(agents({"budget": 7000}, steps=40, window=8000, thinks=True)):
         agent.check_finished()

@@ -38,6 +38,7 @@ def provider_count(model, request):
         ("mistral", 3 * SEEDS, False),
     ],
 )
+@pytest.mark.slow
 def test_a_long_agent_loop_in_a_20k_window(server, target, steps, thinks):
     name, model = TARGETS[target]
     agent = BusyAgent(name, 7, thinks, model)

@@ -332,7 +332,7 @@ def test_every_request_that_a_provider_accepted_passes(corpus):
             seen.add(name := record["api"].removesuffix("-messages"))
             assert complaint(name, record["model"], record["request"], recorded=True) is None, record["source"]
             validate(name, record["request"])
-    assert seen == CHECKS.keys() - {"pi"}
+    assert seen == CHECKS.keys() - {"pi", "ollama"}  # tests/local_servers checks the second against the real server
 
 
 @pytest.mark.parametrize(

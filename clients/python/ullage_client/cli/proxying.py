@@ -4,17 +4,16 @@ import logging
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from typing import cast
-
-from pydantic.alias_generators import to_snake
+from typing import TYPE_CHECKING, cast
 
 from ullage_client.cli import options, terminal
 from ullage_client.cli.server import Server
 from ullage_client.connection import Json
-from ullage_client.http.options import Options, prepare_params
 from ullage_client.proxy.savings import Savings
-from ullage_client.proxy.server import Proxy
 from ullage_protocol.errors import NotFound, UllageError
+
+if TYPE_CHECKING:
+    from ullage_client.proxy.server import Proxy
 
 _OPTIONS = ("budget", "recall", "auto_recall", "summarizer", "preset", "guard_appends", "guards")
 _NAMED_IN_CONFIG = {"summarizer", "preset", "guards"}
@@ -38,7 +37,13 @@ def add_options(parser: ArgumentParser) -> None:
     options.add_settings(parser)
 
 
-def make_proxy(args: Namespace, savings: Savings) -> Proxy:
+def make_proxy(args: Namespace, savings: Savings) -> "Proxy":
+    # These are slow to import, and a usage error or --help does not need them.
+    from pydantic.alias_generators import to_snake
+
+    from ullage_client.http.options import Options, prepare_params
+    from ullage_client.proxy.server import Proxy
+
     if args.no_daemon:
         os.environ["ULLAGE_NO_DAEMON"] = "1"
     chosen = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}

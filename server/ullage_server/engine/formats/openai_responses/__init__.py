@@ -22,6 +22,7 @@ _OWN_BLOCKS = ("input_text", "output_text", "input_image", "input_file")
 _BLANK_IMAGE = (
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
 )
+_BUILT_IN_ARGUMENTS = {"apply_patch_call": "operation", "shell_call": "action", "local_shell_call": "action"}
 
 
 class OpenAIResponses(Format):
@@ -136,10 +137,10 @@ class OpenAIResponses(Format):
     def with_arguments(self, message: JsonObject, index: int, arguments: JsonObject | str) -> JsonObject | None:
         if message.get("type") == "function_call" and isinstance(arguments, dict):
             return {**message, "arguments": compact(arguments)}
-        if message.get("type") == "apply_patch_call" and isinstance(arguments, dict):
-            return {**message, "operation": arguments}
-        if message.get("type") in ("shell_call", "local_shell_call") and isinstance(arguments, dict):
-            return {**message, "action": arguments}
+        if (key := _BUILT_IN_ARGUMENTS.get(as_text(message.get("type")))) and isinstance(arguments, dict):
+            # The API checks the fields of its own tools, so one that is left out has to stay, empty.
+            empty = {name: type(value)() for name, value in as_object(message.get(key)).items()}
+            return {**message, key: empty | arguments}
         is_free_form = message.get("type") == "custom_tool_call" and isinstance(arguments, str)
         return {**message, "input": arguments} if is_free_form else None
 
