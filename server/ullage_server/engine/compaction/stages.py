@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from ullage_server.engine.compaction import digest, ranks, todos
 from ullage_server.engine.compaction.clipping import Clipper
@@ -44,6 +44,7 @@ class Chooser:
         self._large, self.lost = _LARGE * scale, list[Piece]()
         self._digest: dict[str, int] | None = None  # how many items each of its lists may show
         self._digest_tokens: dict[str, float] = {}
+        self._complete: set[str] = set()  # its lists that leave nothing out
 
     def plan(self) -> Plan:
         survey, selection, room = self._survey, self.selection, self._room
@@ -142,10 +143,11 @@ class Chooser:
 
     def lists(self, names: tuple[digest.ListName, ...], up_to: float) -> None:
         """Of the digest. Each but the last leaves half of the room to the next, if it has anything to show."""
-        if self._digest is None:
+        if self._digest is None or self._complete.issuperset(names):
             return
         record = digest.record_of(self._survey, len(self._survey.entries), lambda step: not self.selection.shows(step))
-        rules, names = self._draft.sizer.token_rules, tuple(name for name in names if digest.items_of(record, name))
+        self._complete.update(name for name in get_args(digest.ListName) if not digest.items_of(record, name))
+        rules, names = self._draft.sizer.token_rules, tuple(name for name in names if name not in self._complete)
 
         def tokens_of(text: str) -> float:
             return rules.estimate(text) * (1 + rules.margin)
@@ -161,6 +163,8 @@ class Chooser:
                 self._digest.pop(digest.BRIEF, None)
                 self._digest |= {digest.BRIEF: 1} if record.is_brief else {}
             self._set_aside(name, tokens)
+            is_whole = self._digest[name] == len(digest.items_of(record, name)) and not record.is_brief
+            self._complete.update([name] if is_whole else [])
 
     def gist_of_lookups(self, up_to: float, *, is_of_all: bool = False) -> None:
         """Each with its ids, since the next call may need any of them."""
@@ -179,6 +183,8 @@ class Chooser:
         """A file's text would mislead without the changes that were made to it afterwards."""
         up_to, changed_unseen = min(up_to, self.selection.used + self._room.most_fetchable), set[str]()
         for piece in ranks.fetchable(self._survey):
+            if up_to - self.selection.used < _LEAST_CLIP:
+                return
             action, files, _ = piece.done.ended.activity if piece.done else ("other", (), "")
             if changed_unseen.isdisjoint(files):
                 self._take(piece, up_to, 2 * self._large)
