@@ -21,12 +21,19 @@ from tests.stand_ins.streaming_provider import DONE, StreamingProvider
 FILE_LINES = 60
 
 
-def run_trial(agent, folder, *, steps, window=10**7, bare=False, configured=False, look_at=0, options=()):
+def run_trial(agent, folder, *, steps, window=10**7, bare=False, configured=False, look_at=0, threshold=0, options=()):
     """`bare` leaves ullage out. `configured` names the provider in the agent's settings, and not in a variable.
 
     At the step `look_at`, the model waits while a user looks at the status line, the report and `ullage seen`.
     """
-    plan = {"agent": agent, "steps": steps, "window": window, "bare": bare, "configured": configured}
+    plan = {
+        "agent": agent,
+        "steps": steps,
+        "window": window,
+        "bare": bare,
+        "configured": configured,
+        "threshold": threshold,
+    }
     folder.mkdir(parents=True, exist_ok=True)
     program = "import json, sys; from tests.agents.trial import in_jail; in_jail(**json.loads(sys.argv[1]))"
     command = [sys.executable, "-c", program, json.dumps({**plan, "look_at": look_at, "options": options})]
@@ -34,13 +41,16 @@ def run_trial(agent, folder, *, steps, window=10**7, bare=False, configured=Fals
     return json.loads((folder / "outcome.json").read_text())
 
 
-def in_jail(agent, steps, window, bare, configured, look_at, options):
+def in_jail(agent, steps, window, bare, configured, threshold, look_at, options):
     driver, project = DRIVERS[agent], write_project(steps)
     with StreamingProvider(steps, window, tool=driver.tool) as provider:
         provider.arguments = lambda step: driver.arguments(project / f"file_{step}.py")
         shown = {}
         provider.script[look_at] = lambda call: shown.update(look(project))
         command, variables = driver.start(provider.url, configured)
+        if threshold:
+            variables |= {"CLAUDE_CODE_AUTO_COMPACT_WINDOW": str(threshold + 33_000)}
+            command += ["-c", f"model_auto_compact_token_limit={threshold}"] if agent == "codex" else []
         settings = {path: path.read_bytes() for path in HOME.rglob("*") if path.is_file()}
         ullage = [] if bare else [sys.executable, "-m", "ullage_client", "run", *options, "--"]
         environment = {**os.environ, **variables, "PWD": str(project)}
@@ -104,6 +114,7 @@ def main():
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--window", type=int, default=10**7)
     parser.add_argument("--look-at", metavar="STEP", type=int, default=0, help="record what a user sees there")
+    parser.add_argument("--threshold", type=int, default=0, help="at which Claude Code or Codex compacts by itself")
     parser.add_argument("--bare", action="store_true", help="without ullage")
     parser.add_argument("--configured", action="store_true", help="name the provider in the agent's settings")
     print(json.dumps(run_trial(**vars(parser.parse_intermixed_args())), indent=2))
