@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+ULLAGE = [sys.executable, "-m", "ullage_client"]
 SERVE = [sys.executable, "-m", "ullage_server"]
 TIMEOUT = 90
 
@@ -127,6 +128,4 @@ def assistant(content):
 
 def ullage(*arguments):
     """The output of a command that succeeds."""
-    return subprocess.run(
-        [Path(sys.executable).with_name("ullage"), *arguments], check=True, capture_output=True, text=True
-    ).stdout
+    return subprocess.run([*ULLAGE, *arguments], check=True, capture_output=True, text=True).stdout

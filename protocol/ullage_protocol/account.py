@@ -18,6 +18,7 @@ class Charge(Result):
     unfitted_calls: int = Field(default=0, description="Those that were sent as they came, after a failure.")
     estimated_calls: int = Field(default=0, description="Those whose answer reported no usage.")
     unpriced_calls: int = Field(default=0, description="Those that the dollars leave out. Compare the weights then.")
+    local_calls: int = Field(default=0, description="Those of them that a local server answered, which sends no bill.")
     dollars: float = 0
     baseline_dollars: float = 0
     weight: float = Field(default=0, description="In plain input tokens, at the usual ratios of prices.")

@@ -10,6 +10,7 @@ from tests.stand_ins.bodies import listed
 from tests.stand_ins.media import attach, png
 from tests.stand_ins.provider_rules import size
 from tests.support import assistant, user
+from ullage_client.proxy.savings import Savings
 
 
 def play(server, measure, calls=30, words=150, extra=lambda message: None, **params):
@@ -117,3 +118,11 @@ def test_ollama_s_results_stay_with_their_calls_however_they_name_them(server, h
     assert sent[-4:] == messages[-4:]
     assert sum("tool_calls" in each for each in sent) == sum(each["role"] == "tool" for each in sent) < 15
     assert "Files read: file_" in json.dumps(sent)
+
+
+def test_a_run_on_a_local_server_is_given_no_bill(server):
+    savings, request = Savings(), Agent("openai-chat", model="tiny").loop(30)
+    savings.add(result := prepared(server, request, serverWindow=2048))
+    usage = {"prompt_tokens": result["tokensAfter"], "completion_tokens": 9}
+    savings.add_charge(server.call("context/observe", sessionId=result["sessionId"], usage=usage)["charge"])
+    assert savings.lines() == ["1 model call went to a local server, which sends no bill."]

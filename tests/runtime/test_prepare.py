@@ -1,6 +1,8 @@
 """context/prepare, for an agent that keeps its own history."""
 
 import copy
+import json
+import subprocess
 
 import pytest
 
@@ -10,7 +12,8 @@ from tests.stand_ins.agent import Agent, holds
 from tests.stand_ins.bodies import blocks
 from tests.stand_ins.media import is_marked, mark
 from tests.stand_ins.provider_rules import listed, size
-from tests.support import assistant, user
+from tests.support import ULLAGE, assistant, user
+from ullage_client import Client
 
 APIS = ["anthropic", "openai-chat", "openai-responses", "gemini", "bedrock-converse", "ollama"]
 
@@ -372,3 +375,18 @@ def test_late_usage_goes_to_the_call_that_it_names(server):
     usage = {"input_tokens": tokens, "output_tokens": 5}
     late = server.call("context/observe", sessionId=early["sessionId"], callId=early["callId"], usage=usage)
     assert late["snapshot"]["usedTokens"] == caller.result["tokensAfter"] > 3 * tokens
+
+
+def test_a_replay_of_its_session_plays_the_agents_whole_history(server):
+    (caller := Caller(server)).run(60)
+    replay = server.call("context/replay", sessionId=caller.result["sessionId"], budget=6000)
+    assert len(replay["timeline"]) == 59 and replay["compactions"] > 2
+
+
+def test_seen_finds_an_agent_that_writes_no_transcript(warm_daemon, tmp_path):
+    history = Agent("anthropic").loop(40)
+    with Client(daemon=True) as client:
+        client.call("context/prepare", {"request": history, "budget": 6000})
+    seen = json.loads(subprocess.check_output([*ULLAGE, "seen", "--json"], cwd=tmp_path))
+    sent = sum(each["tokens"] for each in seen["results"] if each["fate"] != "removed")
+    assert 0 < sent < seen["snapshot"]["usedTokens"] and len(seen["results"]) == 40

@@ -140,6 +140,6 @@ def newest_transcript(remedy: str = "") -> "Transcript":
 
 
 def _announce_newest() -> str:
-    transcript = newest_transcript(remedy="Give a FILE, - for stdin, or --session ID.")
+    transcript = newest_transcript(remedy="Give a FILE, - for stdin, or --session ID. `ullage sessions` lists the IDs.")
     terminal.tell(f"Reading the newest {transcript.agent} transcript for this folder: {transcript.path}")
     return transcript.path

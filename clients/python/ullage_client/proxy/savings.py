@@ -12,10 +12,13 @@ from ullage_client.render.figures import counted
 class Savings:
     fitted: int = 0
     unfitted: Counter[str] = field(default_factory=Counter)
+    compacted: Counter[str] = field(default_factory=Counter)  # times, by session
     total: Json = field(default_factory=lambda: defaultdict(int))
 
     def add(self, prepared: Json) -> None:
         self.fitted += 1
+        if prepared["cachedTokensLost"]:
+            self.compacted[prepared["sessionId"]] += 1
 
     def add_unfitted(self, path: str) -> None:
         self.unfitted[path] += 1
@@ -30,6 +33,8 @@ class Savings:
         lines = account.sentences(self.total)
         if (missing := self.fitted + self.unfitted.total() - self.total["calls"]) > 0:
             lines.append(f"No cost is known for {counted(missing, 'model call')}, which failed or gave no usage.")
+        for session_id, _ in self.compacted.most_common(1):
+            lines.append(f"`ullage seen --session {session_id}` shows what was removed.")
         if self.unfitted:
             paths = ", ".join(f"{times:,} to {path}" for path, times in self.unfitted.most_common())
             lines.append(f"{counted(self.unfitted.total(), 'model call')} passed through unfitted: {paths}.")

@@ -35,10 +35,14 @@ def _sides(charge: Row) -> tuple[float, float]:
     return charge["dollars"], charge["baselineDollars"]
 
 
+def _is_local(charge: Row) -> bool:
+    return bool(charge["localCalls"] == charge["calls"])
+
+
 def _share(charge: Row) -> float:
     """Saved, in percent. Rounded, so that a difference too small to show is none."""
     paid, baseline = _sides(charge)
-    return round(100 * (baseline - paid) / baseline, 1) if baseline else 0
+    return round(100 * (baseline - paid) / baseline, 1) if baseline and not _is_local(charge) else 0
 
 
 def outcome(charge: Row) -> str:
@@ -56,6 +60,8 @@ def sentences(charge: Row) -> list[str]:
     if not charge["calls"]:
         return []
     calls, share, (paid, baseline) = counted(charge["calls"], "model call"), _share(charge), _sides(charge)
+    if _is_local(charge):
+        return [f"{calls} went to a local server, which sends no bill."]
     if charge["unpricedCalls"]:
         unpriced = "" if charge["unpricedCalls"] == charge["calls"] else f" for {charge['unpricedCalls']:,} of them"
         size = f"about {percent(abs(share))} {'less' if share > 0 else 'more'} than" if share else "the same as"

@@ -36,13 +36,15 @@ def of_pieces(sender: Sender, cut: Cut | None, ratio: float) -> Pieces:
         else:
             continue  # the host's noise, or an instruction that has been replaced
         done, text = calls.get(piece.place) if piece.note is None else None, survey.text_of(piece)
+        fate = _fate(survey, piece, plan)
+        share = min(1, plan.keep_of(piece.place).characters / max(1, len(text))) if fate == "shortened" else 1
         listed.append(
             SeenPiece(
                 index=piece.place[0],
                 source=_SOURCES.get(piece.kind) or (done.call.name if done else "host"),
                 label=_label(piece, text, done),
-                tokens=round(rules.estimate(text) * ratio),
-                fate=_fate(survey, piece, plan),
+                tokens=round(rules.estimate(text) * ratio * share),
+                fate=fate,
             )
         )
     return found

@@ -31,6 +31,7 @@ def charged(
         Paid(reading.model, usage), sent, reading.window()[0], workspace.preferences().rates_of
     )
     charge.estimated_calls = int(reported is None)
+    charge.local_calls = int(bool(charge.unpriced_calls and call.served))
     account, keys = accounts.load(workspace.windows, session_id)
     account = account.after(charge, baseline.shrink and baseline.shrink._replace(after=sent))
     row = workspace.windows.row(session_id, ACCOUNT, replace(account, has_replies=bool(call.replies)), *keys)

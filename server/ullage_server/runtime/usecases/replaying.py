@@ -1,6 +1,7 @@
 """`context/replay`: a conversation's calls go through `context/prepare` again, and nothing is stored."""
 
 from dataclasses import replace
+from functools import partial
 
 from ullage_protocol.base import JsonObject
 from ullage_protocol.errors import InvalidParams
@@ -13,6 +14,7 @@ from ullage_server.engine.billing.fitted_sizes import FittedSizes
 from ullage_server.engine.billing.script import Script, Sent
 from ullage_server.engine.formats import usage_report
 from ullage_server.engine.messages.loose_json import as_object
+from ullage_server.runtime.core.followed import latest_seen, tip_of
 from ullage_server.runtime.core.work import reporter
 from ullage_server.runtime.core.workspace import Workspace
 from ullage_server.runtime.usecases.observing import observe
@@ -23,6 +25,8 @@ _NO_COMPACTION = ("repair", "stripThinking", "carry", "note", "restore")
 
 
 async def replay(workspace: Workspace, params: ReplayParams) -> Replay:
+    if params.session_id:
+        params = await workspace.run(partial(_with_the_agents_history, workspace, params), params.session_id)
     script = await workspace.with_source(params, lambda opened: Script(opened.reading))
     client, prices = _Client(workspace, params, script), workspace.preferences().rates_of
     budget = None if params.budget == "window" else params.budget
@@ -38,6 +42,18 @@ async def replay(workspace: Workspace, params: ReplayParams) -> Replay:
     finally:
         reporter.reset(silenced)
     return comparison.result(client.limit if params.budget == "window" else budget)
+
+
+def _with_the_agents_history(workspace: Workspace, params: ReplayParams) -> ReplayParams:
+    """As a session, an agent's conversation shows what was sent, which is already compacted."""
+    windows, session_id = workspace.windows, params.session_id or ""
+    if not windows.follows(session_id) or not (
+        seen := latest_seen(windows, session_id, tip := tip_of(windows, session_id)[0])
+    ):
+        return params
+    request = seen.history.format.compose(seen.passed_frame, [entry.message for entry in seen.history.entries])
+    given = {"session_id": None, "request": request, "format": tip.format, "model": params.model or tip.model}
+    return params.model_copy(update=given)
 
 
 class _Client:

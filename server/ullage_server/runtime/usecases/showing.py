@@ -117,12 +117,12 @@ async def seen(workspace: Workspace, params: SeenParams) -> Seen:
         standing, reading = found.standing, found.reading
         if (latest := latest_seen(workspace.windows, standing.session_id, standing.tip)) is None:
             raise NotFound(
-                "This daemon has not seen the agent's latest call, and no text is stored. Try after its next call."
+                "This daemon has not seen the agent's latest call, and no text is stored. If it is running, try again."
             )
         sender = Sender(latest.history, Memo(), latest.frame, reading.model, reading.running_count.token_rules)
         sender.roles = workspace.preferences().tool_roles
         cut = workspace.windows.load(Cut, standing.session_id, standing.call.cut)
-        ratio = standing.call.gauge.ratio
+        ratio = standing.call.gauge.tokens / max(1, standing.call.gauge.estimate)
         return Seen(
             snapshot=found.shown_in(replace(reading, observed_reply=0).snapshot()),
             frame_tokens=standing.call.baseline.frame,
