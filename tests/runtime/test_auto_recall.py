@@ -103,3 +103,10 @@ def test_a_user_never_gets_the_passages_of_another_who_asks_the_same(server):
 def test_a_date_in_a_paste_dates_no_message(send, paste):
     note = send(*chat(user(paste), assistant("I see."), user(ASK), assistant(ADVICE)), user(next(iter(TIPS))))[-1]
     assert holds(note, ADVICE) and not re.search(r"\[Message \d+, ", note["content"])
+
+
+def test_a_customer_who_has_forgotten_an_id_is_not_shown_an_earlier_customers(send):
+    earlier = user("I am Liam, and I don't remember my reservation number."), assistant("Your reservation is KHIK97.")
+    said = "I am Aarav, and I don't remember my reservation number."
+    sent = send(*chat(*earlier), user("Hi."), *step("get_queue", {}, "Empty."), assistant("Who is it?"), user(said))
+    assert sent[-1] == user(said)

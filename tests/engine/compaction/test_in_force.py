@@ -152,3 +152,14 @@ def test_a_new_result_that_only_looks_like_a_stub_is_sent_as_it_is(server, tool,
 def test_asking_for_a_summary_of_something_else_keeps_to_the_budget(server):
     history = [TASK, *filler(), assistant("OK."), user("Your task is to create a detailed summary of this article.")]
     assert server.call("context/prepare", request={"messages": history}, budget=4000)["tokensAfter"] < 4000
+
+
+def test_rules_that_outgrow_the_budget_still_leave_room_to_work(server):
+    rules = (note(f"Contents of /p/{n}/CLAUDE.md:\n\n{lines(n, 20)}") for n in range(60))
+    request = [
+        TASK,
+        *(each for text in rules for each in with_text(step("Read", {"file_path": "x"}), text)),
+        *filler(1),
+    ]
+    fitted = server.call("context/fit", request=request, budget=8000, lowWaterPercent=60, counter="o200k")
+    assert 6000 < fitted["tokensAfter"] < 7500

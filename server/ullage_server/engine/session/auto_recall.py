@@ -1,9 +1,10 @@
 """Recall that needs no tool: what was said and removed comes back when the user's new message is about it."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import groupby, takewhile
+from itertools import chain, groupby, takewhile
 from typing import NamedTuple
 
 from ullage_server.engine.compaction.digest import quoted
@@ -20,7 +21,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
 _ASKS = re.compile(r"[?？؟]")
 # How people refer to an earlier part of a conversation. In any other language, a message needs a closer match.
 _REFERS_BACK = re.compile(
-    r"\b(?:remind me|(?:do you|you|n't|not) (?:remember|recall)|did (?:i|we|you)|again\?|earlier|last time|forgot|"
+    r"\b(?:remind me|you (?:remember|recall)|did (?:i|we|you)|again\?|earlier|last time|"
     r"(?:what|who|where|when|which|why|how)(?: \w+){0,2} (?:was|were|did)\b|"
     r"(?:i|we|you) (?:said|told|mentioned|gave|suggested|recommended|agreed|discussed|talked)|"
     r"erinner|noch ?mal|damals|hieß|hattest|(?:gesagt|erzählt|empfohlen|geraten)\b|w\w+ (?:war|wurde|hatte)|"
@@ -29,6 +30,8 @@ _REFERS_BACK = re.compile(
     r"前に|さっき|っけ|覚えて|아까|전에|기억",
     re.IGNORECASE,
 )
+# Said to an agent with tools, this asks for a lookup.
+_HAS_FORGOTTEN = re.compile(r"(?:n't|not) (?:remember|recall)|forgot", re.IGNORECASE)
 _IS_PERSONAL = re.compile(
     r"\b(?:i|me|my|our|ich|mir|mein\w*|unser\w*|mis?|mon|ma|mes|meu|minha|mi[oa]|мо[йяию])\b|我|私", re.I
 )
@@ -71,17 +74,26 @@ def choose(
         text = passages.all[number].text
         return text in shown or quoted("", marks.defuse(text))[1:] in shown
 
-    uses_tools = any(entry.view.of_kind("call") for entry in sent)
-    matches, is_sure = _matches(passages, query, is_shown, _WEIGHT_BESIDE_TOOLS * uses_tools)
+    matches, is_sure = _matches(passages, query, is_shown, _least_weight(query, sent))
     chosen, room = set[int](), (room if is_sure else room / 2) - _FRAMING
-    # The answer is often in the turn after the one that names its subject.
-    around = [each for n in matches[:_WITH_NEIGHBOURS] for each in (n + 1, n - 1) if 0 <= each < len(passages.all)]
-    for number in dict.fromkeys([*matches[:_WITH_NEIGHBOURS], *around, *matches]):
+    # A reply needs the message that it answers, and the answer is often in the turn after the one that names it.
+    best = matches[:_WITH_NEIGHBOURS]
+    asked = [next((each for each in range(n, -1, -1) if passages.all[each].speaker == "User"), n) for n in best]
+    around = [each for n in best for each in (n + 1, n - 1) if 0 <= each < len(passages.all)]
+    for number in dict.fromkeys([*chain.from_iterable(zip(best, asked, strict=True)), *around, *matches]):
         tokens = tokens_of(passages.all[number].text) + (4 if chosen & {number - 1, number + 1} else 14)
         if tokens <= room and not is_shown(number):
             chosen.add(number)
             room -= tokens
     return sorted(chosen)
+
+
+def _least_weight(query: str, sent: Sequence[Entry]) -> float:
+    """For a message that does not refer back. A mere answer to an agent with tools needs no recall."""
+    if not any(entry.view.of_kind("call") for entry in sent):
+        return 0
+    reply = next((entry.view.text for entry in reversed(sent) if entry.view.role == "assistant"), "")
+    return math.inf if _ASKS.search(reply[-300:]) and not _ASKS.search(query) else _WEIGHT_BESIDE_TOOLS
 
 
 def _matches(
@@ -92,7 +104,7 @@ def _matches(
     sentences = [each for each in _SENTENCE_END.split(query) if each.strip()]
     # People who tell a story refer back too, but they do not ask.
     asking = [each for each in sentences if len(sentences) <= 2 or _ASKS.search(each)]
-    back = [each for each in asking if _REFERS_BACK.search(each)]
+    back = [each for each in asking if _REFERS_BACK.search(each) or (not least_weight and _HAS_FORGOTTEN.search(each))]
     asks = len(sentences) == 1 or _ASKS.search(query)
     gate = _OTHERWISE if not asks else _IF_IT_ASKS_OF_ITS_OWN if _IS_PERSONAL.search(query) else _IF_IT_ASKS
     tries = [(query, _IF_IT_REFERS_BACK if back else gate._replace(weight=max(gate.weight, least_weight)))]
