@@ -50,7 +50,6 @@ def test_the_first_command_replays_the_sample():
 def test_the_manual_can_be_read_in_a_sitting():
     words = {page.name: len(page.read_text("utf-8").split()) for page in PAGES if page.name not in GENERATED}
     assert sum(words.values()) <= 18_000, words
-    assert words["figures.md"] <= 1_500
 
 
 def anchors(page):

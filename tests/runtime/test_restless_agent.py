@@ -50,7 +50,7 @@ class RestlessAgent:
         self.params = {key: value for key, value in options.items() if self.chance.random() < 0.5}
         self.params |= {"budget": BUDGET, "model": self.agent.model, "format": name, "guards": ["secrets"]}
         self.system, self.branches, self.log = "Be careful.", [Branch([self.agent.user()])], []
-        self.sent = []
+        self.sent, self.blanked = [], set()
 
     def prepare(self, branch):
         name, self.server = self.agent.name, self.chance.choice(self.servers)
@@ -63,7 +63,8 @@ class RestlessAgent:
         edits = {edit["kind"] for edit in result["edits"]}
         self.log.append((len(branch.messages), result["sessionId"][:9], *edits))
         CHECKS[name](sent, model=self.agent.model)
-        assert tags_in(sent) <= tags_in(request), "text from another history"
+        may_be_summarised = self.blanked if "summarizer" in self.params else set()
+        assert tags_in(sent) <= tags_in(request) | may_be_summarised, "text from another history"
         assert tags_in(listed(request)[-1]) <= tags_in(sent), "the last message is lost"
         assert holds(sent, self.system)
         assert "guardAppends" not in self.params or not holds(sent, api_key())
@@ -145,6 +146,7 @@ class RestlessAgent:
                 branch.messages += old.messages[length:]
             self.branches.append(branch)
         elif action == "blank" and not self.agent.thinks:  # it clears its own old results, and goes on
+            self.blanked |= tags_in(RESULT.findall(json.dumps(branch.messages[:-6], ensure_ascii=False)))
             branch.messages[:-6] = json.loads(
                 RESULT.sub("cleared", json.dumps(branch.messages[:-6], ensure_ascii=False))
             )

@@ -226,3 +226,12 @@ def test_an_agent_that_blanks_its_results_gets_no_more_summaries_than_it_needs(s
         compactions += bool(server.call("context/prepare", request=request, budget=4000, summarizer="local")["edits"])
         agent.step(history, [60], argument_words=60)
     assert 0 < compactions < 10
+
+
+def test_a_summary_goes_when_the_agent_edits_a_result_that_it_covers(server, provider, configure):
+    provider.default = lambda request: {"text": "The key is zebra." if "zebra" in json.dumps(request) else "No key."}
+    history = Agent("anthropic").loop(30)
+    for key, is_sent in (("zebra", True), ("*****", False)):
+        listed(history)[2]["content"][0]["content"] = f"The key is {key}. " * 200
+        sent = server.call("context/prepare", request=history, budget=4000, summarizer="local")["request"]
+        assert ("zebra" in json.dumps(sent)) == is_sent

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from ullage_server.engine.messages.conversation import Entry
 from ullage_server.engine.messages.view import View
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+_LONGEST_PLACEHOLDER = 200  # characters
 _MAY_HAVE_CHANGED = 8  # messages at the end, as cache marks move
 
 
@@ -144,9 +146,17 @@ class History:
         """Of the call whose history was exactly the first `length` messages."""
         return f"{length}-{self.links[length - 1].exact}" if 0 < length <= len(self.links) else ""
 
-    def said_before(self, length: int) -> str:
-        """A hash that stays the same when the agent rewrites its results or its own notes."""
-        return self.links[length - 1].key if 0 < length <= len(self.links) else ""
+    def mark_for_a_summary(self, length: int) -> str:
+        """Of the first `length` messages."""
+        return f"{self.links[length - 1].key} {self.links[length - 1].exact}" if 0 < length <= len(self.links) else ""
+
+    def suits_a_summary(self, length: int, mark: str) -> bool:
+        """An edit voids a summary, which may quote the old text. But some agents blank a result on every call."""
+        if mark == (now := self.mark_for_a_summary(length)):
+            return True
+        results = Counter(part.text for entry in self.entries for part in entry.view.of_kind("result"))
+        blanks = any(count > 2 and len(text) < _LONGEST_PLACEHOLDER for text, count in results.items())
+        return blanks and mark.partition(" ")[0] == now.partition(" ")[0]
 
     def end_of_the_last_reply(self) -> int:
         replies = (n for n in range(len(self.entries), 0, -1) if self.entries[n - 1].view.role == "assistant")

@@ -258,7 +258,7 @@ class Preparing:
             if attempt.wanted:
                 return self._only_what_is_new(attempt.wanted)
             assert attempt.plan
-            plan, summarised = attempt.plan, history.said_before(attempt.plan.end) if summary else ""
+            plan, summarised = attempt.plan, history.mark_for_a_summary(attempt.plan.end) if summary else ""
             cut = Cut(
                 plan, len(history.entries), sender.shape_of(plan), aim.budget, limit, summary, summarised, guidance.pins
             )

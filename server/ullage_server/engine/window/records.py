@@ -23,7 +23,7 @@ class Cut:
     budget: int
     limit: int  # above the budget, if that could not be met
     summary: str | None = None
-    summarised: str = ""  # the hash of what was said in the messages that the summary stands for
+    summarised: str = ""  # hashes of the messages that the summary stands for
     pins: list[int] = field(default_factory=list)
 
 

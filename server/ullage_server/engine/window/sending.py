@@ -114,7 +114,7 @@ class Sender:
         length = min(cut.length, len(history.entries))
         head = self._memo.heads.get(self._head_key(name))
         if head is None or head.exact != history.name_at(min(head.reach + 1, cut.length)):
-            is_summary_stale = cut.summary is not None and cut.summarised != history.said_before(cut.plan.end)
+            is_summary_stale = cut.summary is not None and not history.suits_a_summary(cut.plan.end, cut.summarised)
             if cut.plan.end > length or is_summary_stale or cut.shape != self.shape_of(cut.plan):
                 return None
             attempt = self.attempt(Frame(self.frame.fields), length, cut.pins)
