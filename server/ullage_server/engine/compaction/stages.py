@@ -17,7 +17,6 @@ from ullage_server.engine.editing.draft import Draft
 _LARGE, _PASTE = 1 / 8, 1 / 40
 # Of the room above what is in force: the least that a compaction keeps, even if the low-water mark is lower.
 _LEAST_KEPT = 0.4
-_MOST_KEPT = 0.8  # of the limit, if the low-water mark is lower
 _LAST_STEPS = 3
 _LEAST_CLIP = 100  # tokens
 _MOST_LOOKUPS = 100
@@ -55,12 +54,13 @@ class Chooser:
         self._keep_what_is_in_force(max(room.low_water, 1 - WORKING_ROOM) * room.limit)
         floor = selection.used
         target = max(room.low_water * room.limit, floor + _LEAST_KEPT * (room.limit - floor))
-        # One large new result is no reason to forget what was said.
+        # One large new result is no reason to forget what was said, as long as another would still fit.
         new = sum(selection.tokens(done.place) for done in survey.unseen.done) if survey.unseen else 0
-        target = max(target, min(room.low_water * room.limit + new - self._large, _MOST_KEPT * room.limit))
-        target = min(target, floor + (room.keep or target)) - room.set_aside
+        most = min(room.low_water * room.limit + new - self._large, room.limit - max(new, WORKING_ROOM * room.limit))
         for stage in _BESIDE_A_SUMMARY if room.only_users_words else STAGES:
-            stage.keep(self, min(target, selection.used + stage.share * (target - floor)))
+            up_to = min(max(target, most if stage.is_talk else 0), floor + (room.keep or room.limit)) - room.set_aside
+            if up_to > selection.used:
+                stage.keep(self, min(up_to, selection.used + stage.share * (up_to - floor)))
         planned = [(step, done) for step in survey.steps for done in step.done if done.ended.activity.action == "plan"]
         if self._digest and any(
             selection.shows(step) and todos.writes_the_list(done.call) for step, done in planned[-1:]
@@ -195,6 +195,7 @@ class Chooser:
 class Stage(NamedTuple):
     keep: Callable[[Chooser, float], None]
     share: float = 1  # the most that it takes of the room above what is in force
+    is_talk: bool = False
 
 
 def _lists(*names: digest.ListName) -> Callable[[Chooser, float], None]:
@@ -215,13 +216,13 @@ STAGES = (
     Stage(Chooser.recent_talk, 0.25),
     Stage(_each(ranks.lookups_in_hand, cuts=True), 0.15),
     Stage(_lists("talk"), 0.4),  # what a digest of an earlier release quotes
-    Stage(Chooser.turns),
-    Stage(_each(ranks.words, cuts=True), 0.5),
-    Stage(_each(ranks.own_prose), 0.5),
+    Stage(Chooser.turns, is_talk=True),
+    Stage(_each(ranks.words, cuts=True), 0.5, is_talk=True),
+    Stage(_each(ranks.own_prose), 0.5, is_talk=True),
     Stage(_lists("commands", "read"), 0.06),
-    Stage(_each(ranks.prose)),
+    Stage(_each(ranks.prose), is_talk=True),
     Stage(_each(ranks.prose, cuts=True)),
-    Stage(_each(ranks.words)),
+    Stage(_each(ranks.words), is_talk=True),
     Stage(_lists("talk")),
     Stage(_each(ranks.short_remarks), 0.1),
     Stage(_lists("changed", "actions")),
