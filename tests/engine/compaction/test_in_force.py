@@ -163,3 +163,8 @@ def test_rules_that_outgrow_the_budget_still_leave_room_to_work(server):
     ]
     fitted = server.call("context/fit", request=request, budget=8000, lowWaterPercent=60, counter="o200k")
     assert 6000 < fitted["tokensAfter"] < 7500
+
+
+def test_a_plan_that_is_only_in_the_call_that_wrote_it_stays(after):
+    written = step("write_file", {"file_path": "/h/.gemini/tmp/p/plans/plan.md", "content": lines("plan", 20)})
+    assert holds(after(*written, *step("exit_plan_mode", {}, "Plan approved.")), lines("plan", 20))

@@ -248,6 +248,8 @@ def _kind_of(done: Done) -> tuple[Kind, *tuple[str, ...]]:
     if action in ("read", "change") and len(files) == 1 and hosts.INSTRUCTION_FILE.search(files[0]):
         is_a_part = not _WHOLE_FILE.fullmatch(command) if command else len(done.call.arguments or ()) > 1
         return "rule", same_call if action == "read" and is_a_part else files[0]
+    if action == "change" and any(map(hosts.PLAN_FILE.search, files)):
+        return "rule", f"{hosts.PLAN}'s file"
     if action == "report":
         return ("report",)
     is_record = text.lstrip().startswith(("{", "[")) or (
