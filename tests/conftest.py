@@ -25,7 +25,8 @@ STARTING_ENVIRONMENT = dict(os.environ)
 LEAST_TESTS_TO_FORK = 8
 # Real agents and editors. Elsewhere, a long trial has the marker itself.
 SLOW_FOLDERS = [
-    ROOT / "tests" / name for name in ("agents", "local_servers", "clients/nvim", "clients/pi", "clients/vscode")
+    ROOT / "tests" / name
+    for name in ("agents", "local_servers", "clients/nvim", "clients/pi", "clients/typescript", "clients/vscode")
 ]
 
 

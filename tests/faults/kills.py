@@ -98,7 +98,10 @@ def check(session, answered):
         assert [name, "user"] in [item["text"].split()[:2] for item in found], "the index has lost a message"
     assert {name for kind, name in answered if kind == "fork"} <= present, "a fork was lost"
     for name in present:
-        reader.call("session/delete", sessionId=name)
+        reader.send(0, "session/delete", sessionId=name)
+        reply = json.loads(reader.answers.readline())
+        # An idle record may have expired since it was listed.
+        assert "result" in reply or (name.startswith("auto-") and reply["error"]["data"]["kind"] == "notFound"), reply
     reader.kill()
     left = [path.name for path in Path(os.environ["ULLAGE_HOME"], "sessions").rglob("*") if not path.name.isdigit()]
     assert set(left) <= {"kept", ".locks"}, f"deleted sessions left {left}"

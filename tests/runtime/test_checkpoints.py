@@ -59,6 +59,7 @@ def outcome(server, method, params):
     return {key: value for key, value in result.items() if key not in ("createdAt", "updatedAt")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("server", "name", "seed"),
     [("files", "anthropic", 1), ("postgres", "openai-responses", 2), ("files", "gemini", 3)],

@@ -2,11 +2,13 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 
 from ullage_client.cli import options, terminal
 from ullage_client.cli.server import Server
 from ullage_client.render.sessions import render_session, render_sessions
 from ullage_client.status import FINDING, SUCCESS, UsageError
+from ullage_protocol.errors import NotFound
 
 # Showing uses session/load, because session/get may append due reminders.
 _METHODS = {"list": "session/list", "show": "session/load", "delete": "session/delete", "copy": "session/copy"}
@@ -63,7 +65,8 @@ def _delete_many(args: Namespace) -> int:
         ids = {each.get("sessionId") or "" for each in (*listed["sessions"], *listed["problems"])} - {""}
         deleted = sorted(each for each in ids if args.all or each.startswith("auto-"))
         for session_id in deleted:
-            server.call("session/delete", {"sessionId": session_id})
+            with suppress(NotFound):  # it may have expired since it was listed
+                server.call("session/delete", {"sessionId": session_id})
     if args.json:
         terminal.print_json({"deleted": deleted})
     else:
