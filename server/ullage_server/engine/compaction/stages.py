@@ -154,17 +154,19 @@ class Chooser:
 
         for name in names:
             room = (up_to - self.selection.used) / (1 if name == names[-1] else 2) + self._digest_tokens.get(name, 0)
-            # More actions in brief tell more than fewer in full.
-            for record.is_brief in (False, True) if name == "actions" else (False,):
-                self._digest[name], tokens = digest.fitting(record, name, room, tokens_of)
-                if self._digest[name] == len(digest.items_of(record, name)):
-                    break
-            if name == "actions":
+            total, record.is_brief = len(digest.items_of(record, name)), False
+            count, tokens = digest.fitting(record, name, room, tokens_of)
+            if count == total:
+                self._complete.add(name)
+            elif name == "actions":  # more actions in brief tell more than fewer in full
+                record.is_brief = True
+                count, tokens = digest.fitting(record, name, room, tokens_of)
+            if record.is_brief:
+                self._digest[digest.BRIEF] = 1
+            elif name == "actions":
                 self._digest.pop(digest.BRIEF, None)
-                self._digest |= {digest.BRIEF: 1} if record.is_brief else {}
+            self._digest[name] = count
             self._set_aside(name, tokens)
-            is_whole = self._digest[name] == len(digest.items_of(record, name)) and not record.is_brief
-            self._complete.update([name] if is_whole else [])
 
     def gist_of_lookups(self, up_to: float, *, is_of_all: bool = False) -> None:
         """Each with its ids, since the next call may need any of them."""

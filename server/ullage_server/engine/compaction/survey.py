@@ -28,7 +28,6 @@ _WHOLE_FILE = re.compile(r"(?:\S*sh -l?c )?['\"]?cat [^|;&]*")
 _SERIES = 5  # so many notes that differ only in their numbers are one that keeps changing, like a clock
 _LONGEST_STUB = 600
 _SHORT_RESULT, _SHORT_ANSWER = 300, 50  # characters
-_QUESTION = re.compile("[?？؟]")
 
 
 class Done(NamedTuple):
@@ -101,7 +100,7 @@ class Survey:
             self.unseen = self.steps[-1] if group is unseen else self.unseen
         self._mark_replaced()
         for before, turn in pairwise(self.turns):
-            is_asked = before.outcome and _QUESTION.search(self.text_of(before.outcome)[-_SHORT_RESULT:])
+            is_asked = before.outcome and hosts.ASKS.search(self.text_of(before.outcome)[-_SHORT_RESULT:])
             turn.answers = before if is_asked and len(self.text_of(turn.words[0])) < _SHORT_ANSWER else None
 
     def part(self, place: Place) -> Part:

@@ -43,6 +43,7 @@ def _tags(*names: str) -> str:
 
 
 MODE, PLAN, SKILL = "the plan mode", "the approved plan", "the skill "
+ASKS = re.compile("[?？؟]")
 LAUNCHES_A_SKILL = "Launching skill"  # a result, after which the skill itself comes as a text
 INSTRUCTION_FILE = re.compile(r"(?:\b(?:SKILL|AGENTS|CLAUDE|CLAUDE\.local|GEMINI)|\.claude/rules/\S*)\.md\b")
 # Gemini CLI's approval does not repeat the plan, so its text is only in the call that wrote this file.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ullage_server.engine.compaction.digest import quoted
 from ullage_server.engine.messages import marks
 from ullage_server.engine.messages.conversation import Entry
+from ullage_server.engine.messages.hosts import ASKS
 from ullage_server.engine.session.passages import Clue, Passage, Passages, texts_said_in
 
 _OPENING = (
@@ -18,7 +19,6 @@ _OPENING = (
 )
 _SHARE, _MOST_TOKENS, _FRAMING = 1 / 8, 2000, 60
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
-_ASKS = re.compile(r"[?？؟]")
 # How people refer to an earlier part of a conversation. In any other language, a message needs a closer match.
 _REFERS_BACK = re.compile(
     r"\b(?:remind me|you (?:remember|recall)|did (?:i|we|you)|again\?|earlier|last time|"
@@ -93,7 +93,7 @@ def _least_weight(query: str, sent: Sequence[Entry]) -> float:
     if not any(entry.view.of_kind("call") for entry in sent):
         return 0
     reply = next((entry.view.text for entry in reversed(sent) if entry.view.role == "assistant"), "")
-    return math.inf if _ASKS.search(reply[-300:]) and not _ASKS.search(query) else _WEIGHT_BESIDE_TOOLS
+    return math.inf if ASKS.search(reply[-300:]) and not ASKS.search(query) else _WEIGHT_BESIDE_TOOLS
 
 
 def _matches(
@@ -103,9 +103,9 @@ def _matches(
     query = query if len(query) < 2000 else f"{query[:1000]}\n{query[-1000:]}"
     sentences = [each for each in _SENTENCE_END.split(query) if each.strip()]
     # People who tell a story refer back too, but they do not ask.
-    asking = [each for each in sentences if len(sentences) <= 2 or _ASKS.search(each)]
+    asking = [each for each in sentences if len(sentences) <= 2 or ASKS.search(each)]
     back = [each for each in asking if _REFERS_BACK.search(each) or (not least_weight and _HAS_FORGOTTEN.search(each))]
-    asks = len(sentences) == 1 or _ASKS.search(query)
+    asks = len(sentences) == 1 or ASKS.search(query)
     gate = _OTHERWISE if not asks else _IF_IT_ASKS_OF_ITS_OWN if _IS_PERSONAL.search(query) else _IF_IT_ASKS
     tries = [(query, _IF_IT_REFERS_BACK if back else gate._replace(weight=max(gate.weight, least_weight)))]
     # In a long message, the one sentence that refers back would be drowned.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ullage_protocol.account import Charge
+from ullage_server.engine.billing.own_compaction import SUMMARY_TOKENS
 from ullage_server.engine.billing.prices import USUAL_RATIOS, PriceList, Rates
 from ullage_server.engine.messages.usage import Usage
 
@@ -25,7 +26,7 @@ def own_compaction(window: int | None, frame: int) -> OwnCompaction:
     window = window or 200_000
     carried = min(15_000, window // 8)
     threshold = max(window - 33_000, window // 2, frame + 2 * carried)
-    return OwnCompaction(threshold, min(4_000, window // 32), frame + carried)
+    return OwnCompaction(threshold, min(SUMMARY_TOKENS, window // 32), frame + carried)
 
 
 class Shrink(NamedTuple):

@@ -203,14 +203,13 @@ class Preparing:
             and not (before.cut and before.cut.length == len(history.entries))
             and rent.is_due(aim.terms, aim.now, tokens=before.tokens, frame=frame, is_between_turns=is_between_turns)
         )
-        outcome: Outcome | SummaryWanted = before
+        outcome = before
         if is_due and not is_needed and not is_a_gain(before.tokens, least := self._least_kept(before), frame):
             rent = Rent(0, least)  # most of it is what cannot be had again
         elif is_needed or is_due:
-            if isinstance(outcome := self._compacted(aim, name_of), SummaryWanted):
-                return outcome
-            rent = Rent(0, outcome.tokens)
-        assert isinstance(outcome, Outcome)
+            if isinstance(compacted := self._compacted(aim, name_of), SummaryWanted):
+                return compacted
+            outcome, rent = compacted, Rent(0, compacted.tokens)
         outcome.call = replace(outcome.call, rent=replace(rent, at=aim.now) if aim.terms else Rent())
         return outcome
 
@@ -228,8 +227,11 @@ class Preparing:
             return cut is not None or outcome.padded_tokens > aim.ceiling
         # Where the budget had to give way, it would otherwise compact on every call.
         limit = max(aim.budget, min(cut.limit, aim.ceiling)) if cut and cut.budget == aim.budget else aim.budget
-        is_tried = cut is not None and cut.length == len(self._history.entries) and cut.budget == aim.budget
-        is_tried = is_tried and cut is not None and cut.limit <= limit  # or else a refusal has lowered the ceiling
+        is_tried = (
+            cut is not None
+            and (cut.length, cut.budget) == (len(self._history.entries), aim.budget)
+            and cut.limit <= limit  # or else a refusal has lowered the ceiling
+        )
         return outcome.padded_tokens > limit and not (is_tried and outcome.call.gauge == self._last.gauge)
 
     def _compacted(self, aim: Aim, name_of: Callable[[Cut], str]) -> Outcome | SummaryWanted:

@@ -17,6 +17,7 @@ from ullage_protocol.preparing import (
     RecallToolParams,
 )
 from ullage_protocol.recall_tool import NAME as RECALL_TOOL
+from ullage_protocol.routes import WARNING_CODES
 from ullage_protocol.settings import MAX_TOKENS
 from ullage_server.engine.billing.prices import cache_terms
 from ullage_server.engine.compaction.attempt import Note, SummaryWanted
@@ -50,7 +51,7 @@ from ullage_server.runtime.usecases.summaries import Summarising, find_model
 
 # Lower than a session's, so that a history that only just outgrows the budget still costs less.
 _LOW_WATER_PERCENT = 60
-_GIVEN_ONCE = ("overBudget", "requestClipped", "instructionsCut", "storeFailed", "configBroken", "serverCut")
+_GIVEN_ONCE = set(WARNING_CODES) - {"noSummary"}  # each failed summary is a new loss
 _SERVER_CUT = (
     "The model's server dropped the start of an earlier prompt in silence. Its window seems to be {:,} tokens, "
     "so ullage now stays within that. Give the server a larger window, or set contextWindow (--context-window)."
@@ -286,7 +287,7 @@ class _Call:
         )
         call = replace(call, is_lasting=is_lasting)
         for _ in range(2):  # again if the store has only now failed, so that the record shows the warning as given
-            troubles = [*_note("storeFailed", windows.rows.failure), *_note("configBroken", self._preferences.problem)]
+            troubles = _troubles(windows.rows.failure, self._preferences.problem)
             fresh = [note for note in (*notes, *troubles) if note.code not in last.warned]
             call = replace(
                 call, warned=sorted({*last.warned, *(note.code for note in fresh if note.code in _GIVEN_ONCE)})
@@ -330,12 +331,16 @@ class _Call:
         )
 
 
-def _note(code: str, cause: str | None) -> list[Note]:
-    if cause is None:
-        return []
-    if code == "storeFailed":
-        return [Note("storeFailed", f"{cause} ullage goes on in memory, so a restart will miss the prompt cache once.")]
-    return [Note("configBroken", f"{cause} ullage goes on with the settings that it had.")]
+def _troubles(store: str | None, config: str | None) -> list[Note]:
+    """Takes the cause of each failure, if there is one."""
+    notes = []
+    if store is not None:
+        notes.append(
+            Note("storeFailed", f"{store} ullage goes on in memory, so a restart will miss the prompt cache once.")
+        )
+    if config is not None:
+        notes.append(Note("configBroken", f"{config} ullage goes on with the settings that it had."))
+    return notes
 
 
 async def tool_for_recall(workspace: Workspace, params: RecallToolParams) -> RecallTool:
